@@ -1,0 +1,61 @@
+"""The `streamdet` command. A subcommand's module is imported only when it runs, so `--help` is quick."""
+
+import os
+import sys
+from importlib import import_module
+
+import click
+
+from streamdet.cli.output import say
+from streamdet.errors import StreamdetError
+
+COMMANDS = {
+    "demo": "Watch a simulated sensor drift and the detector recover.",
+    "calibrate": "Make a detector from labelled files.",
+    "compare": "Rank the installed densities on labelled files.",
+    "backtest": "Run the detector over a recording, with late labels.",
+    "score": "Score a file, as CSV on standard output.",
+    "serve": "Detect on live ZeroMQ feeds.",
+    "replay": "Send a file to a running server.",
+    "watch": "Show alarms and events as they happen.",
+    "alarms": "List stored alarms.",
+    "explain": "Show why an alarm was raised.",
+    "status": "Show the calibration, the buffer and the live figures.",
+    "report": "Write a calibration's plots as one HTML file.",
+    "label": "Add, correct, withdraw or list labels.",
+    "export": "Write the buffer of labelled samples to a file.",
+    "recalibrate": "Fit the buffer, and serve the result if it passes the gate.",
+    "rollback": "Restore an earlier calibration and its buffer.",
+    "keys": "Create, list and revoke clients' keys.",
+    "plugins": "List the installed densities, or check one.",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = getattr(import_module(f"streamdet.cli.commands.{cmd_name}"), cmd_name)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> None:
+        try:
+            super().invoke(ctx)
+        except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        except (StreamdetError, OSError) as error:
+            say(f"Error: {error}", err=True)
+            ctx.exit(1)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="streamdet")
+def main() -> None:
+    """Detect events in sensor feeds, at the false-alarm rate that you ask for."""

@@ -1,0 +1,1 @@
+"""Densities: the plugin contract, its registry and the built-in plugins."""
