@@ -1,0 +1,92 @@
+"""Where fits run: on a Dask cluster, or in local processes that never outlive their parent."""
+
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, Future
+from contextlib import AbstractContextManager, contextmanager
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from streamdet.errors import StreamdetError
+
+if TYPE_CHECKING:
+    from concurrent.futures import ProcessPoolExecutor
+
+Result = TypeVar("Result")
+
+CONNECT_TIMEOUT_S = 4
+
+
+def open_executor(scheduler: str | None, workers: int | None = None) -> AbstractContextManager[Executor]:
+    """The Dask cluster at the address `scheduler`, or else `workers` local processes (default: one a core)."""
+    return _dask(scheduler) if scheduler else _LocalPool(workers)
+
+
+@contextmanager
+def _dask(address: str) -> Iterator[Executor]:
+    try:
+        import distributed
+    except ImportError:
+        raise StreamdetError("A scheduler needs Dask: pip install 'streamdet[dask]'.") from None
+    connect: Any = distributed.Client
+    try:
+        client = connect(address, timeout=CONNECT_TIMEOUT_S, set_as_default=False)
+    except (OSError, ValueError, TypeError, RuntimeError) as error:
+        raise StreamdetError(
+            f"Cannot reach the Dask scheduler at {address} ({error}). Check the address and Dask's TLS "
+            "configuration, or leave the scheduler out to fit on this machine."
+        ) from None
+    try:
+        try:
+            client.wait_for_workers(1, timeout=CONNECT_TIMEOUT_S)
+        except TimeoutError:
+            raise StreamdetError(
+                f"The Dask scheduler at {address} has no workers. Start one: dask worker {address}"
+            ) from None
+        yield client.get_executor()
+    finally:
+        client.close()
+
+
+class _LocalPool(Executor):
+    """A process pool that starts with its first task. Leaving it on an error stops the work at once."""
+
+    def __init__(self, workers: int | None) -> None:
+        self._workers = workers
+        self._pool: ProcessPoolExecutor | None = None
+
+    def submit(self, fn: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Future[Result]:
+        if self._pool is None:
+            from concurrent.futures import ProcessPoolExecutor
+            from multiprocessing import get_context
+
+            # Not fork: a forked child would keep its parent's sockets and locks.
+            self._pool = ProcessPoolExecutor(self._workers, get_context("spawn"), _prepare_worker)
+        return self._pool.submit(fn, *args, **kwargs)
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        if self._pool is not None:
+            self._pool.shutdown(wait, cancel_futures=cancel_futures)
+
+    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
+        if kind is not None and self._pool is not None:
+            for process in list((self._pool._processes or {}).values()):  # `kill_workers` from Python 3.14.
+                process.kill()
+        self.shutdown()
+
+
+def _prepare_worker() -> None:
+    import signal
+    import threading
+    from multiprocessing import parent_process
+
+    from threadpoolctl import threadpool_limits
+
+    def die_with_parent() -> None:
+        if parent := parent_process():
+            parent.join()
+            os._exit(1)
+
+    threading.Thread(target=die_with_parent, daemon=True).start()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
+    threadpool_limits(1)  # The libraries loaded so far; the variables are for those to come.
+    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
