@@ -1,0 +1,177 @@
+"""Thresholds are order statistics of held-out scores, so they keep their rate for any distribution."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from streamdet.calibration.rates import Rate, effective_size, top_tenth
+from streamdet.densities.contract import Floats
+from streamdet.errors import NotEnoughData, StreamdetError
+
+DEFAULT_PFA = (0.1, 0.05, 0.01, 0.001)
+MAX_LEVELS = 127  # A sample's level travels as an int8.
+MIN_PFA = 1e-15
+_NUDGE = 1 + 1e-12  # 100 * 0.29 is 28.999999999999996, and must count as 29.
+_SUMMING = 1e-7  # Float64 sums in another order differ by less than this share of the float32 bound.
+
+
+@dataclass(frozen=True)
+class Level:
+    """A requested false-alarm probability, its threshold, and what the held-out rows say of both rates."""
+
+    pfa: float
+    threshold: float
+    pd: float | None
+    pfa_interval: tuple[float, float]
+    pd_interval: tuple[float, float] | None
+    false_alarms: Rate
+    detections: Rate | None
+
+
+def nontargets_needed(pfa: float) -> int:
+    """The fewest non-targets that can set a threshold for `pfa`."""
+    return max(1, math.ceil(1 / (pfa * _NUDGE)) - 1)
+
+
+def requested(pfa: Any, confidence: float | None = None) -> tuple[float, ...]:
+    """The distinct levels asked for, loosest first, once they and `confidence` are seen to make sense."""
+    if confidence is not None and not (isinstance(confidence, Real) and 0 < confidence < 1):
+        raise StreamdetError(f"confidence is {confidence!r}. Give a number between 0 and 1, such as 0.95.")
+    if pfa is None:
+        return DEFAULT_PFA
+    values = list(pfa) if np.iterable(pfa) and not isinstance(pfa, str) else [pfa]
+    for value in values:
+        if not (isinstance(value, Real) and MIN_PFA <= float(value) < 1):
+            raise StreamdetError(f"P_FA is {value!r}. Give a number between 0 and 1: 0.01 for 1%.")
+    if not 0 < len(values) <= MAX_LEVELS:
+        raise StreamdetError(f"{len(values)} levels of P_FA were asked for. Give from 1 to {MAX_LEVELS}.")
+    return tuple(sorted(set(map(float, values)), reverse=True))
+
+
+def require_nontargets(n: int, pfa: float) -> None:
+    if n < (needed := nontargets_needed(pfa)):
+        instead = f", or ask for {_rounded_up(1 / (n + 1)):g}" if n > 1 else ""
+        raise NotEnoughData(
+            f"P_FA {pfa:g} needs at least {needed} non-targets, and there are {n}. Label more{instead}."
+        )
+
+
+def find_levels(
+    nontarget_held_out: Floats,
+    nontarget_served: Floats,
+    target_held_out: Floats,
+    pfa: float | Sequence[float] | None,
+    *,
+    confidence: float | None = None,
+    recent: bool = False,
+    nontarget_sources: ArrayLike | None = None,
+    target_sources: ArrayLike | None = None,
+    target_served: Floats | None = None,
+    rounding: Callable[[int], float] | None = None,
+) -> tuple[Level, ...]:
+    """The levels, loosest first, from finite scores in time order.
+
+    `nontarget_served` and `target_served` are the served model's scores of the same rows. `rounding(i)`
+    bounds how far float32 can move non-target i's score (see `Scorer.rounding`); without it the bound is
+    taken from the size of the scores, which is too small for features on a large offset.
+    """
+    n, targets = len(nontarget_held_out), len(target_held_out)
+    asked = requested(pfa, confidence)
+    require_nontargets(n, asked[0 if pfa is None else -1])
+    whole = _Scores(nontarget_held_out, nontarget_served, 0, rounding)
+    newest = _Scores(nontarget_held_out, nontarget_served, n // 2, rounding) if recent else None
+    effective = effective_size(top_tenth(nontarget_held_out, whole.held_out), nontarget_sources)
+    effective_targets = effective_size(top_tenth(target_held_out), target_sources)
+
+    levels: list[Level] = []
+    for p in asked:
+        allowed = _allowed(n, p)
+        if confidence is not None:
+            allowed = _allowed_with_confidence(n, effective, p, confidence, allowed)
+        if allowed < 0:
+            if pfa is None and levels:
+                break
+            raise _unsure(n, effective, p, confidence or 0.0)
+        threshold, tied = whole.threshold(allowed)
+        if newest and (allowed := _allowed(n - n // 2, p)) >= 0:
+            threshold, tied = max((threshold, tied), newest.threshold(allowed))
+        false_alarms = Rate(n - int(whole.held_out.searchsorted(threshold, "right")), n, effective)
+        if not targets:
+            levels.append(Level(p, threshold, None, false_alarms.interval, None, false_alarms, None))
+            continue
+        detected = target_held_out > threshold
+        if tied and target_served is not None:
+            detected &= target_served > threshold  # Folds lift some targets out of a tie that serving won't.
+        hits = Rate(int(np.count_nonzero(detected)), targets, effective_targets)
+        levels.append(
+            Level(p, threshold, hits.value, false_alarms.interval, hits.interval, false_alarms, hits)
+        )
+    return tuple(levels)
+
+
+class _Scores:
+    """The non-targets' scores from row `start` on, sorted."""
+
+    def __init__(
+        self, held_out: Floats, served: Floats, start: int, rounding: Callable[[int], float] | None
+    ) -> None:
+        self.held_out, self.served = np.sort(held_out[start:]), np.sort(served[start:])
+        self._by_row, self._rounding = served, rounding
+
+    def threshold(self, allowed: int) -> tuple[float, bool]:
+        """The threshold that leaves at most `allowed` scores above it, and whether it sits on a tie.
+
+        Folds blur a tie that the served model does not, so its own statistic is a floor. A tie there
+        is cleared by the float32 rounding bound, lest the whole tied value alarm when summed another way.
+        """
+        served, rank = self.served, len(self.served) - 1 - allowed
+        value = float(served[rank])
+        if self._rounding:
+            bound = self._rounding(int((self._by_row == value).argmax()))
+        else:
+            bound = float(np.finfo(np.float32).eps) * max(abs(value), abs(float(served[len(served) // 2])))
+        first, end = (
+            served.searchsorted(value - _SUMMING * bound),
+            served.searchsorted(value + _SUMMING * bound, "right"),
+        )
+        tied = bool(end - first > 1)
+        if tied:
+            top = float(served[end - 1])
+            value = top + (min(bound, float(served[end] - top) / 2) if end < len(served) else bound)
+        return max(value, float(self.held_out[rank])), tied
+
+
+def _allowed(n: int, pfa: float) -> int:
+    """How many of n scores lie above the ceil((n + 1)(1 - pfa))-th smallest; -1 if there is no such score."""
+    return min(math.floor((n + 1) * pfa * _NUDGE), n) - 1
+
+
+def _allowed_with_confidence(n: int, effective: float, pfa: float, confidence: float, most: int) -> int:
+    """The largest count, up to `most`, whose one-sided upper limit is within `pfa`; -1 if none is."""
+    from scipy.special import betainc
+
+    def too_many(count: int) -> bool:
+        return bool(betainc(count * effective / n + 1, (n - count) * effective / n, pfa) < confidence)
+
+    return bisect_left(range(most + 1), True, key=too_many) - 1
+
+
+def _unsure(n: int, effective: float, pfa: float, confidence: float) -> NotEnoughData:
+    independent = math.log1p(-confidence) / math.log1p(-pfa)
+    alike = f", so alike that they count as {effective:.0f} independent ones" if effective < n else ""
+    return NotEnoughData(
+        f"P_FA {pfa:g} with confidence {confidence:g} needs at least {math.ceil(independent * n / effective)} "
+        f"non-targets, and there are {n}{alike}. Label more, ask for a larger P_FA, or do without confidence."
+    )
+
+
+def _rounded_up(value: float) -> float:
+    """`value` rounded up to one significant digit."""
+    unit = 10.0 ** math.floor(math.log10(value))
+    return math.ceil(value / unit / _NUDGE) * unit

@@ -1,0 +1,119 @@
+"""Every call into a density is guarded: it sees only finite rows, and its faults are reported by its name."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from streamdet.calibration.inputs import Mask, Samples
+from streamdet.densities.contract import Floats, Model
+from streamdet.densities.moments import block_rows, blocks
+from streamdet.errors import PluginError, StreamdetError
+
+EPS32 = float(np.finfo(np.float32).eps)
+
+
+@contextmanager
+def blaming(density: str, doing: str) -> Iterator[None]:
+    """Turn whatever a density raises into a PluginError, unless it is already meant for the user."""
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    except StreamdetError:
+        raise
+    except Exception as error:
+        raise _failure(density, doing, error) from error
+
+
+def checked_scores(density: str, scores: Any, n: int) -> Floats:
+    """What a density returned for n rows, as float64."""
+    array = np.asarray(scores)
+    if array.shape != (n,) or array.dtype.kind not in "fiu":
+        raise PluginError(
+            f'The density "{density}" returned {array.dtype} of shape {array.shape} for {n} samples. '
+            f"It must return numbers of shape ({n},)."
+        )
+    return array.astype(np.float64, copy=False)
+
+
+def read_only(rows: Samples) -> Floats:
+    view = np.asarray(rows, np.float64).view()
+    view.setflags(write=False)
+    return view
+
+
+def finite_rows(X: Samples) -> Mask:
+    """Which rows are wholly finite. Half their mean says so, cannot overflow, and runs at BLAS speed."""
+    with np.errstate(all="ignore"):
+        return np.isfinite(X @ np.full(X.shape[1], 0.5 / X.shape[1], X.dtype))
+
+
+class Scorer:
+    """Scores (n, d) float arrays with a model, in float64. An unjudged sample gets NaN."""
+
+    def __init__(self, model: Model, density: str) -> None:
+        self._model, self._density = model, density
+        self._coefficients: Floats | None = None
+        with blaming(density, "give its coefficients"):
+            coefficients, intercept = getattr(model, "coefficients", None), getattr(model, "intercept", None)
+            if coefficients is not None and intercept is not None:
+                self._coefficients = np.ascontiguousarray(coefficients, np.float64).ravel()
+                self._intercept = np.array(float(intercept))  # Adds faster than a Python float.
+                self._block = block_rows(len(self._coefficients))
+                # Some BLAS skip a zero coefficient, and with it a NaN in that column.
+                self._unused = np.flatnonzero(self._coefficients == 0)
+
+    @np.errstate(all="ignore")
+    def __call__(self, X: Samples) -> Floats:
+        a = self._coefficients
+        try:
+            if a is None:
+                scores = self._by_model(X)
+            else:
+                # A bad value spoils its own row's score and no other, so the inputs need no test.
+                scores = X.dot(a) if len(X) <= self._block else self._by_blocks(X, a)
+                scores += self._intercept
+                if len(self._unused):
+                    scores[~finite_rows(X[:, self._unused])] = np.nan
+        except PluginError:
+            raise
+        except Exception as error:
+            raise _failure(self._density, "score", error) from error
+        if math.isfinite(scores.dot(scores)):
+            return scores
+        return np.where(np.isfinite(scores), scores, np.nan)
+
+    def rounding(self, row: Floats) -> float:
+        """A bound on how far the score of `row` moves when it is sent, or summed, as float32."""
+        if self._coefficients is not None:
+            return EPS32 * (float(abs(row).dot(abs(self._coefficients))) + abs(float(self._intercept)))
+        scores = self(np.vstack([row, row + np.diag(EPS32 * row)]))
+        return float(np.nansum(abs(scores[1:] - scores[0])) + EPS32 * max(abs(scores[0]), 1.0))
+
+    def _by_blocks(self, X: Samples, a: Floats) -> Floats:
+        if X.dtype == np.float64:
+            return X @ a
+        scores = np.empty(len(X))
+        for block in blocks(*X.shape):  # Widening float32 a block at a time keeps it in the cache.
+            np.matmul(X[block].astype(np.float64), a, out=scores[block])
+        return scores
+
+    def _by_model(self, X: Samples) -> Floats:
+        flat = X.ravel("K")
+        if len(X) and math.isfinite(flat.dot(flat)):
+            return checked_scores(self._density, self._model.score(read_only(X)), len(X)).copy()
+        scores, finite = np.full(len(X), np.nan), finite_rows(X)
+        if count := np.count_nonzero(finite):
+            scores[finite] = checked_scores(
+                self._density, self._model.score(read_only(X[finite])), int(count)
+            )
+        return scores
+
+
+def _failure(density: str, doing: str, error: Exception) -> PluginError:
+    return PluginError(
+        f'The density "{density}" failed to {doing}: {type(error).__name__}: {error}. '
+        f"`streamdet plugins check {density}` may show why."
+    )
