@@ -1,0 +1,1 @@
+"""streamdet beside what its users would otherwise write. Run `python -m benchmarks [NAME...]`."""
