@@ -2,8 +2,8 @@
 
 import os
 from collections.abc import Callable, Iterator
-from concurrent.futures import Executor, Future
-from contextlib import AbstractContextManager, contextmanager
+from concurrent.futures import BrokenExecutor, Executor, Future
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from streamdet.errors import StreamdetError
@@ -17,7 +17,7 @@ CONNECT_TIMEOUT_S = 4
 
 
 def open_executor(scheduler: str | None, workers: int | None = None) -> AbstractContextManager[Executor]:
-    """The Dask cluster at the address `scheduler`, or else `workers` local processes (default: one a core)."""
+    """The Dask cluster at the address `scheduler`, or `workers` local processes (default: one a core)."""
     return _dask(scheduler) if scheduler else _LocalPool(workers)
 
 
@@ -55,12 +55,14 @@ class _LocalPool(Executor):
         self._pool: ProcessPoolExecutor | None = None
 
     def submit(self, fn: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Future[Result]:
-        if self._pool is None:
-            from concurrent.futures import ProcessPoolExecutor
-            from multiprocessing import get_context
+        from concurrent.futures import ProcessPoolExecutor
+        from multiprocessing import get_context
 
-            # Not fork: a forked child would keep its parent's sockets and locks.
-            self._pool = ProcessPoolExecutor(self._workers, get_context("spawn"), _prepare_worker)
+        if self._pool is not None:
+            with suppress(BrokenExecutor):  # One density's crash must not fail the next one's fits.
+                return self._pool.submit(fn, *args, **kwargs)
+        # Not fork: a forked child would keep its parent's sockets and locks.
+        self._pool = ProcessPoolExecutor(self._workers, get_context("spawn"), _prepare_worker)
         return self._pool.submit(fn, *args, **kwargs)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:

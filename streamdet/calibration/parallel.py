@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, as_completed
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, TypeVar
 
 from streamdet.densities import registry
@@ -39,7 +38,7 @@ def run(
     if type(executor).__module__.startswith("distributed."):
         submit, tasks = _dask_submitter(executor, job), _DASK_TASKS
     else:
-        submit, tasks = partial(executor.submit, job), _TASKS_PER_CORE * (os.cpu_count() or 1)
+        submit, tasks = lambda part: executor.submit(job, part), _TASKS_PER_CORE * (os.cpu_count() or 1)
     # Neighbouring items tend to cost alike, so they are dealt out in turn.
     tasks = min(tasks, len(items))
     futures: dict[Future[list[Any]], int] = {}

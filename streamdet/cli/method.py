@@ -49,7 +49,7 @@ _FLAGS = {
         "--pfa",
         metavar="RATES",
         callback=_parsed_by(lambda text: tuple(map(parse_rate, text.split(",")))),
-        help="False-alarm rates, such as 0.05,1%.  [default: those of 10%, 5%, 1%, 0.1% that the data supports]",
+        help="False-alarm rates, such as 0.05,1%.  [default: 10%,5%,1%,0.1%, as the data supports]",
     ),
     "k": click.option(
         "--k",

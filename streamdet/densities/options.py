@@ -63,7 +63,7 @@ def _converted(entry: Entry, name: str, value: Any) -> Any:
     for reading in _readings(value):
         if isinstance(reading, float) and not math.isfinite(reading):
             reasons.append("Expected a finite number")
-            break
+            continue
         try:
             return msgspec.convert(reading, _type_of(entry, name))
         except msgspec.ValidationError as error:
