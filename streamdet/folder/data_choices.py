@@ -25,3 +25,4 @@ class DataChoices(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_
     skip_rows: int | None = None
     header: bool | None = None
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
+    time_unit: Literal["s", "ms", "us", "ns", "excel"] | None = None

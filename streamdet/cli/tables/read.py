@@ -1,0 +1,242 @@
+"""Files as arrays of samples. No row is dropped and no column is chosen without a note that says so."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+import numpy as np
+import polars as pl
+from msgspec import structs
+from numpy.typing import NDArray
+
+from streamdet.cli.tables.cells import MISSING, Cells, as_written, count, fold, is_missing, quoted
+from streamdet.cli.tables.formats import FileName, Progress, read_cells
+from streamdet.cli.tables.labels import canonical, distinct, meanings
+from streamdet.cli.tables.numbers import Numbers
+from streamdet.cli.tables.roles import Roles, assign
+from streamdet.cli.tables.times import Times
+from streamdet.errors import StreamdetError
+from streamdet.folder.data_choices import DataChoices
+
+Scalar = TypeVar("Scalar", bound=np.generic)
+
+
+@dataclass(frozen=True)
+class Table:
+    X: NDArray[np.float64]  # Shape (n, d), in C order.
+    y: NDArray[np.bool_] | None
+    t: NDArray[np.float64] | None  # Unix seconds.
+    source: NDArray[np.intp] | None  # Indices into `source_names`.
+    source_names: tuple[str, ...]
+    features: tuple[str, ...]
+    choices: DataChoices  # The columns' roles, to save so that later files are read alike.
+    notes: tuple[str, ...]
+    time_text: pl.Series | None = None  # In place of `t`, when no time zone was given.
+
+
+def read_chunks(
+    path: FileName,
+    choices: DataChoices,
+    features: Sequence[str],
+    timezone: str | None,
+    progress: Progress | None = None,
+) -> Iterator[Table]:
+    """Every row of a file, a block at a time, with NaN for a missing value or time. Labels are not read.
+
+    A source keeps its code from block to block, and each note comes once. With no `timezone`, times are
+    left as written.
+    """
+    notes: list[str] = []
+    for table, _, _ in _blocks(path, choices, features, timezone, {}, notes, progress, labelled=False):
+        yield replace(table, notes=tuple(notes))
+        notes.clear()
+    if notes:  # About a last line that gave no row.
+        t, source, text = (None if a is None else a[:0] for a in (table.t, table.source, table.time_text))
+        yield replace(table, X=table.X[:0], t=t, source=source, time_text=text, notes=tuple(notes))  # type: ignore[arg-type]
+
+
+def read_labelled(
+    paths: Sequence[FileName],
+    choices: DataChoices,
+    timezone: str,
+    features: Sequence[str] | None = None,
+    progress: Progress | None = None,
+) -> Table:
+    """Several files as one table, less the rows with an unknown label or a missing value.
+
+    The first file settles the features, unless they are given; the others are matched to it by name.
+    """
+    notes: list[str] = []
+    sources: dict[str, int] = {}
+    tables: list[Table] = []
+    labels, places = [], []
+    for path in paths:
+        roles = _with_roles(choices, tables[0].choices) if tables else choices
+        wanted = tables[0].features if tables else features
+        for table, cells, label in _blocks(
+            path, roles, wanted, timezone, sources, notes, progress, labelled=not choices.no_label
+        ):
+            tables.append(table)
+            places.append(replace(cells, frame=pl.DataFrame()))
+            if label is not None:
+                labels.append(cells.column(label).cast(pl.String))
+    first = tables[0]
+    X = np.concatenate([table.X for table in tables])
+    t = _joined([table.t for table in tables], places, "time", notes)
+    source = _joined([table.source for table in tables], places, "source", notes)
+    tables.clear()
+
+    def leave_out(rows: NDArray[np.bool_], why: str) -> None:
+        if (rows := rows & keep).any():
+            row = int(rows.argmax())
+            for cells in places:
+                if row < len(cells.lines):
+                    break
+                row -= len(cells.lines)
+            notes.append(f"Left out {count(int(rows.sum()), 'row')} with {why} (first: {cells.place(row)}).")
+            keep[rows] = False
+
+    keep, y = np.ones(len(X), bool), None
+    if labels:
+        values, codes = distinct(pl.concat(labels))
+        where = f'{places[0].file}, column "{first.choices.label}"'
+        if features is None and not choices.features:
+            _check_switches(X, first, values, choices, where, notes)
+        meaning = meanings(values, choices.target, where, must_occur=features is None)[codes]
+        leave_out(meaning < 0, "no label")
+        y = meaning > 0
+    if not (finite := np.isfinite(X)).all():
+        gaps = quoted(
+            name for name, whole in zip(first.features, finite.all(axis=0), strict=True) if not whole
+        )
+        leave_out(~finite.all(axis=1), f"a missing or infinite value in {gaps}")
+    if t is not None:
+        leave_out(np.isnan(t), "no time")
+    if not keep.any():
+        raise StreamdetError(f"No row is left to use. {' '.join(notes)}")
+    if not keep.all():
+        X, y, t, source = X[keep], _kept(y, keep), _kept(t, keep), _kept(source, keep)
+    said = (_describe(first.choices), *dict.fromkeys(notes))
+    return Table(
+        X, y, t, source, () if source is None else tuple(sources), first.features, first.choices, said
+    )
+
+
+def _blocks(
+    path: FileName,
+    choices: DataChoices,
+    features: Sequence[str] | None,
+    timezone: str | None,
+    sources: dict[str, int],
+    notes: list[str],
+    progress: Progress | None,
+    *,
+    labelled: bool,
+) -> Iterator[tuple[Table, Cells, int | None]]:
+    """Each block of a file: its table without labels, its cells, and the column of its labels."""
+    numbers = Numbers(choices.decimal)
+    times = None if timezone is None else Times(choices, timezone, notes)
+    roles = None
+    for cells in read_cells(path, choices, notes, progress):
+        roles = roles or assign(cells, choices, features, notes, labelled=labelled)
+        names = tuple(features or (cells.names[i] for i in roles.features))
+        t = text = source = None
+        if roles.time is not None:
+            cells = _with_clock(cells, roles.time, roles.clock)
+            if times is None:
+                text = _time_text(cells, roles.time)
+            else:
+                t = times.read(cells, roles.time)
+        if roles.source is not None:
+            values, codes = distinct(cells.column(roles.source).cast(pl.String))
+            written = as_written(pl.Series(values))
+            source = np.array([sources.setdefault(name, len(sources)) for name in written], np.intp)[codes]
+        X = numbers.read(cells, roles.features)
+        resolved = _resolved(choices, cells, roles, names)
+        yield Table(X, None, t, source, tuple(sources), names, resolved, (), text), cells, roles.label
+
+
+def _with_clock(cells: Cells, date: int, clock: int | None) -> Cells:
+    if clock is None:
+        return cells
+    joined = (cells.text(date) + " " + cells.text(clock)).alias(cells.column(date).name)
+    return replace(cells, frame=cells.frame.with_columns(joined))
+
+
+def _time_text(cells: Cells, column: int) -> pl.Series:
+    text = cells.text(column)
+    wordy = ~text.str.contains("[0-9]")
+    if wordy.any() and (bad := wordy & ~is_missing(text)).any():  # Such as a row of totals.
+        raise cells.error(column, bad, "is not a time. Remove the row if it is not a sample.")
+    return text
+
+
+def _resolved(choices: DataChoices, cells: Cells, roles: Roles, features: tuple[str, ...]) -> DataChoices:
+    label, time, source = (
+        None if i is None else cells.names[i] for i in (roles.label, roles.time, roles.source)
+    )
+    return DataChoices(label, choices.no_label, choices.target, time, source, features, choices.ignore)
+
+
+def _with_roles(choices: DataChoices, first: DataChoices) -> DataChoices:
+    return structs.replace(choices, label=first.label, time=first.time, source_column=first.source_column)
+
+
+def _joined(
+    parts: list[NDArray[Scalar] | None], places: list[Cells], role: str, notes: list[str]
+) -> NDArray[Scalar] | None:
+    present = [part for part in parts if part is not None]
+    if len(present) == len(parts):
+        return np.concatenate(present)
+    if present:
+        file = next(cells.file for cells, part in zip(places, parts, strict=True) if part is None)
+        if role == "source":
+            raise StreamdetError(
+                f"{file} has no source column, and another file has. Add it, or --ignore it."
+            )
+        notes.append(f"No times are used, because {file} has none.")
+    return None
+
+
+def _kept(values: NDArray[Scalar] | None, keep: NDArray[np.bool_]) -> NDArray[Scalar] | None:
+    return None if values is None else values[keep]
+
+
+def _check_switches(
+    X: NDArray[np.float64],
+    first: Table,
+    labels: list[str],
+    choices: DataChoices,
+    where: str,
+    notes: list[str],
+) -> None:
+    """A feature of 0s and 1s may be the real label, or a second one that gives the answer away."""
+
+    def is_switch(x: NDArray[np.float64]) -> bool:
+        return bool(((x == 0) | (x == 1) | np.isnan(x)).all())
+
+    switches = [
+        name
+        for name, x in zip(first.features, X.T, strict=True)
+        if is_switch(x[:100]) and is_switch(x) and (x == 0).any() and (x == 1).any()
+    ]
+    if not switches:
+        return
+    was_named = choices.label is not None or fold(first.choices.label or "") == "label"
+    if not was_named and {canonical(label) for label in labels} - MISSING <= {"0", "1"}:
+        raise StreamdetError(
+            f"{where} holds only 0 and 1, and so does {quoted(switches)}. Say which is the label "
+            "with --label, and --ignore any that is not a feature."
+        )
+    notes.append(f"Only 0 and 1 in {quoted(switches)}: --ignore a column that is not a reading.")
+
+
+def _describe(choices: DataChoices) -> str:
+    target = "" if choices.target is None else f' (target "{choices.target}")'
+    parts = [
+        f"Features: {quoted(choices.features, 12)}.",
+        choices.label and f'Label: "{choices.label}"{target}.',
+        choices.time and f'Time: "{choices.time}".',
+        choices.source_column and f'Source: "{choices.source_column}".',
+    ]
+    return " ".join(filter(None, parts))
