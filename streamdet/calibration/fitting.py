@@ -1,6 +1,7 @@
 """`calibrate`: the model is fitted to all rows, and its thresholds come from rows that a fit has not seen."""
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import compress
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
@@ -146,7 +147,7 @@ def _one_per_row(values: NDArray[Any], n: int, what: str) -> NDArray[Any]:
 
 def _left_out(X: Samples, finite: Mask, features: Sequence[str]) -> list[str]:
     bad = X[~finite]
-    where = ", ".join(features[j] for j in np.flatnonzero(~np.isfinite(bad).all(axis=0)))
+    where = ", ".join(compress(features, np.count_nonzero(~np.isfinite(bad), axis=0)))
     return [f"Left out {len(bad)} of {len(X)} rows for a missing or non-finite value in: {where}."]
 
 
@@ -172,7 +173,7 @@ def _require_finite(density: str, scores: Sequence[Floats], masks: Sequence[Mask
 
 
 def _gather(X: Samples, mask: Mask, count: int) -> Floats:
-    """One class's rows as read-only float64: the one copy of the data that a calibration makes."""
+    """One class's rows as read-only float64. Never a view of X: a model may keep its rows."""
     rows, end = np.empty((count, X.shape[1])), 0
     for block in blocks(*X.shape):
         part = X[block].compress(mask[block], axis=0)

@@ -9,18 +9,17 @@ import numpy as np
 
 from streamdet.calibration.scoring import blaming, checked_scores, read_only
 from streamdet.densities.contract import Density, Floats, Model
+from streamdet.densities.moments import tenth
 from streamdet.errors import StreamdetError
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
-DEFAULT_FOLDS = 10
-
 
 def fold_size(n: int, k: int | None = None) -> int:
     """The rows in a fold of a class of n: k, capped at half the class, or by default a tenth of it."""
     if k is None:
-        k = -(-n // DEFAULT_FOLDS)
+        k = tenth(n)
     elif isinstance(k, bool) or not isinstance(k, Integral) or k < 1:
         raise StreamdetError(f"k is {k!r}. Give a whole number of rows from 1 up, or leave it out.")
     return max(1, min(int(k), n // 2))

@@ -101,6 +101,8 @@ def find_levels(
         threshold, tied = whole.threshold(allowed)
         if newest and (allowed := _allowed(n - n // 2, p)) >= 0:
             threshold, tied = max((threshold, tied), newest.threshold(allowed))
+        if levels:
+            threshold = max(threshold, levels[-1].threshold)
         false_alarms = Rate(n - int(whole.held_out.searchsorted(threshold, "right")), n, effective)
         if not targets:
             levels.append(Level(p, threshold, None, false_alarms.interval, None, false_alarms, None))
@@ -163,11 +165,11 @@ def _allowed_with_confidence(n: int, effective: float, pfa: float, confidence: f
 
 
 def _unsure(n: int, effective: float, pfa: float, confidence: float) -> NotEnoughData:
-    independent = math.log1p(-confidence) / math.log1p(-pfa)
+    needed = math.ceil(math.log1p(-confidence) / math.log1p(-pfa) * n / effective)
     alike = f", so alike that they count as {effective:.0f} independent ones" if effective < n else ""
     return NotEnoughData(
-        f"P_FA {pfa:g} with confidence {confidence:g} needs at least {math.ceil(independent * n / effective)} "
-        f"non-targets, and there are {n}{alike}. Label more, ask for a larger P_FA, or do without confidence."
+        f"P_FA {pfa:g} with confidence {confidence:g} needs at least {needed} non-targets, "
+        f"and there are {n}{alike}. Label more, ask for a larger P_FA, or do without confidence."
     )
 
 

@@ -90,7 +90,8 @@ class Calibration:
         """Which samples Bayes' rule calls targets, when a share `prior` of all samples are."""
         if self.one_class:
             raise StreamdetError(
-                f'The density "{self.density}" has no model of targets, which Bayes\' rule needs. Use `detect`.'
+                f'The density "{self.density}" has no model of targets, which Bayes\' rule needs. '
+                "Use `detect`."
             )
         if not 0 < prior < 1:
             raise StreamdetError(f"prior is {prior!r}. Give the share of targets, between 0 and 1.")
@@ -124,7 +125,8 @@ class Calibration:
         scores = self.score(X)
         if len(unjudged := np.flatnonzero(np.isnan(scores))):
             raise StreamdetError(
-                f"{len(unjudged)} of {len(scores)} samples cannot be judged, the first at index {unjudged[0]}: "
-                "a value is missing, not finite or too large. Leave them out, or use `score`, which gives NaN."
+                f"{len(unjudged)} of {len(scores)} samples cannot be judged, the first at index "
+                f"{unjudged[0]}: a value is missing, not finite or too large. "
+                "Leave them out, or use `score`, which gives them NaN."
             )
         return scores

@@ -62,7 +62,6 @@ class Scorer:
                 self._coefficients = np.ascontiguousarray(coefficients, np.float64).ravel()
                 self._intercept = np.array(float(intercept))  # Adds faster than a Python float.
                 self._block = block_rows(len(self._coefficients))
-                # Some BLAS skip a zero coefficient, and with it a NaN in that column.
                 self._unused = np.flatnonzero(self._coefficients == 0)
 
     @np.errstate(all="ignore")
@@ -75,7 +74,8 @@ class Scorer:
                 # A bad value spoils its own row's score and no other, so the inputs need no test.
                 scores = X.dot(a) if len(X) <= self._block else self._by_blocks(X, a)
                 scores += self._intercept
-                if len(self._unused):
+                # Summing column by column, BLAS may skip a zero coefficient, and with it a NaN.
+                if len(self._unused) and (len(a) == 1 or not X.flags.c_contiguous):
                     scores[~finite_rows(X[:, self._unused])] = np.nan
         except PluginError:
             raise

@@ -6,7 +6,7 @@ from columns that merely share one wild row.
 """
 
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,7 +26,7 @@ ROUNDING_CAP = 1e-4  # Nor is one that rounding explains, up to this share.
 def healthy_root(scatter: Floats) -> Floats | None:
     """Upper triangular R with R'R = scatter, or None if the scatter has too few digits left for that."""
     try:
-        R = np.linalg.cholesky(scatter).T
+        R = cast(Floats, np.linalg.cholesky(scatter)).T
     except np.linalg.LinAlgError:
         return None
     return R if (R.diagonal() ** 2 > HEALTHY * scatter.diagonal()).all() else None
@@ -72,8 +72,8 @@ def residuals(A: Floats, classes: Sequence[Moments], columns: Mask) -> Floats:
     return own
 
 
-def own_scatter(classes: Sequence[Moments]) -> Floats:
-    """Each column's scatter over all rows beyond the earlier columns'; zero for one to leave out."""
+def own_scatter(classes: Sequence[Moments]) -> tuple[Floats, Mask]:
+    """Each column's scatter beyond the earlier ones' (zero: leave it out), and which are constant."""
     first, last = classes[0], classes[-1]
     n = sum(c.n for c in classes)
     between = np.sqrt(first.n * last.n / n) * (last.mean - first.mean)
@@ -81,7 +81,7 @@ def own_scatter(classes: Sequence[Moments]) -> Floats:
     columns = varies(total.diagonal(), classes)
     total = square(total, columns)
     if (R := healthy_root(total)) is not None:
-        return _widen(R.diagonal() ** 2, columns)
+        return _widen(R.diagonal() ** 2, columns), ~columns
 
     A = np.vstack([*(c.root for c in classes), between])[:, columns]
     own = residuals(A, classes, columns)
@@ -94,12 +94,12 @@ def own_scatter(classes: Sequence[Moments]) -> Floats:
         copy = np.triu(total**2 > (1 - 1e-12) * np.outer(spread, spread), 1).any(axis=0)
         later = (np.arange(len(own)) > kept[-1]) & ~copy
         own[later] = spread[later]
-    return _widen(own, columns)
+    return _widen(own, columns), ~columns
 
 
 def square(matrix: Floats, columns: Mask) -> Floats:
-    """The rows and columns of `matrix` that `columns` picks."""
-    return matrix if columns.all() else matrix[np.ix_(columns, columns)]
+    """The rows and columns that `columns` picks, of a matrix or a stack of them."""
+    return matrix if columns.all() else matrix.compress(columns, -2).compress(columns, -1)
 
 
 def _widen(values: Floats, columns: Mask) -> Floats:

@@ -9,13 +9,15 @@ The ridge is on the scale of the scatter, and folds keep it, so leaving rows out
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from streamdet.densities.columns import Mask, healthy_root, own_scatter, residuals, square, varies
 from streamdet.densities.contract import Arrays, Floats
-from streamdet.densities.moments import Moments
+from streamdet.densities.moments import Moments, triangle
 from streamdet.errors import NotEnoughData, StreamdetError
 
 WIDE_SHRINKAGE = 0.5  # Equal parts of the correlation matrix and the identity.
@@ -40,21 +42,19 @@ class Choices:
         return cls(*(arrays[field.name] for field in fields(cls)))
 
     def notes(self, features: Sequence[str], groups: Sequence[str]) -> list[str]:
-        """What was dropped or regularised. `groups` says whose rows each covariance describes."""
+        """What was dropped or regularised. `groups` says which rows each covariance describes."""
         found = [
             ("Constant, so left out", self.constant),
             ("Duplicates or combinations of earlier features, so left out", ~self.kept & ~self.constant),
             *(
-                (f"No spread of their own among {group}, so kept with a small one", floored)
+                (f"No spread of their own {group}, so kept with a small one", floored)
                 for group, floored in zip(groups, self.floored, strict=True)
             ),
         ]
         return [
-            f"{what}: {', '.join(features[j] for j in np.flatnonzero(which))}."
-            for what, which in found
-            if which.any()
+            f"{what}: {', '.join(compress(features, which))}." for what, which in found if which.any()
         ] + [
-            f"The correlations of the {self.kept.sum()} features among {group} were shrunk by {amount:.0%}."
+            f"The correlations of the {self.kept.sum()} features {group} were shrunk by {amount:.0%}."
             for group, amount in zip(groups, self.shrinkage, strict=True)
             if amount
         ]
@@ -64,11 +64,23 @@ class Choices:
 class Covariance:
     """A covariance W / dof, factored once: whitener' W whitener = I."""
 
-    whitener: Floats  # (d, columns kept), with zero rows for the others
+    W: Floats  # (d, d); only its kept rows and columns count
+    kept: Mask
+    whitener: Floats  # (d, columns kept): upper triangular, with zero rows for the others
     weight: float  # of the scatter in W
     dof: int
     log_det: float  # of W
     delicate: bool  # Products of rows lose digits unless the rows are whitened first.
+
+    @cached_property
+    def standardised(self) -> tuple[Mask, Floats, Floats, Floats]:
+        """The kept columns, the basis B that only scales them, B'WB, and what scales each entry of W."""
+        W = square(self.W, self.kept)
+        unit = W.diagonal() ** -0.5
+        basis = np.zeros(self.whitener.shape)
+        basis[self.kept] = np.diag(unit)
+        scale = unit[:, None] * unit
+        return self.kept, basis, W * scale, scale
 
 
 def estimate(
@@ -87,7 +99,7 @@ def estimate(
         # The rows left out were all that moved some column, so this fold has to choose afresh.
 
     classes = [c for group in groups for c in group]
-    own = own_scatter(classes)
+    own, constant = own_scatter(classes)
     kept = own > 0
     if choices is None and not kept.any():
         raise NotEnoughData("Every feature is constant. Check that the right columns were read.")
@@ -107,8 +119,6 @@ def estimate(
         ridges[g] += FLOOR * own * floors[g]
         assert covariance  # Given a floor, there always is one.
         covariances.append(covariance)
-    constant = ~kept & ~varies(sum((c.scatter.diagonal() for c in classes), np.zeros(len(kept))), classes)
-    constant &= ~varies(classes[0].n * (classes[-1].mean - classes[0].mean) ** 2, classes)
     return Choices(kept, constant, amounts, ridges, floors), covariances
 
 
@@ -127,8 +137,8 @@ def _factor(
             A = np.vstack([A, np.diag(np.sqrt(floor))[np.ix_(flat, kept)]])
         elif flat.any():
             return None, flat
-        R = np.linalg.qr(A, mode="r")
+        R = triangle(A)
     whitener = np.zeros((len(kept), len(R)))
     whitener[kept] = np.linalg.inv(R)  # Back substitution, which no scaling of the columns disturbs.
     log_det = 2 * float(np.log(abs(R.diagonal())).sum())
-    return Covariance(whitener, float(weight), sum(c.n - 1 for c in group), log_det, delicate), flat
+    return Covariance(W, kept, whitener, float(weight), sum(c.n - 1 for c in group), log_det, delicate), flat

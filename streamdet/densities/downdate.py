@@ -1,110 +1,128 @@
 """Leaving k rows out of a Gaussian fit, exactly, without fitting again.
 
-Whiten so that the fitted W is I. Let Z (k, r) be a fold's rows less their class mean, s their sum, n the
-class size, m = n - k and w the weight of the scatter in W. Without the fold,
+Let Z (k, r) be a fold's rows less their class mean, s their sum, n the class size, m = n - k, and w the
+weight of the scatter in the fitted W (see `covariance`). Without the fold,
 
-    mean' = mean - s / m        W' = I - w (Z'Z + ss' / m)
+    mean' = mean - s / m        W' = W - w (Z'Z + ss' / m)
 
-A long fold solves with W'. A short one uses Woodbury's identity, with K = ZZ' of shape (k, k):
+A long fold solves with W'. A short one whitens, so that W = I, and uses Woodbury's identity on K = ZZ':
 
     inv(W') = I + w Z' inv(M) Z        M = I - 11' / n - w K        det W' = det M  n / m
 
 Where a fold holds nearly all of some direction's scatter, digits cancel and it is refitted instead.
 """
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from streamdet.densities.columns import Mask
+from streamdet.densities.columns import Mask, square
 from streamdet.densities.contract import Floats, Model
 from streamdet.densities.covariance import Covariance
-from streamdet.densities.moments import block_rows, sums_about
+from streamdet.densities.moments import Sums, stacks, tenth
 
-SAFE = 1e-5  # The least share of any direction's scatter that must remain without the fold.
+SAFE = 1e-4  # The least share of any direction's scatter that must remain without the fold.
+PANEL = 48  # Columns of the whitener to multiply by at a time.
 
 
-@dataclass(frozen=True)
-class ShortFolds:
+class ShortFolds(NamedTuple):
     Z: Floats  # (f, k, r)
     K: Floats  # (f, k, k)
     M: Floats  # (f, k, k)
 
 
-@dataclass(frozen=True)
-class LongFolds:
+class LongFolds(NamedTuple):
+    basis: Floats  # (d, r): takes features to the coordinates of the rest
+    full: Floats  # (r, r): W
+    W: Floats  # (f, r, r): W'
     s: Floats  # (f, r)
-    W: Floats  # (f, r, r)
 
 
 def held_out_scores(
     rows: Floats,
     mean: Floats,
     covariance: Covariance,
+    tenths: Sequence[Sums],
     k: int,
     score: Callable[[Floats, ShortFolds | LongFolds], Floats],
     refit: Callable[[Floats], Model],
 ) -> Floats:
     """Each row's score without its fold.
 
-    `score` is given a stack of f folds, (f, k, d), with their algebra. `refit` is given the class without
-    a fold that is not safe.
+    `tenths` are the class's, if the fit kept them. `score` is given a stack of f folds, (f, k, d), with
+    their algebra. `refit` is given the class without a fold that is not safe.
     """
-    n, T, w = len(rows), covariance.whitener, covariance.weight
+    n, start = len(rows), 0
     scores = np.empty(n)
-    for start, stack in _stacks(rows, k):
+    for i, stack in enumerate(stacks(rows, k)):
         f, size, d = stack.shape
         folds: ShortFolds | LongFolds
-        if size > 2 * d and not covariance.delicate:
-            total, gram = sums_about(stack, mean)  # Cheaper to whiten these than the rows.
-            folds, unsafe = _long(total @ T, T.T @ gram @ T, w, n - size)
+        if size > d and not covariance.delicate:
+            sums = tenths[i] if tenths and k == tenth(n) else Sums.of(stack, mean)
+            folds, unsafe = _from_sums(sums, size, n, mean, covariance)
         else:
-            Z = ((stack.reshape(-1, d) - mean) @ T).reshape(f, size, -1)
-            if size > T.shape[1]:
-                folds, unsafe = _long(np.ones(size) @ Z, Z.mT @ Z, w, n - size)
-            else:
-                K = np.einsum("fir,fjr->fij", Z, Z) if size <= 4 else Z @ Z.mT
-                M, unsafe = _remainder(w * K + 1 / n)
-                folds = ShortFolds(Z, K, M)
+            folds, unsafe = _from_rows(stack, n, mean, covariance)
         scores[start : start + f * size] = score(stack, folds).ravel()
-        for first in start + size * np.flatnonzero(unsafe):
+        for first in start + size * unsafe.nonzero()[0]:
             fold = slice(first, first + size)
             scores[fold] = refit(np.delete(rows, fold, axis=0)).score(rows[fold])
+        start += f * size
     return scores
 
 
 def solve(M: Floats, b: Floats) -> Floats:
     """inv(M) b for a stack of matrices (f, k, k) and of vectors (f, k)."""
-    return b / M[:, 0] if M.shape[1] == 1 else np.linalg.solve(M, b[..., None])[..., 0]
+    return cast(Floats, b / M[:, 0] if M.shape[1] == 1 else np.linalg.solve(M, b[..., None])[..., 0])
 
 
-def _stacks(rows: Floats, k: int) -> Iterator[tuple[int, Floats]]:
-    """Views of about a block of equal folds, each with its first row's index. A short last fold is alone."""
-    n, d = rows.shape
-    whole, step = n - n % k, k * max(1, block_rows(d) // k)
-    for start in range(0, whole, step):
-        yield start, rows[start : min(start + step, whole)].reshape(-1, k, d)
-    if whole < n:
-        yield whole, rows[None, whole:]
+def _from_sums(sums: Sums, k: int, n: int, mean: Floats, covariance: Covariance) -> tuple[LongFolds, Mask]:
+    """Long folds on the correlation scale, which spares whitening anything."""
+    kept, basis, full, scale = covariance.standardised
+    t = sums.total @ basis
+    s = t - k * ((mean - sums.centre) @ basis)
+    # About the class mean, Z'Z = D'D - tt' / k + ss' / k.
+    left = np.array([t, s]).transpose(1, 2, 0)
+    lost = left @ (left * (-1 / k, 1 / k + 1 / (n - k))).mT
+    lost += square(sums.gram, kept) * scale
+    lost *= covariance.weight
+    W, unsafe = _remainder(full, lost, np.ones(len(s), bool))
+    return LongFolds(basis, full, W, s), unsafe
 
 
-def _long(s: Floats, gram: Floats, w: float, m: int) -> tuple[LongFolds, Mask]:
-    W, unsafe = _remainder(w * (gram + s[:, :, None] * (s[:, None, :] / m)))
-    return LongFolds(s, W), unsafe
-
-
-def _remainder(lost: Floats) -> tuple[Floats, Mask]:
-    """I - lost for a stack of matrices, and which are nearly singular. Those are replaced by I."""
+def _from_rows(
+    stack: Floats, n: int, mean: Floats, covariance: Covariance
+) -> tuple[ShortFolds | LongFolds, Mask]:
+    (f, k, d), T, w = stack.shape, covariance.whitener, covariance.weight
+    D, r = stack.reshape(-1, d) - mean, T.shape[1]
+    Z = np.empty((f * k, r))
+    for first in range(0, r, PANEL):  # T is triangular, so nearly half of the product can be skipped.
+        panel, depth = slice(first, first + PANEL), d - r + first + PANEL
+        np.matmul(D[:, :depth], T[:depth, panel], out=Z[:, panel])
+    stacked = Z.reshape(f, k, r)
+    if k > r:
+        s = stacked.sum(axis=1)
+        lost = w * (stacked.mT @ stacked + s[:, :, None] * s[:, None, :] / (n - k))
+    else:
+        K = np.einsum("fir,fjr->fij", stacked, stacked) if k <= 2 else stacked @ stacked.mT
+        lost = w * K + 1 / n
     identity = np.eye(lost.shape[1])
-    rest = identity - lost
-    # Three tests of the least eigenvalue, from the cheapest, which nearly always settles it.
-    unsafe: Mask = np.einsum("fii->f", lost) > 1 - SAFE
-    if unsafe.any():
-        try:
-            np.linalg.cholesky(rest[unsafe] - SAFE * identity)
-            unsafe[:] = False
-        except np.linalg.LinAlgError:
-            unsafe[unsafe] = np.linalg.eigvalsh(rest[unsafe])[:, 0] < SAFE
-            rest[unsafe] = identity
+    rest, unsafe = _remainder(identity, lost, np.einsum("fii->f", lost) > 1 - SAFE)
+    return LongFolds(T, identity, rest, s) if k > r else ShortFolds(stacked, K, rest), unsafe
+
+
+def _remainder(full: Floats, lost: Floats, doubtful: Mask) -> tuple[Floats, Mask]:
+    """full - lost for a stack, and which of the `doubtful` keep too little. Those are replaced by `full`."""
+    rest, unsafe = full - lost, np.zeros(len(lost), bool)
+    if doubtful.any() and not _positive(rest[doubtful] - SAFE * full):
+        unsafe[doubtful] = [not _positive(matrix - SAFE * full) for matrix in rest[doubtful]]
+        rest[unsafe] = full
     return rest, unsafe
+
+
+def _positive(matrices: Floats) -> bool:
+    try:
+        np.linalg.cholesky(matrices)
+    except np.linalg.LinAlgError:
+        return False
+    return True

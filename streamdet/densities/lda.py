@@ -1,35 +1,30 @@
-"""Pooled Gaussian LDA: with class means m0, m1 and one covariance S,
+"""Pooled Gaussian LDA.
 
-score(x) = a . (x - (m0 + m1) / 2)        a = inv(S) (m1 - m0)
+With class means m0 and m1 and one covariance S,
+
+    score(x) = a . (x - (m0 + m1) / 2)        a = inv(S) (m1 - m0)
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from typing import cast
 
 import numpy as np
 
 from streamdet.densities.contract import Arrays, Floats
 from streamdet.densities.covariance import Choices, Covariance, estimate
-from streamdet.densities.downdate import LongFolds, ShortFolds, held_out_scores, solve
+from streamdet.densities.downdate import LongFolds, ShortFolds, solve
+from streamdet.densities.gaussian import Gaussian, GaussianModel, Work
 from streamdet.densities.moments import Moments
 
 
 @dataclass(frozen=True, eq=False)
-class LinearModel:
+class LinearModel(GaussianModel):
     coefficients: Floats
-    means: Floats  # (2, d)
-    choices: Choices
-    covariance: Covariance | None = None  # Spares `held_out` a second fit; too large to be worth saving.
 
     @property
     def intercept(self) -> float:
         return -float(self.coefficients @ (self.means[0] + self.means[1])) / 2
-
-    @property
-    def fold_options(self) -> Mapping[str, Any]:
-        return {"choices": self.choices}
 
     def score(self, X: Floats, /) -> Floats:
         return X @ self.coefficients + self.intercept
@@ -39,85 +34,57 @@ class LinearModel:
         return shares
 
     def notes(self, features: Sequence[str], /) -> Sequence[str]:
-        return self.choices.notes(features, ["the rows of a class"])
+        return self.choices.notes(features, ["within the classes"])
 
     def to_arrays(self) -> Arrays:
-        return {"coefficients": self.coefficients, "means": self.means, **self.choices.to_arrays()}
+        return {"coefficients": self.coefficients, **super().to_arrays()}
 
 
-class LDA:
+class LDA(Gaussian[LinearModel]):
     """Gaussian classes with one covariance: a linear score."""
 
-    api_version = 1
-
-    def fit(
-        self,
-        nontargets: Floats,
-        targets: Floats,
-        choices: Choices | None = None,  # For folds. Not keyword-only, so not an option for users.
-        *,
-        rng: np.random.Generator | None = None,
-        shrinkage: float | None = None,
-    ) -> LinearModel:
-        """`shrinkage` moves the correlations towards zero: 0 not at all, 1 all the way."""
-        classes = Moments.of(nontargets), Moments.of(targets)
-        choices, (covariance,) = estimate([classes], shrinkage, choices)
-        means, T = np.array([c.mean for c in classes]), covariance.whitener
-        return LinearModel(covariance.dof * (T @ ((means[1] - means[0]) @ T)), means, choices, covariance)
-
     def from_arrays(self, arrays: Arrays, /) -> LinearModel:
-        coefficients = np.asarray(arrays["coefficients"], np.float64)
-        means = np.asarray(arrays["means"], np.float64)
+        coefficients, means = (np.asarray(arrays[name], np.float64) for name in ("coefficients", "means"))
         if coefficients.ndim != 1 or means.shape != (2, len(coefficients)):
             raise ValueError(f"coefficients {coefficients.shape} do not match means {means.shape}")
-        return LinearModel(coefficients, means, Choices.from_arrays(arrays))
+        return LinearModel(means, Choices.from_arrays(arrays), [], coefficients)
 
-    def held_out(
-        self, model: LinearModel, nontargets: Floats, targets: Floats, k: tuple[int, int], /
-    ) -> tuple[Floats, Floats]:
-        refit = partial(self.fit, choices=model.choices)
-        covariance = model.covariance or refit(nontargets, targets).covariance
-        assert covariance
+    def _fit(
+        self, classes: Sequence[Floats], shrinkage: float | None, choices: Choices | None
+    ) -> LinearModel:
+        moments = [Moments.of(rows) for rows in classes]
+        choices, (covariance,) = estimate([moments], shrinkage, choices)
+        means, T = np.array([c.mean for c in moments]), covariance.whitener
+        coefficients = covariance.dof * (T @ ((means[1] - means[0]) @ T))
+        return LinearModel(means, choices, [[Work(covariance, c.tenths) for c in moments]], coefficients)
 
-        def of_class(label: int, rows: Floats, refit: Any) -> Floats:
-            mean, other = model.means[label], model.means[1 - label]
-            score = partial(_fold_scores, len(rows), mean, other, covariance, 2 * label - 1)
-            return held_out_scores(rows, mean, covariance, k[label], score, refit)
+    def _fold_scores(
+        self,
+        model: LinearModel,
+        label: int,
+        n: int,
+        covariance: Covariance,
+        stack: Floats,
+        folds: ShortFolds | LongFolds,
+    ) -> Floats:
+        """In `downdate`'s notation, with e this class's mean less the other's, a target z scores
 
-        return (
-            of_class(0, nontargets, lambda rest: refit(rest, targets)),
-            of_class(1, targets, lambda rest: refit(nontargets, rest)),
-        )
+            (dof - k) v . (z + e / 2 + s / 2m)        v = inv(W') (e - s / m)
 
-
-def _fold_scores(
-    n: int,
-    mean: Floats,
-    other: Floats,
-    covariance: Covariance,
-    sign: int,
-    stack: Floats,
-    folds: ShortFolds | LongFolds,
-) -> Floats:
-    """Held-out scores of a stack of folds from the class of n rows at `mean`, in `downdate`'s notation.
-
-    With e = mean - other, whitened, and v = inv(W') (e - s / m), the row z scores
-
-        sign (dof - k) v . (z + e / 2 + s / 2m)
-    """
-    k, T = stack.shape[1], covariance.whitener
-    m, e, scale = n - k, (mean - other) @ T, sign * (covariance.dof - k)
-    scores: Floats
-    if isinstance(folds, LongFolds):
-        v = scale * solve(folds.W, e - folds.s / m)
-        a = v @ T.T
-        offset = np.einsum("fr,fr->f", v, e + folds.s / m) / 2 - a @ mean
-        scores = (stack @ a[:, :, None])[:, :, 0] + offset[:, None]
-        return scores
-    # v = e + Z'u, so every product with v comes from K and g = Ze.
-    g = (folds.Z.reshape(-1, len(e)) @ e).reshape(-1, k)
-    u = covariance.weight * solve(folds.M, g - np.einsum("fij->fi", folds.K) / m) - 1 / m
-    Zv = g + np.einsum("fij,fj->fi", folds.K, u)
-    offset = e @ e + np.einsum("fi,fi->f", g, u) + np.einsum("fi->f", Zv) / m
-    scores = scale * (Zv + offset[:, None] / 2)
-    return scores
+        and for a non-target the sign flips.
+        """
+        k, mean, gap = stack.shape[1], model.means[label], model.means[label] - model.means[1 - label]
+        m, scale = n - k, (2 * label - 1) * (covariance.dof - k)
+        if isinstance(folds, LongFolds):
+            e = gap @ folds.basis
+            v = scale * solve(folds.W, e - folds.s / m)
+            a = v @ folds.basis.T
+            offset = np.vecdot(v, e + folds.s / m) / 2 - a @ mean
+            return cast(Floats, (stack @ a[:, :, None])[:, :, 0] + offset[:, None])
+        # v = e + Z'u, so every product with v comes from K and g = Ze.
+        e = gap @ covariance.whitener
+        g = (folds.Z.reshape(stack.shape[0] * k, len(e)) @ e).reshape(-1, k)
+        u = covariance.weight * solve(folds.M, g - np.einsum("fij->fi", folds.K) / m) - 1 / m
+        Zv = g + np.einsum("fij,fj->fi", folds.K, u)
+        offset = e @ e + np.einsum("fi,fi->f", g, u) + np.einsum("fi->f", Zv) / m
+        return cast(Floats, scale * (Zv + offset[:, None] / 2))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -23,20 +24,50 @@ def blocks(n: int, width: int) -> Iterator[slice]:
     return (slice(start, start + step) for start in range(0, n, step))
 
 
+def stacks(rows: Floats, k: int) -> Iterator[Floats]:
+    """Views (f, k, d) of about a block of consecutive folds each. A short last fold comes alone."""
+    n, d = rows.shape
+    whole, step = n - n % k, k * max(1, block_rows(d) // k)
+    for start in range(0, whole, step):
+        yield rows[start : min(start + step, whole)].reshape(-1, k, d)
+    if whole < n:
+        yield rows[None, whole:]
+
+
+def tenth(n: int) -> int:
+    """The rows in a fold, by default."""
+    return -(-n // 10)
+
+
 def spaced(rows: Floats, count: int) -> Floats:
     """About `count` of the rows, evenly spaced."""
     return rows[:: max(1, len(rows) // count)]
 
 
-def sums_about(rows: Floats, centre: Floats) -> tuple[Floats, Floats]:
-    """The sum of D's rows and D'D, for D = rows - centre. Rows of shape (f, k, d) give f of each."""
-    *stack, n, d = rows.shape
-    total, gram = np.zeros((*stack, d)), np.zeros((*stack, d, d))
-    for block in blocks(n, d):
-        D = rows[..., block, :] - centre  # Raw squares would lose the variance under a large offset.
-        total += np.ones(D.shape[-2]) @ D
-        gram += D.mT @ D
-    return total, gram
+def triangle(A: Floats) -> Floats:
+    """Upper triangular R with R'R = A'A."""
+    return cast(Floats, np.linalg.qr(A, mode="r"))
+
+
+class Sums(NamedTuple):
+    """For each fold of a stack, with D its rows less `centre`: the sum of D's rows, and D'D."""
+
+    centre: Floats  # (d,)
+    total: Floats  # (f, d)
+    gram: Floats  # (f, d, d)
+
+    @classmethod
+    def of(cls, stack: Floats, centre: Floats) -> "Sums":
+        _, k, d = stack.shape
+        step = block_rows(d)
+        ones = np.ones(min(k, step))
+        D = stack[:, :step] - centre  # Raw squares would lose the variance under a large offset.
+        total, gram = ones @ D, D.mT @ D
+        for start in range(step, k, step):
+            D = stack[:, start : start + step] - centre
+            total += ones[: D.shape[1]] @ D
+            gram += D.mT @ D
+        return cls(centre, total, gram)
 
 
 @dataclass(frozen=True)
@@ -44,21 +75,28 @@ class Moments:
     rows: Floats
     mean: Floats
     scatter: Floats
+    tenths: list[Sums]  # For each stack of default folds, which then need no second pass. Empty if wide.
 
     @classmethod
     def of(cls, rows: Floats) -> "Moments":
         # A median of a few rows is close enough to the mean for one pass to be accurate, ignores
         # a spike, and leaves a constant column with a scatter of exactly zero.
+        n, d = rows.shape
         few = np.sort(spaced(rows, 7), axis=0)
         centre = few[len(few) // 2]
-        total, gram = sums_about(rows, centre)
+        by_tenths = tenth(n) > 2 * d
+        parts = [Sums.of(stack, centre) for stack in stacks(rows, tenth(n) if by_tenths else n)]
+        total, gram = np.zeros(d), np.zeros((d, d))
+        for part in parts:
+            total += part.total.sum(axis=0)
+            gram += part.gram.sum(axis=0)
         if not np.isfinite(gram.trace()):
             raise StreamdetError(
-                f"Feature {np.argmax(gram.diagonal()) + 1} has values too large to square (beyond 1e150). "
-                "Rescale it, or remove those rows."
+                f"Feature number {np.argmax(gram.diagonal()) + 1} has values too large to square "
+                "(beyond 1e150). Rescale it, or remove those rows."
             )
-        shift = total / len(rows)
-        return cls(rows, centre + shift, gram - total[:, None] * shift)
+        shift = total / n
+        return cls(rows, centre + shift, gram - total[:, None] * shift, parts if by_tenths else [])
 
     @property
     def n(self) -> int:
@@ -72,5 +110,5 @@ class Moments:
         for block in blocks(self.n, d):
             D = self.rows[block] - self.mean
             # The column of ones takes up the rounding of the mean.
-            R = np.linalg.qr(np.vstack([R, np.column_stack([np.ones(len(D)), D])]), mode="r")
+            R = triangle(np.vstack([R, np.column_stack([np.ones(len(D)), D])]))
         return R[1:, 1:]

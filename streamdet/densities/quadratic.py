@@ -6,16 +6,16 @@
 The second is the log ratio against a flat density as high as the non-targets' peak, so it has no units.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 
 from streamdet.densities.contract import Arrays, Floats
 from streamdet.densities.covariance import Choices, Covariance, estimate
-from streamdet.densities.downdate import LongFolds, ShortFolds, held_out_scores
+from streamdet.densities.downdate import LongFolds, ShortFolds
+from streamdet.densities.gaussian import Gaussian, GaussianModel, Work
 from streamdet.densities.moments import Moments, block_rows, blocks
 from streamdet.errors import NotEnoughData
 
@@ -23,12 +23,9 @@ CLASSES = ("non-targets", "targets")
 
 
 @dataclass(frozen=True, eq=False)
-class QuadraticModel:
-    means: Floats  # (classes, d)
+class QuadraticModel(GaussianModel):
     whiteners: Floats  # (classes, d, r), of the covariances
     log_dets: Floats  # (classes,)
-    choices: Choices
-    covariances: Sequence[Covariance] = ()  # Spare `held_out` a second fit; not saved.
 
     @cached_property
     def _form(self) -> tuple[Floats, Floats, Floats, Floats, float]:
@@ -43,10 +40,6 @@ class QuadraticModel:
             np.repeat([0.5, -0.5][:classes], r),
             constant,
         )
-
-    @property
-    def fold_options(self) -> Mapping[str, Any]:
-        return {"choices": self.choices}
 
     def score(self, X: Floats, /) -> Floats:
         centre, T, shift, signs, constant = self._form
@@ -65,82 +58,71 @@ class QuadraticModel:
         return D * (((D @ T - 2 * shift) * signs) @ T.T)
 
     def notes(self, features: Sequence[str], /) -> Sequence[str]:
-        return self.choices.notes(features, CLASSES[: len(self.means)])
+        return self.choices.notes(features, [f"among the {name}" for name in CLASSES[: len(self.means)]])
 
     def to_arrays(self) -> Arrays:
-        own = {"means": self.means, "whiteners": self.whiteners, "log_dets": self.log_dets}
-        return own | self.choices.to_arrays()
+        return {"whiteners": self.whiteners, "log_dets": self.log_dets, **super().to_arrays()}
 
 
-class QDA:
+class QDA(Gaussian[QuadraticModel]):
     """Gaussian classes with a covariance each: a quadratic score."""
-
-    api_version = 1
-    needs_targets = True
-
-    def fit(
-        self,
-        nontargets: Floats,
-        targets: Floats,
-        choices: Choices | None = None,  # For folds. Not keyword-only, so not an option for users.
-        *,
-        rng: np.random.Generator | None = None,
-        shrinkage: float | None = None,
-    ) -> QuadraticModel:
-        """`shrinkage` moves the correlations towards zero: 0 not at all, 1 all the way."""
-        classes = [nontargets, targets] if self.needs_targets else [nontargets]
-        for name, rows in zip(CLASSES, classes, strict=False):
-            if len(rows) < 3 and choices is None:
-                raise NotEnoughData(
-                    f"A covariance of their own needs at least 3 {name}, and there are {len(rows)}. Label more."
-                )
-        moments = [Moments.of(rows) for rows in classes]
-        choices, covariances = estimate([[c] for c in moments], shrinkage, choices)
-        return QuadraticModel(
-            np.array([c.mean for c in moments]),
-            np.array([np.sqrt(c.dof) * c.whitener for c in covariances]),
-            np.array([c.log_det - c.whitener.shape[1] * np.log(c.dof) for c in covariances]),
-            choices,
-            covariances,
-        )
 
     def from_arrays(self, arrays: Arrays, /) -> QuadraticModel:
         means, whiteners, log_dets = (
             np.asarray(arrays[name], np.float64) for name in ("means", "whiteners", "log_dets")
         )
-        classes, d, r = whiteners.shape
-        if (means.shape, log_dets.shape, classes) != (
-            (classes, d),
-            (classes,),
-            1 + self.needs_targets,
-        ) or r > d:
+        classes, (_, d, r) = 1 + self.needs_targets, whiteners.shape
+        if (means.shape, log_dets.shape, len(whiteners)) != ((classes, d), (classes,), classes) or r > d:
             raise ValueError(f"means {means.shape} do not match whiteners {whiteners.shape}")
-        return QuadraticModel(means, whiteners, log_dets, Choices.from_arrays(arrays))
+        return QuadraticModel(means, Choices.from_arrays(arrays), [], whiteners, log_dets)
 
-    def held_out(
-        self, model: QuadraticModel, nontargets: Floats, targets: Floats, k: tuple[int, int], /
-    ) -> tuple[Floats, Floats]:
-        refit = partial(self.fit, choices=model.choices)
-        covariances = model.covariances or refit(nontargets, targets).covariances
+    def _fit(
+        self, classes: Sequence[Floats], shrinkage: float | None, choices: Choices | None
+    ) -> QuadraticModel:
+        for name, rows in zip(CLASSES, classes, strict=False):
+            if len(rows) < 3 and choices is None:
+                raise NotEnoughData(
+                    f"A covariance of their own needs at least 3 {name}, and there are {len(rows)}. "
+                    "Label more."
+                )
+        moments = [Moments.of(rows) for rows in classes]
+        choices, covariances = estimate([[c] for c in moments], shrinkage, choices)
+        return QuadraticModel(
+            np.array([c.mean for c in moments]),
+            choices,
+            [[Work(covariance, c.tenths) for covariance, c in zip(covariances, moments, strict=True)]],
+            np.array([np.sqrt(c.dof) * c.whitener for c in covariances]),
+            np.array([c.log_det - c.whitener.shape[1] * np.log(c.dof) for c in covariances]),
+        )
 
-        def of_class(label: int, rows: Floats, refit: Callable[[Floats], QuadraticModel]) -> Floats:
-            mean, covariance = model.means[label], covariances[label]
-
-            def score(stack: Floats, folds: ShortFolds | LongFolds) -> Floats:
-                distance, log_det = _without_fold(len(rows), mean, covariance, stack, folds)
-                if not self.needs_targets:
-                    return distance / 2
-                Z = (stack - model.means[1 - label]) @ model.whiteners[1 - label]
-                other = np.einsum("fkr,fkr->fk", Z, Z) + model.log_dets[1 - label]
-                scores: Floats = (0.5 - label) * (distance + log_det[:, None] - other)
-                return scores
-
-            return held_out_scores(rows, mean, covariance, k[label], score, refit)
-
-        first = of_class(0, nontargets, lambda rest: refit(rest, targets))
-        if not self.needs_targets:
-            return first, model.score(targets)
-        return first, of_class(1, targets, lambda rest: refit(nontargets, rest))
+    def _fold_scores(
+        self,
+        model: QuadraticModel,
+        label: int,
+        n: int,
+        covariance: Covariance,
+        stack: Floats,
+        folds: ShortFolds | LongFolds,
+    ) -> Floats:
+        """In `downdate`'s notation, with Y = Z + s / m the fold's rows less the mean of the others."""
+        k, mean = stack.shape[1], model.means[label]
+        m, dof = n - k, covariance.dof - k
+        if isinstance(folds, LongFolds):
+            T = np.linalg.inv(np.linalg.cholesky(folds.W)).mT
+            distance = _squared_lengths(stack, mean, folds.basis @ T, folds.s[:, None] @ T / m)
+            change = np.linalg.slogdet(folds.W).logabsdet - np.linalg.slogdet(folds.full).logabsdet
+        else:
+            C = folds.K + folds.K.sum(axis=2, keepdims=True) / m  # ZY'
+            solved = C / folds.M if k == 1 else np.linalg.solve(folds.M, C)
+            distance = np.einsum("fii->fi", C) + C.sum(axis=1) / m
+            distance += covariance.weight * np.einsum("fij,fij->fj", C, solved)
+            change = np.linalg.slogdet(folds.M).logabsdet + np.log(n / m)
+        scores: Floats = dof * distance / 2
+        if self.needs_targets:
+            log_det = covariance.log_det + change - covariance.whitener.shape[1] * np.log(dof)
+            other = _squared_lengths(stack, model.means[1 - label], model.whiteners[1 - label])
+            scores += (log_det[:, None] - other - model.log_dets[1 - label]) / 2
+        return -scores if label else scores
 
 
 class Novelty(QDA):
@@ -149,19 +131,11 @@ class Novelty(QDA):
     needs_targets = False
 
 
-def _without_fold(
-    n: int, mean: Floats, covariance: Covariance, stack: Floats, folds: ShortFolds | LongFolds
-) -> tuple[Floats, Floats]:
-    """Each row's squared distance (f, k) and log det S (f,) without its fold, in `downdate`'s notation."""
-    k, T = stack.shape[1], covariance.whitener
-    m, dof = n - k, covariance.dof - k
-    if isinstance(folds, LongFolds):
-        Y = (stack - mean) @ T + folds.s[:, None] / m  # The rows less the mean of the others.
-        distance = np.einsum("fkr,fkr->fk", Y @ np.linalg.inv(folds.W), Y)
-        log_det = np.linalg.slogdet(folds.W).logabsdet
-    else:
-        C = folds.K + folds.K.sum(axis=2, keepdims=True) / m  # ZY'
-        distance = np.einsum("fii->fi", C) + C.sum(axis=1) / m
-        distance += covariance.weight * np.einsum("fij,fij->fj", C, np.linalg.solve(folds.M, C))
-        log_det = np.linalg.slogdet(folds.M).logabsdet + np.log(n / m)
-    return dof * distance, covariance.log_det + log_det - T.shape[1] * np.log(dof)
+def _squared_lengths(stack: Floats, centre: Floats, T: Floats, shift: Floats | float = 0.0) -> Floats:
+    """|(x - centre) T + shift|^2 for each row x of a stack, a block at a time."""
+    lengths = np.empty(stack.shape[:2])
+    for block in blocks(*stack.shape[1:]):
+        Z = (stack[:, block] - centre) @ T
+        Z += shift
+        lengths[:, block] = np.einsum("fkr,fkr->fk", Z, Z)
+    return lengths
