@@ -27,13 +27,14 @@ def _dask(address: str) -> Iterator[Executor]:
         import distributed
     except ImportError:
         raise StreamdetError("A scheduler needs Dask: pip install 'streamdet[dask]'.") from None
-    connect: Any = distributed.Client
+    dask: Any = distributed
     try:
-        client = connect(address, timeout=CONNECT_TIMEOUT_S, set_as_default=False)
+        _greet(dask, address)
+        client = dask.Client(address, timeout=CONNECT_TIMEOUT_S, set_as_default=False)
     except (OSError, ValueError, TypeError, RuntimeError) as error:
         raise StreamdetError(
-            f"Cannot reach the Dask scheduler at {address} ({error}). Check the address and Dask's TLS "
-            "configuration, or leave the scheduler out to fit on this machine."
+            f"Cannot reach the Dask scheduler at {address} ({str(error) or 'no answer'}). Check the address "
+            "and Dask's TLS configuration, or leave the scheduler out to fit on this machine."
         ) from None
     try:
         try:
@@ -45,6 +46,22 @@ def _dask(address: str) -> Iterator[Executor]:
         yield client.get_executor()
     finally:
         client.close()
+
+
+def _greet(dask: Any, address: str) -> None:
+    """Dask's client waits for ever on a port that accepts but does not answer, so ask first, with a limit."""
+    import asyncio
+    from concurrent.futures import ThreadPoolExecutor
+
+    async def identity() -> Any:
+        security = dask.Security().get_connection_args("client")
+        async with dask.rpc(address, connection_args=security) as peer, asyncio.timeout(CONNECT_TIMEOUT_S):
+            return await peer.identity()
+
+    with ThreadPoolExecutor(1) as thread:  # The caller's own thread may be running an event loop.
+        kind = thread.submit(asyncio.run, identity()).result()["type"]
+    if kind != "Scheduler":
+        raise ValueError(f"a {kind} answers there")
 
 
 class _LocalPool(Executor):

@@ -1,4 +1,4 @@
-"""Each check holds a density to one promise, on seeded simulated data, and says what it saw if that breaks."""
+"""Each check holds a density to one promise, on seeded simulated data, and says how it was broken."""
 
 import pickle
 from collections.abc import Callable, Mapping

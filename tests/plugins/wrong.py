@@ -6,7 +6,7 @@ import streamdet
 
 
 class Right:
-    """Linear, with independent features. One class serves as density and model, so a fault is one override."""
+    """Linear, with independent features. It is both density and model, so a fault is one override."""
 
     api_version = 1
 

@@ -12,7 +12,7 @@ BLOCK = 2**16  # Kernel values computed at once: half a megabyte, which stays in
 
 @dataclass(frozen=True)
 class KdeModel:
-    """p(x | class) is proportional to the mean over its kernels c of exp(-|z - c|^2 / 2), z = (x - centre) gain."""
+    """A class's density is the mean over its kernels c of exp(-|z - c|^2 / 2), with z = (x - centre) gain."""
 
     centre: np.ndarray
     gain: np.ndarray  # 1 / bandwidth, or 0 for a constant feature.

@@ -36,7 +36,7 @@ class MixtureModel:
 
     @cached_property
     def _stacked(self) -> tuple[np.ndarray, np.ndarray]:
-        """All components of both classes as one (c d, d + 1) matrix, for [x - centre, 1]; and their heights."""
+        """Both classes' components as one (c d, d + 1) matrix, for [x - centre, 1]; and their heights."""
         log_height, mean, whitener = map(np.concatenate, zip(*self.classes, strict=True))
         shift = -np.einsum("ci,cij->cj", mean, whitener)
         matrix = np.concatenate([whitener.transpose(0, 2, 1) * self.gain, shift[:, :, None]], axis=2)
@@ -91,7 +91,7 @@ class Mixture:
         components: int | None = None,
         max_rows: int = 20_000,
     ) -> MixtureModel:
-        """In a fold, `whole` is the fit to all rows: it lends its choices, and the class that lost no rows."""
+        """In a fold, `whole` is the fit to all rows: it lends its choices and the untouched class."""
         if max_rows < 2 or (components is not None and components < 1):
             raise streamdet.StreamdetError(
                 "mixture needs components of at least 1 and max_rows of at least 2."
@@ -106,7 +106,7 @@ class Mixture:
             z = (
                 samples[np.linspace(0, len(samples) - 1, min(len(samples), max_rows), dtype=int)] - centre
             ) * gain
-            # Added to each variance: enough that quantised values make no spikes, and strong when rows are few.
+            # Added to each variance, so that quantised values make no spikes. Strong when rows are few.
             ridge = 1e-3 + min(1.0, np.count_nonzero(gain) / rows[label]) ** 2
             count = len(whole.classes[label].mean) if whole else components or best_count(z, ridge, rng)
             classes.append(gaussians_of(fit_em(z, count, ridge, rng), gain))

@@ -1,0 +1,130 @@
+"""`streamdet compare`: densities ranked on the same rows and folds. One that fails does not stop the rest."""
+
+import math
+import timeit
+from concurrent.futures import Executor
+from pathlib import Path
+from typing import Any
+
+import click
+from threadpoolctl import threadpool_limits
+
+from streamdet.calibration import Calibration, calibrate, parallel
+from streamdet.calibration.cluster import open_executor
+from streamdet.cli.method import method_flags, plugin_option
+from streamdet.cli.output import percent, percent_range, progress, say, say_json, say_table
+from streamdet.cli.tables import DataChoices, data_options, read_labelled
+from streamdet.densities import options, registry
+from streamdet.densities.contract import FastHeldOut, Floats
+from streamdet.densities.registry import Entry
+from streamdet.errors import StreamdetError
+
+_TIMED_ROWS = 5000
+
+_Candidate = tuple[Entry, dict[str, Any]]  # A density and its options.
+
+
+@click.command()
+@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(path_type=Path))
+@data_options
+@click.option("--density", "names", metavar="A,B", multiple=True, help="Compare only these.  [default: all]")
+@method_flags("pfa", "k", "confidence", "options", "scheduler")
+@plugin_option
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+def compare(
+    files: tuple[Path, ...],
+    data: dict[str, Any],
+    names: tuple[str, ...],
+    method: dict[str, Any],
+    as_json: bool,
+) -> None:
+    """Rank densities by their held-out detection probability, at the false-alarm rate nearest to 1%."""
+    candidates = _candidates(names, method.pop("options", {}))
+    scheduler = method.pop("scheduler", None)
+    table = read_labelled(files, DataChoices(**data), "UTC")
+    for note in table.notes:
+        say(note, err=True)
+    if table.y is None or not table.y.any():
+        raise StreamdetError(
+            "Densities are ranked by the targets that they detect, and no row is labelled as one."
+        )
+    job = {"X": table.X, "y": table.y, "features": table.features, "sources": table.source, **method}
+
+    with open_executor(scheduler) as executor:
+        # A density with no folds to share out goes to a cluster whole.
+        whole = [c for c in candidates if scheduler and isinstance(c[0].density, FastHeldOut)]
+        results = parallel.run(_attempt, job, whole, executor)
+        outcomes = {entry.name: result for (entry, _), result in zip(whole, results, strict=True)}
+        for entry, given in candidates:
+            if entry.name not in outcomes:
+                with progress(entry.name) as report:
+                    outcomes[entry.name] = _attempt(job | {"progress": report}, (entry, given), executor)
+
+    failed = {name: outcome for name, outcome in outcomes.items() if isinstance(outcome, str)}
+    fitted = [outcome for outcome in outcomes.values() if isinstance(outcome, Calibration)]
+    if not fitted:
+        raise StreamdetError(" ".join(dict.fromkeys(failed.values())))
+    pfa = min((level.pfa for c in fitted for level in c.levels), key=lambda p: abs(math.log(p / 0.01)))
+    fitted.sort(key=lambda c: -next((level.pd or 0 for level in c.levels if level.pfa == pfa), -1))
+    ranking = [c.summary() | {"samples_per_s": _samples_per_s(c, table.X[:_TIMED_ROWS])} for c in fitted]
+    if as_json:
+        say_json({"ranked_at_pfa": pfa, "densities": ranking, "failed": failed})
+    else:
+        _show(ranking, pfa, failed)
+
+
+def _candidates(names: tuple[str, ...], given: dict[str, str]) -> list[_Candidate]:
+    """The densities to compare. Each gets those of the given options that it has."""
+    if names:
+        entries = [registry.find(name) for name in dict.fromkeys(map(str.strip, ",".join(names).split(",")))]
+    else:
+        entries, failures = registry.installed()
+        for failure in failures:
+            say(f"The plugin {failure.plugin} failed to load: {failure.reason}", err=True)
+    for option in given:
+        if not any(option in options.declared(entry) for entry in entries):
+            raise StreamdetError(f'No density compared has an option "{option}". See `streamdet plugins`.')
+    return [
+        (e, {name: value for name, value in given.items() if name in options.declared(e)}) for e in entries
+    ]
+
+
+def _attempt(
+    job: dict[str, Any], candidate: _Candidate, executor: Executor | None = None
+) -> Calibration | str:
+    entry, given = candidate
+    try:
+        return calibrate(**job, density=entry.name, options=given, executor=executor)
+    except StreamdetError as error:
+        return str(error)
+
+
+def _samples_per_s(calibration: Calibration, X: Floats) -> float:
+    with threadpool_limits(1):  # On a busy machine, BLAS threads mostly time their wait for each other.
+        return len(X) / min(timeit.repeat(lambda: calibration.score(X), number=1, repeat=3))
+
+
+def _show(ranking: list[dict[str, Any]], pfa: float, failed: dict[str, str]) -> None:
+    say(f"Ranked by held-out detection probability (P_D) at P_FA {percent(pfa)}:")
+    rows = []
+    for result in ranking:
+        name, speed = result["density"], f"{float(format(result['samples_per_s'], '.2g')):,.0f}"
+        for level in result["levels"]:
+            rows.append(
+                (
+                    name,
+                    percent(level["pfa"]),
+                    percent(level["pd"]),
+                    percent_range(level["pd_interval"]),
+                    speed,
+                )
+            )
+            name = speed = ""
+    say_table(("density", "P_FA", "P_D", "95% interval", "samples/s"), rows)
+    if len(ranking) > 1:
+        say("Where intervals overlap, the order may be chance.")
+    for result in ranking:
+        for note in result["notes"]:
+            say(f"{result['density']}: {note}")
+    for name, reason in failed.items():
+        say(f"{name} is not ranked: {reason}")
