@@ -166,7 +166,7 @@ def test_compare_on_dask_equals_the_local_run(scheduler, probe, tmp_path):
 def test_a_calibration_scores_parquet_files_in_map_partitions(scheduler, tmp_path):
     frame = pd.DataFrame(X, columns=["a", "b", "c"])
     calibration = streamdet.calibrate(frame, y, density="qda")
-    streamdet.save(calibration, tmp_path / "detector")
+    streamdet.save(calibration, tmp_path / "detector", frame)
     frame = frame[["c", "a", "b"]].assign(site="north")
     frame.loc[5, "a"] = np.nan
     (tmp_path / "in").mkdir()

@@ -1,5 +1,6 @@
 """Where fits run: on a Dask cluster, or in local processes that never outlive their parent."""
 
+import logging
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, Future
@@ -45,7 +46,13 @@ def _dask(address: str) -> Iterator[Executor]:
             ) from None
         yield client.get_executor()
     finally:
-        client.close()
+        # Closing while it tries to reconnect logs a traceback, on top of the error that the user is given.
+        log = logging.getLogger("distributed.client")
+        disabled, log.disabled = log.disabled, True
+        try:
+            client.close()
+        finally:
+            log.disabled = disabled
 
 
 def _greet(dask: Any, address: str) -> None:

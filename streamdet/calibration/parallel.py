@@ -1,9 +1,13 @@
 """One function over many items. The results are the same, and in the same order, wherever it runs."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+import pickle
+import warnings
+from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, as_completed
+from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 from streamdet.densities import registry
@@ -12,6 +16,7 @@ from streamdet.errors import StreamdetError
 Shared = TypeVar("Shared")
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+_Finished = Generator[tuple[int, Future[list[Any]]], None, None]  # Each part's index and future, when done.
 
 _TASKS_PER_CORE = 4  # Enough to even out the load; few enough that `shared` is seldom copied.
 _DASK_TASKS = 128  # There `shared` is sent once, and a task costs only some milliseconds.
@@ -35,25 +40,18 @@ def run(
         return results
 
     job = _Job(_PluginFiles(registry.plugin_files()), function, shared)
-    if type(executor).__module__.startswith("distributed."):
-        submit, tasks = _dask_submitter(executor, job), _DASK_TASKS
-    else:
-        submit, tasks = lambda part: executor.submit(job, part), _TASKS_PER_CORE * (os.cpu_count() or 1)
-    # Neighbouring items tend to cost alike, so they are dealt out in turn.
-    tasks = min(tasks, len(items))
-    futures: dict[Future[list[Any]], int] = {}
+    on_dask = type(executor).__module__.startswith("distributed.")
+    tasks = min(len(items), _DASK_TASKS if on_dask else _TASKS_PER_CORE * (os.cpu_count() or 1))
+    parts = [
+        items[first::tasks] for first in range(tasks)
+    ]  # Dealt in turn, as neighbours tend to cost alike.
     ordered: list[Any] = [None] * len(items)
     done = 0
-    try:
-        for first in range(tasks):
-            futures[submit(items[first::tasks])] = first
-        for future in as_completed(futures):
-            ordered[futures[future] :: tasks] = part = _result(future)
-            done += len(part)
+    with closing((_on_dask if on_dask else _on_executor)(executor, job, parts)) as finished:
+        for first, future in finished:
+            ordered[first::tasks] = _result(future)
+            done += len(parts[first])
             report(done, len(items))
-    finally:
-        for future in futures:
-            future.cancel()
     return ordered
 
 
@@ -82,26 +80,36 @@ class _Job:
         return [self.function(self.shared, item) for item in items]
 
 
-def _dask_submitter(executor: Any, job: _Job) -> Callable[[list[Any]], Future[list[Any]]]:
-    import pickle
-    import warnings
+def _on_executor(executor: Executor, job: _Job, parts: list[list[Any]]) -> _Finished:
+    futures = {executor.submit(job, part): i for i, part in enumerate(parts)}
+    try:
+        yield from ((futures[future], future) for future in as_completed(futures))
+    finally:
+        for future in futures:
+            future.cancel()
 
+
+def _on_dask(executor: Any, job: _Job, parts: list[list[Any]]) -> _Finished:
     import cloudpickle
+    import distributed
 
-    def send(submit: Callable[..., Any], function: Callable[..., Any], value: object, *more: object) -> Any:
-        # As bytes, which the scheduler passes on without needing any plugin itself.
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Sending large graph")
-            return submit(function, cloudpickle.dumps(value), *more, pure=False)
-
-    # A task rather than `scatter`: scattered data dies with its worker, and a task is simply run again.
-    sent = send(executor._client.submit, pickle.loads, job)
-    return lambda items: send(executor.submit, _run_pickled, items, sent)
+    client = executor._client  # The executor's own futures log a traceback when they are cancelled.
+    # All goes as bytes, which the scheduler passes on without needing any plugin itself.
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")
+        submit = partial(client.submit, **{**executor._kwargs, "pure": False})
+        # A task rather than `scatter`: scattered data dies with its worker, and a task is simply run again.
+        sent = submit(pickle.loads, cloudpickle.dumps(job))
+        futures = {submit(_run_pickled, cloudpickle.dumps(part), sent): i for i, part in enumerate(parts)}
+    in_turn: Any = distributed.as_completed
+    try:
+        yield from ((futures[future], future) for future in in_turn(futures, loop=client.loop))
+    finally:
+        for future in (sent, *futures):
+            future.release()
 
 
 def _run_pickled(items: bytes, job: _Job) -> list[Any]:
-    import pickle
-
     registry.adopt(job.plugins.files)  # Another client's job may have run here since this one arrived.
     return job(pickle.loads(items))
 

@@ -27,6 +27,15 @@ def test_a_few_targets_are_enough_to_detect(name, targets):
     assert detected[y == 1].mean() > 0.5
 
 
+@pytest.mark.parametrize("row", [7, 450])
+def test_one_glitch_does_not_blind_its_feature(name, row):
+    X, y = simulated(400, 100)
+    X[row] = 3e38
+    model, (new, labels) = fit(name, X, y), simulated(2000, 500, seed=1)
+    scores = model.score(new)
+    assert np.mean(scores[labels == 1] > np.quantile(scores[labels == 0], 0.99)) > 0.85
+
+
 def test_units_and_offsets_change_no_score(name):
     X, y = simulated(200, 100)
     X += 10  # LightGBM bins each sign apart, so keep to one.

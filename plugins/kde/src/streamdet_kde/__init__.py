@@ -63,7 +63,7 @@ class Kde:
         if max_kernels < 1 or (bandwidth is not None and bandwidth <= 0):
             raise streamdet.StreamdetError("kde needs a bandwidth above 0 and max_kernels of at least 1.")
         if scaling is None:
-            spread = spread_of(nontargets, targets)
+            spread = spread_of(tamed(nontargets), tamed(targets))
             scott = min(len(nontargets), max_kernels) ** (-1 / (np.count_nonzero(spread) + 4))
             width = np.where(spread > 0, spread, np.inf) * (bandwidth or scott)
             scaling = np.median(nontargets, axis=0), 1 / width
@@ -95,6 +95,15 @@ class Kde:
         return KdeModel(
             checked("centre", 1), checked("gain", 1), checked("nontargets", 2), checked("targets", 2)
         )
+
+
+def tamed(samples: np.ndarray) -> np.ndarray:
+    """With glitches pulled in: one wild value would inflate a feature's spread until it was ignored."""
+    if len(samples) < 50:
+        return samples
+    few = max(1, len(samples) // 1000)
+    low, high = np.partition(samples, [few, -1 - few], axis=0)[[few, -1 - few]]
+    return samples.clip(low - (high - low), high + (high - low))
 
 
 def spread_of(nontargets: np.ndarray, targets: np.ndarray) -> np.ndarray:

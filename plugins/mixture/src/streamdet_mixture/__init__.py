@@ -96,6 +96,7 @@ class Mixture:
             raise streamdet.StreamdetError(
                 "mixture needs components of at least 1 and max_rows of at least 2."
             )
+        nontargets, targets = tamed(nontargets), tamed(targets)
         centre, gain = (whole.centre, whole.gain) if whole else standardisation(nontargets, targets)
         rows = whole.rows if whole else (len(nontargets), len(targets))
         classes = []
@@ -132,6 +133,15 @@ class Mixture:
         return MixtureModel(checked("centre", d), checked("gain", d), tuple(classes))
 
 
+def tamed(samples: np.ndarray) -> np.ndarray:
+    """With glitches pulled in: one wild value would inflate a feature's spread until it was ignored."""
+    if len(samples) < 50:
+        return samples
+    few = max(1, len(samples) // 1000)
+    low, high = np.partition(samples, [few, -1 - few], axis=0)[[few, -1 - few]]
+    return samples.clip(low - (high - low), high + (high - low))
+
+
 def standardisation(nontargets: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The centre and gain, from the spread within the classes or, where there is none, between them."""
     # Measured from a row of the class, so that a constant's variance is exactly 0.
@@ -161,9 +171,11 @@ def best_count(z: np.ndarray, ridge: float, rng: np.random.Generator) -> int:
 def fit_em(z: np.ndarray, count: int, ridge: float, rng: np.random.Generator):
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.mixture import GaussianMixture
+    from threadpoolctl import threadpool_limits
 
     mixture = GaussianMixture(min(count, len(z)), reg_covar=ridge, random_state=int(rng.integers(2**32)))
-    with warnings.catch_warnings():
+    # One thread: folds run in parallel already, and the digits then do not depend on the machine's cores.
+    with threadpool_limits(1), warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # An unfinished fit is still a density.
         return mixture.fit(z if len(z) > 1 else np.repeat(z, 2, axis=0))  # It refuses a single row.
 
