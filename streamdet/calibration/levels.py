@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from streamdet.calibration.rates import Rate, effective_size, top_tenth
+from streamdet.calibration.rates import TAIL, Rate, effective_size, highest
 from streamdet.densities.contract import Floats
 from streamdet.errors import NotEnoughData, StreamdetError
 
@@ -86,8 +86,9 @@ def find_levels(
     require_nontargets(n, asked[0 if pfa is None else -1])
     whole = _Scores(nontarget_held_out, nontarget_served, 0, rounding)
     newest = _Scores(nontarget_held_out, nontarget_served, n // 2, rounding) if recent else None
-    effective = effective_size(top_tenth(nontarget_held_out, whole.held_out), nontarget_sources)
-    effective_targets = effective_size(top_tenth(target_held_out), target_sources)
+    effective = effective_size(highest(nontarget_held_out, TAIL, whole.held_out), nontarget_sources)
+    # A threshold can fall anywhere among the targets, and their runs are longest about the median.
+    effective_targets = effective_size(highest(target_held_out, 0.5), target_sources)
 
     levels: list[Level] = []
     for p in asked:

@@ -11,6 +11,7 @@ from streamdet.calibration.inputs import Mask
 from streamdet.densities.contract import Floats
 
 COVERAGE = 0.95
+TAIL = 0.1  # False alarms are too rare to show how they cluster, so this share of top scores stands in.
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Rate:
         Hits are often too rare to show how alike neighbours are, so give the `scores` when there are any.
         """
         hits = np.asarray(hits, bool)
-        marks = hits if scores is None else top_tenth(np.asarray(scores, np.float64))
+        marks = hits if scores is None else highest(np.asarray(scores, np.float64), TAIL)
         return cls(int(np.count_nonzero(hits)), len(hits), effective_size(marks, sources))
 
     @property
@@ -46,11 +47,11 @@ class Rate:
         )
 
 
-def top_tenth(scores: Floats, ordered: Floats | None = None) -> Mask:
-    """Which scores are in the top tenth. Pass them sorted too, if that is at hand."""
+def highest(scores: Floats, share: float, ordered: Floats | None = None) -> Mask:
+    """Which scores are in the top `share`. Pass them sorted too, if that is at hand."""
     if not len(scores):
         return np.zeros(0, bool)
-    rank = (len(scores) - 1) * 9 // 10
+    rank = int((len(scores) - 1) * (1 - share))
     edge = (np.partition(scores, rank) if ordered is None else ordered)[rank]
     marks: Mask = scores > edge
     return marks if marks.any() else scores >= edge

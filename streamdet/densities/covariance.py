@@ -1,10 +1,13 @@
 """Covariances that can always be inverted, and are the textbook's whenever the textbook's can be.
 
-Over the columns kept, with `ridge` zero in a well-posed fit:
+Over the columns kept, the covariance is W / (rows - classes), where
 
-    covariance = ((1 - shrinkage) scatter + diag(ridge)) / (rows - classes)
+    W = (1 - shrinkage) scatter + shrinkage diag(scatter) + diag(floor)
 
-The ridge is on the scale of the scatter, and folds keep it, so leaving rows out stays a low-rank change.
+and a well-posed fit has neither shrinkage nor floor. Folds keep the columns, the shrinkage and the floor.
+A pooled covariance's folds keep the whole diagonal term too, so that leaving rows out stays a low-rank
+change. A single class's cannot: rows lie nearer than new ones when measured by variances that they helped
+to set, and thresholds would come out too low.
 """
 
 from collections.abc import Sequence
@@ -31,7 +34,7 @@ class Choices:
     kept: Mask  # (d,)
     constant: Mask  # (d,); a column neither kept nor constant is collinear
     shrinkage: Floats  # (g,)
-    ridge: Floats  # (g, d)
+    ridge: Floats  # (g, d): the part of the diagonal of W that folds keep
     floored: Mask  # (g, d)
 
     def to_arrays(self) -> dict[str, Any]:
@@ -68,6 +71,7 @@ class Covariance:
     kept: Mask
     whitener: Floats  # (d, columns kept): upper triangular, with zero rows for the others
     weight: float  # of the scatter in W
+    diagonal_weight: float  # of diag(scatter) in W, if that changes with the fold
     dof: int
     log_det: float  # of W
     delicate: bool  # Products of rows lose digits unless the rows are whitened first.
@@ -91,21 +95,20 @@ def estimate(
         raise StreamdetError(f"shrinkage is {shrinkage}. Give a number from 0 to 1, or leave it out.")
     if choices is not None:
         factored = [
-            _factor(group, choices.kept, 1 - amount, ridge)
+            _factor(group, choices.kept, amount, ridge)[0]
             for group, amount, ridge in zip(groups, choices.shrinkage, choices.ridge, strict=True)
         ]
-        if not any(floored.any() for _, floored in factored):
-            return choices, [covariance for covariance, _ in factored if covariance]
+        if all(factored):
+            return choices, list(filter(None, factored))
         # The rows left out were all that moved some column, so this fold has to choose afresh.
 
-    classes = [c for group in groups for c in group]
-    own, constant = own_scatter(classes)
+    own, constant = own_scatter([c for group in groups for c in group])
     kept = own > 0
     if choices is None and not kept.any():
         raise NotEnoughData("Every feature is constant. Check that the right columns were read.")
     amounts = np.zeros(len(groups))
     ridges = np.zeros((len(groups), len(kept)))
-    floors = np.zeros(ridges.shape, bool)
+    floored = np.zeros(ridges.shape, bool)
     covariances = []
     for g, group in enumerate(groups):
         if choices is not None:
@@ -114,31 +117,35 @@ def estimate(
             amounts[g] = shrinkage
         elif 2 * np.count_nonzero(kept) >= sum(c.n for c in group):
             amounts[g] = WIDE_SHRINKAGE
-        ridges[g] = amounts[g] * sum(c.scatter.diagonal() for c in group)
-        covariance, floors[g] = _factor(group, kept, 1 - amounts[g], ridges[g], FLOOR * own)
-        ridges[g] += FLOOR * own * floors[g]
-        assert covariance  # Given a floor, there always is one.
+        if len(group) > 1 and amounts[g]:
+            ridges[g] = amounts[g] * sum(c.scatter.diagonal() for c in group)
+        covariance, floored[g] = _factor(group, kept, amounts[g], ridges[g])
+        if covariance is None:
+            ridges[g] += FLOOR * own * floored[g]
+            covariance, _ = _factor(group, kept, amounts[g], ridges[g], insist=True)
+            assert covariance
         covariances.append(covariance)
-    return Choices(kept, constant, amounts, ridges, floors), covariances
+    return Choices(kept, constant, amounts, ridges, floored), covariances
 
 
 def _factor(
-    group: Sequence[Moments], kept: Mask, weight: float, ridge: Floats, floor: Floats | None = None
+    group: Sequence[Moments], kept: Mask, shrinkage: float, ridge: Floats, insist: bool = False
 ) -> tuple[Covariance | None, Mask]:
-    """The covariance, and the columns that needed their `floor` added; None if some did and there is none."""
+    """The covariance; or None, and the columns that have no spread of their own."""
+    weight, diagonal_weight = 1 - float(shrinkage), float(shrinkage) if len(group) == 1 else 0.0
+    ridge = ridge + diagonal_weight * group[0].scatter.diagonal()
     W = sum((weight * c.scatter for c in group), np.diag(ridge))
     flat = np.zeros(len(kept), bool)
     R = healthy_root(square(W, kept)) if varies(W.diagonal(), group)[kept].all() else None
     delicate = R is None
     if R is None:
         A = np.vstack([*(np.sqrt(weight) * c.root for c in group), np.diag(np.sqrt(ridge))])[:, kept]
-        flat[kept] = residuals(A, group, kept) == 0
-        if floor is not None:
-            A = np.vstack([A, np.diag(np.sqrt(floor))[np.ix_(flat, kept)]])
-        elif flat.any():
-            return None, flat
+        if not insist:
+            flat[kept] = residuals(A, group, kept) == 0
+            if flat.any():
+                return None, flat
         R = triangle(A)
     whitener = np.zeros((len(kept), len(R)))
     whitener[kept] = np.linalg.inv(R)  # Back substitution, which no scaling of the columns disturbs.
-    log_det = 2 * float(np.log(abs(R.diagonal())).sum())
-    return Covariance(W, kept, whitener, float(weight), sum(c.n - 1 for c in group), log_det, delicate), flat
+    dof, log_det = sum(c.n - 1 for c in group), 2 * float(np.log(abs(R.diagonal())).sum())
+    return Covariance(W, kept, whitener, weight, diagonal_weight, dof, log_det, delicate), flat

@@ -9,6 +9,7 @@ A long fold solves with W'. A short one whitens, so that W = I, and uses Woodbur
 
     inv(W') = I + w Z' inv(M) Z        M = I - 11' / n - w K        det W' = det M  n / m
 
+Where W's diagonal term changes with the fold too, every fold is treated as a long one.
 Where a fold holds nearly all of some direction's scatter, digits cancel and it is refitted instead.
 """
 
@@ -53,16 +54,17 @@ def held_out_scores(
     `tenths` are the class's, if the fit kept them. `score` is given a stack of f folds, (f, k, d), with
     their algebra. `refit` is given the class without a fold that is not safe.
     """
-    n, start = len(rows), 0
+    n, start, low_rank = len(rows), 0, not covariance.diagonal_weight
     scores = np.empty(n)
-    for i, stack in enumerate(stacks(rows, k)):
+    for i, stack in enumerate(stacks(rows, k, square=not low_rank)):
         f, size, d = stack.shape
         folds: ShortFolds | LongFolds
-        if size > d and not covariance.delicate:
+        if (size > d or not low_rank) and not covariance.delicate:
             sums = tenths[i] if tenths and k == tenth(n) else Sums.of(stack, mean)
             folds, unsafe = _from_sums(sums, size, n, mean, covariance)
         else:
             folds, unsafe = _from_rows(stack, n, mean, covariance)
+            unsafe |= not low_rank
         scores[start : start + f * size] = score(stack, folds).ravel()
         for first in start + size * unsafe.nonzero()[0]:
             fold = slice(first, first + size)
@@ -85,7 +87,8 @@ def _from_sums(sums: Sums, k: int, n: int, mean: Floats, covariance: Covariance)
     left = np.array([t, s]).transpose(1, 2, 0)
     lost = left @ (left * (-1 / k, 1 / k + 1 / (n - k))).mT
     lost += square(sums.gram, kept) * scale
-    lost *= covariance.weight
+    if covariance.weight < 1:
+        lost *= covariance.weight + covariance.diagonal_weight * np.eye(len(full))
     W, unsafe = _remainder(full, lost, np.ones(len(s), bool))
     return LongFolds(basis, full, W, s), unsafe
 

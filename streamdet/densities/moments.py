@@ -24,10 +24,13 @@ def blocks(n: int, width: int) -> Iterator[slice]:
     return (slice(start, start + step) for start in range(0, n, step))
 
 
-def stacks(rows: Floats, k: int) -> Iterator[Floats]:
-    """Views (f, k, d) of about a block of consecutive folds each. A short last fold comes alone."""
+def stacks(rows: Floats, k: int, square: bool = False) -> Iterator[Floats]:
+    """Views (f, k, d) of about a block of consecutive folds each. A short last fold comes alone.
+
+    `square` says that each fold will need a (d, d) matrix, however few rows it has.
+    """
     n, d = rows.shape
-    whole, step = n - n % k, k * max(1, block_rows(d) // k)
+    whole, step = n - n % k, k * max(1, block_rows(d) // (max(k, d) if square else k))
     for start in range(0, whole, step):
         yield rows[start : min(start + step, whole)].reshape(-1, k, d)
     if whole < n:
