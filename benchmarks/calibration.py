@@ -1,4 +1,4 @@
-"""A whole calibration (both classes held out, thresholds, intervals) beside scikit-learn, on simulated rows."""
+"""A whole calibration (folds of both classes, thresholds, intervals) beside scikit-learn; simulated rows."""
 
 import tracemalloc
 from collections.abc import Iterator

@@ -5,8 +5,7 @@ Over the columns kept, the covariance is W / (rows - classes), where
     W = (1 - shrinkage) scatter + shrinkage diag(scatter) + diag(floor)
 
 and a well-posed fit has neither shrinkage nor floor. Folds keep the columns, the shrinkage and the floor.
-A pooled covariance's folds keep the whole diagonal term too, so that leaving rows out stays a low-rank
-change. A single class's cannot: rows lie nearer than new ones when measured by variances that they helped
+They do not keep diag(scatter): rows look tamer than new ones when measured by variances that they helped
 to set, and thresholds would come out too low.
 """
 
@@ -34,8 +33,7 @@ class Choices:
     kept: Mask  # (d,)
     constant: Mask  # (d,); a column neither kept nor constant is collinear
     shrinkage: Floats  # (g,)
-    ridge: Floats  # (g, d): the part of the diagonal of W that folds keep
-    floored: Mask  # (g, d)
+    floor: Floats  # (g, d)
 
     def to_arrays(self) -> dict[str, Any]:
         return dict(vars(self))
@@ -50,8 +48,8 @@ class Choices:
             ("Constant, so left out", self.constant),
             ("Duplicates or combinations of earlier features, so left out", ~self.kept & ~self.constant),
             *(
-                (f"No spread of their own {group}, so kept with a small one", floored)
-                for group, floored in zip(groups, self.floored, strict=True)
+                (f"No spread of their own {group}, so kept with a small one", floor > 0)
+                for group, floor in zip(groups, self.floor, strict=True)
             ),
         ]
         return [
@@ -70,8 +68,7 @@ class Covariance:
     W: Floats  # (d, d); only its kept rows and columns count
     kept: Mask
     whitener: Floats  # (d, columns kept): upper triangular, with zero rows for the others
-    weight: float  # of the scatter in W
-    diagonal_weight: float  # of diag(scatter) in W, if that changes with the fold
+    shrinkage: float
     dof: int
     log_det: float  # of W
     delicate: bool  # Products of rows lose digits unless the rows are whitened first.
@@ -95,8 +92,8 @@ def estimate(
         raise StreamdetError(f"shrinkage is {shrinkage}. Give a number from 0 to 1, or leave it out.")
     if choices is not None:
         factored = [
-            _factor(group, choices.kept, amount, ridge)[0]
-            for group, amount, ridge in zip(groups, choices.shrinkage, choices.ridge, strict=True)
+            _factor(group, choices.kept, amount, floor)[0]
+            for group, amount, floor in zip(groups, choices.shrinkage, choices.floor, strict=True)
         ]
         if all(factored):
             return choices, list(filter(None, factored))
@@ -107,8 +104,7 @@ def estimate(
     if choices is None and not kept.any():
         raise NotEnoughData("Every feature is constant. Check that the right columns were read.")
     amounts = np.zeros(len(groups))
-    ridges = np.zeros((len(groups), len(kept)))
-    floored = np.zeros(ridges.shape, bool)
+    floors = np.zeros((len(groups), len(kept)))
     covariances = []
     for g, group in enumerate(groups):
         if choices is not None:
@@ -117,29 +113,27 @@ def estimate(
             amounts[g] = shrinkage
         elif 2 * np.count_nonzero(kept) >= sum(c.n for c in group):
             amounts[g] = WIDE_SHRINKAGE
-        if len(group) > 1 and amounts[g]:
-            ridges[g] = amounts[g] * sum(c.scatter.diagonal() for c in group)
-        covariance, floored[g] = _factor(group, kept, amounts[g], ridges[g])
+        covariance, flat = _factor(group, kept, amounts[g], floors[g])
         if covariance is None:
-            ridges[g] += FLOOR * own * floored[g]
-            covariance, _ = _factor(group, kept, amounts[g], ridges[g], insist=True)
+            floors[g] = FLOOR * own * flat
+            covariance, _ = _factor(group, kept, amounts[g], floors[g], insist=True)
             assert covariance
         covariances.append(covariance)
-    return Choices(kept, constant, amounts, ridges, floored), covariances
+    return Choices(kept, constant, amounts, floors), covariances
 
 
 def _factor(
-    group: Sequence[Moments], kept: Mask, shrinkage: float, ridge: Floats, insist: bool = False
+    group: Sequence[Moments], kept: Mask, shrinkage: float, floor: Floats, insist: bool = False
 ) -> tuple[Covariance | None, Mask]:
     """The covariance; or None, and the columns that have no spread of their own."""
-    weight, diagonal_weight = 1 - float(shrinkage), float(shrinkage) if len(group) == 1 else 0.0
-    ridge = ridge + diagonal_weight * group[0].scatter.diagonal()
-    W = sum((weight * c.scatter for c in group), np.diag(ridge))
+    scatter = sum((c.scatter for c in group[1:]), group[0].scatter)
+    weight, added = 1 - shrinkage, shrinkage * scatter.diagonal() + floor
+    W = weight * scatter + np.diag(added)
     flat = np.zeros(len(kept), bool)
     R = healthy_root(square(W, kept)) if varies(W.diagonal(), group)[kept].all() else None
     delicate = R is None
     if R is None:
-        A = np.vstack([*(np.sqrt(weight) * c.root for c in group), np.diag(np.sqrt(ridge))])[:, kept]
+        A = np.vstack([*(np.sqrt(weight) * c.root for c in group), np.diag(np.sqrt(added))])[:, kept]
         if not insist:
             flat[kept] = residuals(A, group, kept) == 0
             if flat.any():
@@ -148,4 +142,4 @@ def _factor(
     whitener = np.zeros((len(kept), len(R)))
     whitener[kept] = np.linalg.inv(R)  # Back substitution, which no scaling of the columns disturbs.
     dof, log_det = sum(c.n - 1 for c in group), 2 * float(np.log(abs(R.diagonal())).sum())
-    return Covariance(W, kept, whitener, weight, diagonal_weight, dof, log_det, delicate), flat
+    return Covariance(W, kept, whitener, float(shrinkage), dof, log_det, delicate), flat

@@ -1,15 +1,15 @@
 """Leaving k rows out of a Gaussian fit, exactly, without fitting again.
 
-Let Z (k, r) be a fold's rows less their class mean, s their sum, n the class size, m = n - k, and w the
-weight of the scatter in the fitted W (see `covariance`). Without the fold,
+Let Z (k, r) be a fold's rows less their class mean, s their sum, n the class size, m = n - k, and W the
+fitted scatter (see `covariance`). Without the fold,
 
-    mean' = mean - s / m        W' = W - w (Z'Z + ss' / m)
+    mean' = mean - s / m        W' = W - (Z'Z + ss' / m)
 
 A long fold solves with W'. A short one whitens, so that W = I, and uses Woodbury's identity on K = ZZ':
 
-    inv(W') = I + w Z' inv(M) Z        M = I - 11' / n - w K        det W' = det M  n / m
+    inv(W') = I + Z' inv(M) Z        M = I - 11' / n - K        det W' = det M  n / m
 
-Where W's diagonal term changes with the fold too, every fold is treated as a long one.
+Shrinkage scales what W loses off its diagonal. That is no longer of low rank, so every fold is then long.
 Where a fold holds nearly all of some direction's scatter, digits cancel and it is refitted instead.
 """
 
@@ -54,7 +54,7 @@ def held_out_scores(
     `tenths` are the class's, if the fit kept them. `score` is given a stack of f folds, (f, k, d), with
     their algebra. `refit` is given the class without a fold that is not safe.
     """
-    n, start, low_rank = len(rows), 0, not covariance.diagonal_weight
+    n, start, low_rank = len(rows), 0, not covariance.shrinkage
     scores = np.empty(n)
     for i, stack in enumerate(stacks(rows, k, square=not low_rank)):
         f, size, d = stack.shape
@@ -87,8 +87,8 @@ def _from_sums(sums: Sums, k: int, n: int, mean: Floats, covariance: Covariance)
     left = np.array([t, s]).transpose(1, 2, 0)
     lost = left @ (left * (-1 / k, 1 / k + 1 / (n - k))).mT
     lost += square(sums.gram, kept) * scale
-    if covariance.weight < 1:
-        lost *= covariance.weight + covariance.diagonal_weight * np.eye(len(full))
+    if covariance.shrinkage:
+        lost *= 1 - covariance.shrinkage * (1 - np.eye(len(full)))
     W, unsafe = _remainder(full, lost, np.ones(len(s), bool))
     return LongFolds(basis, full, W, s), unsafe
 
@@ -96,7 +96,7 @@ def _from_sums(sums: Sums, k: int, n: int, mean: Floats, covariance: Covariance)
 def _from_rows(
     stack: Floats, n: int, mean: Floats, covariance: Covariance
 ) -> tuple[ShortFolds | LongFolds, Mask]:
-    (f, k, d), T, w = stack.shape, covariance.whitener, covariance.weight
+    (f, k, d), T = stack.shape, covariance.whitener
     D, r = stack.reshape(-1, d) - mean, T.shape[1]
     Z = np.empty((f * k, r))
     for first in range(0, r, PANEL):  # T is triangular, so nearly half of the product can be skipped.
@@ -105,10 +105,10 @@ def _from_rows(
     stacked = Z.reshape(f, k, r)
     if k > r:
         s = stacked.sum(axis=1)
-        lost = w * (stacked.mT @ stacked + s[:, :, None] * s[:, None, :] / (n - k))
+        lost = stacked.mT @ stacked + s[:, :, None] * s[:, None, :] / (n - k)
     else:
         K = np.einsum("fir,fjr->fij", stacked, stacked) if k <= 2 else stacked @ stacked.mT
-        lost = w * K + 1 / n
+        lost = K + 1 / n
     identity = np.eye(lost.shape[1])
     rest, unsafe = _remainder(identity, lost, np.einsum("fii->f", lost) > 1 - SAFE)
     return LongFolds(T, identity, rest, s) if k > r else ShortFolds(stacked, K, rest), unsafe

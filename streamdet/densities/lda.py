@@ -84,7 +84,7 @@ class LDA(Gaussian[LinearModel]):
         # v = e + Z'u, so every product with v comes from K and g = Ze.
         e = gap @ covariance.whitener
         g = (folds.Z.reshape(stack.shape[0] * k, len(e)) @ e).reshape(-1, k)
-        u = covariance.weight * solve(folds.M, g - np.einsum("fij->fi", folds.K) / m) - 1 / m
+        u = solve(folds.M, g - np.einsum("fij->fi", folds.K) / m) - 1 / m
         Zv = g + np.einsum("fij,fj->fi", folds.K, u)
         offset = e @ e + np.einsum("fi,fi->f", g, u) + np.einsum("fi->f", Zv) / m
         return cast(Floats, scale * (Zv + offset[:, None] / 2))

@@ -115,7 +115,7 @@ class QDA(Gaussian[QuadraticModel]):
             C = folds.K + folds.K.sum(axis=2, keepdims=True) / m  # ZY'
             solved = C / folds.M if k == 1 else np.linalg.solve(folds.M, C)
             distance = np.einsum("fii->fi", C) + C.sum(axis=1) / m
-            distance += covariance.weight * np.einsum("fij,fij->fj", C, solved)
+            distance += np.einsum("fij,fij->fj", C, solved)
             change = np.linalg.slogdet(folds.M).logabsdet + np.log(n / m)
         scores: Floats = dof * distance / 2
         if self.needs_targets:
