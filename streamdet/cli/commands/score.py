@@ -30,12 +30,23 @@ def score(directory: str, file: str, source: str | None, data: dict[str, Any]) -
     `level` counts the thresholds that the score is above. A row with a missing value is unjudged: its score
     is NaN and its level is -1.
     """
+    from streamdet.cli.tables.cells import fold, quoted
     from streamdet.cli.tables.write import print_csv, text_column
 
     folder = Folder(directory)
     version = folder.version()
-    calibration = cache(version.calibration)
+
+    @cache
+    def calibration(name: str) -> "Calibration":
+        if version.per_source and name not in version.setups:
+            say(f'There is no calibration of its own for "{name}": using that of all sources.', err=True)
+        return version.calibration(name)
+
     choices = tables.with_flags(folder.settings().data, data)
+    if {fold(name) for name in data.get("features", version.features)} != set(map(fold, version.features)):
+        raise StreamdetError(
+            f"This detector's features are {quoted(version.features, 30)}, and --features cannot change them."
+        )
     rows = unjudged = 0
     with progress("Scoring") as report:
         for table in tables.read_chunks(file, choices, version.features, None, report):

@@ -21,6 +21,8 @@ MISSING = frozenset(
     "|#n/a|#na|#nv|#div/0!|#value!|#num!|#ref!|#name?|#null!".split("|")
 )
 
+INDEX = "(index)"  # Our name for the unnamed first column that R and pandas write.
+
 # A spreadsheet runs a cell that starts like this. One more apostrophe in front keeps it text.
 FORMULA = r"'*[-=+@\t\r]"
 

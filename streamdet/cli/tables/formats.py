@@ -91,7 +91,11 @@ def _blocks(
 
 
 def _parquet(file: str, stream: BinaryIO) -> Iterator[tuple[Cells, int, int]]:
-    table = pl.scan_parquet(stream).select(~(pl.selectors.nested() | pl.selectors.binary()))
+    table = pl.scan_parquet(stream).with_columns(
+        (pl.selectors.categorical() | pl.selectors.enum()).cast(pl.String),
+        pl.selectors.duration().dt.to_string(),
+    )
+    table = table.drop(pl.selectors.nested() | pl.selectors.binary())
     names = tuple(table.collect_schema())
     total = table.select(pl.len()).collect().item()
     for rows in _spans(total, len(names)):

@@ -57,7 +57,7 @@ def read_intervals(
     if (label := _chosen(cells, choices.label, "label")) is not None and not choices.no_label:
         values, codes = distinct(cells.text(label))
         where = f'{cells.file}, column "{cells.names[label]}"'
-        meaning = meanings(values, choices.target, where, must_occur=False)[codes]
+        meaning = meanings(values, choices.target, where, notes, must_occur=False)[codes]
         labels, known = (meaning > 0).tolist(), meaning >= 0
         if not known.all():
             left_out, place = count(int((~known).sum()), "interval"), cells.place(int(known.argmin()))

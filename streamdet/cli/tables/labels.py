@@ -23,36 +23,43 @@ def distinct(text: pl.Series) -> tuple[list[str], NDArray[np.intp]]:
 
 def canonical(label: str) -> str:
     label = fold(label).replace("\u2212", "-")
-    if re.fullmatch(r"[-+]?\d+([.,]\d*)?(e[-+]?\d+)?", label):
+    if _is_number(label):
         return f"{float(label.replace(',', '.')) + 0.0:.17g}"
     return label
 
 
-def are_standard(labels: Sequence[str]) -> bool:
-    """Whether these are 0/1, -1/1, false/true or no/yes, apart from unknown ones."""
-    found = {canonical(label) for label in labels} - MISSING
-    return found <= _TRUTH.keys() and not {"0", "-1"} <= found
-
-
-def meanings(labels: Sequence[str], target: str | None, where: str, *, must_occur: bool) -> NDArray[np.int8]:
+def meanings(
+    labels: Sequence[str], target: str | None, where: str, notes: list[str], *, must_occur: bool
+) -> NDArray[np.int8]:
     """For each of a column's different labels: 1 for a target, 0 for a non-target and -1 for unknown."""
     keys = [canonical(label) for label in labels]
-    standard = are_standard(labels)
+    filled = set(keys) - MISSING
+    standard = filled <= _TRUTH.keys() and not {"0", "-1"} <= filled
     wanted = None if target is None else canonical(target)
     unknown = (MISSING if standard else MISSING - _CLASSES) - {wanted}
-    found = quoted({key: text for key, text in zip(keys, labels, strict=True) if key not in unknown}.values())
-    if standard and (wanted is None or wanted in _TRUTH):
-        is_target = [_TRUTH.get(key) == _TRUTH[wanted or "1"] for key in keys]
-    elif wanted is None:
+    found = {key: label.strip() for key, label in zip(keys, labels, strict=True) if key not in unknown}
+    listed = quoted(found.values())
+    if wanted is None and not standard:
         raise StreamdetError(
-            f"{where} holds the labels {found}. Say which marks a target with --target, "
+            f"{where} holds the labels {listed}. Say which marks a target with --target, "
             "or name another column with --label."
         )
-    else:
-        is_target = [key == wanted for key in keys]
-        # Among 0s and 1s, a target such as "fault" would make non-targets of them all.
-        if not any(is_target) and (must_occur or standard):
-            raise StreamdetError(
-                f'{where} never holds the target "{target}", only {found}. Check --target and --label.'
-            )
-    return np.where([key in unknown for key in keys], -1, is_target).astype(np.int8)
+    if wanted is None or (standard and not must_occur and wanted not in _TRUTH and not _is_number(wanted)):
+        wanted = "true"  # A detector whose target is "fault" can still be given 0s and 1s.
+    targets = {wanted}
+    if standard and wanted in _TRUTH:  # 1 is also yes and true, but 0 is not -1.
+        alike = {key for key in found if _TRUTH[key] == _TRUTH[wanted]}
+        targets |= {key for key in alike if not (_is_number(key) and _is_number(wanted))}
+
+    if target is not None and found and not targets & found.keys():
+        absent = f'{where} never holds the target "{target}", only {listed}.'
+        if must_occur:
+            raise StreamdetError(f"{absent} Check --target and --label.")
+        notes.append(absent)
+    elif not standard and len(found) > 2:
+        notes.append(f"Taken as non-targets: {quoted(found[key] for key in found if key not in targets)}.")
+    return np.array([-1 if key in unknown else key in targets for key in keys], np.int8)
+
+
+def _is_number(label: str) -> bool:
+    return re.fullmatch(r"[-+]?\d+([.,]\d*)?(e[-+]?\d+)?", label) is not None

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import clevercsv
 import polars as pl
 
-from streamdet.cli.tables.cells import CLOCK, DATE, MISSING, NUMBER, as_written, count, fold
+from streamdet.cli.tables.cells import CLOCK, DATE, INDEX, MISSING, NUMBER, as_written, count, fold, quoted
 from streamdet.errors import StreamdetError
 from streamdet.folder.data_choices import DataChoices
 
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from _csv import Reader
 
 _VALUE = re.compile(f"{DATE}|{NUMBER}|^{CLOCK}|^[-+]?inf(?:inity)?$")
+_PADDING = re.compile(r"(?m)\0|(?:^|(?<=[,;|\t ])) +")
 _DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
@@ -51,7 +52,7 @@ def find_layout(file: str, lines: list[str], choices: DataChoices, notes: list[s
         raise StreamdetError(f"{file} is empty.")
 
     width = Counter(map(len, reversed(rows))).most_common(1)[0][0]
-    header, first = _header_and_first_row(rows, width, choices)
+    header, first = _header_and_first_row(file, rows, ends, width, choices)
     passed = [end for i, end in enumerate(ends[:first]) if i != header]
     if passed:
         notes.append(
@@ -78,43 +79,56 @@ def _delimiter(file: str, lines: list[str], given: str | None) -> str:
             raise StreamdetError(f'--delimiter takes one ASCII character, `tab` or `space`, not "{given}".')
         return given
     filled = [line for line in lines if line.strip(",;| \t\n")]
-    sample = "".join(filled[-20:]).replace("\0", "")  # The last, because titles come first.
+    sample = _PADDING.sub("", "".join(filled[-20:]))  # The last lines, because titles come first.
     dialect = clevercsv.Detector().detect(sample, delimiters=list(",;\t| ")) if sample else None
     if sample and dialect is None:
         raise StreamdetError(f"{file}: cannot tell what separates the fields. Give --delimiter.")
     return dialect.delimiter if dialect and dialect.delimiter else ","
 
 
-def _header_and_first_row(rows: list[list[str]], width: int, choices: DataChoices) -> tuple[int | None, int]:
-    """The header is the fullest row above the first that has only values in the columns of values."""
+def _header_and_first_row(
+    file: str, rows: list[list[str]], ends: list[int], width: int, choices: DataChoices
+) -> tuple[int | None, int]:
+    """The data begin at the first row that has no word in a column of numbers or times.
+
+    Of the rows above them, the header is the one that names the label or has the most words. The others are
+    titles or units.
+    """
+    if choices.header is False and choices.skip_rows is not None:
+        return None, 0
     full = [row for row in rows if len(row) >= width][-20:]
     of_values = [i for i in range(width) if 2 * sum(_is_value(row[i]) for row in full) >= len(full)]
-    known = {"label", fold(choices.label or "label")}
+    label_names = {"label", fold(choices.label or "label")}
 
-    def has_values(row: list[str]) -> bool:
-        return len(row) >= width and any(_is_value(row[i]) for i in of_values)
+    def words(row: list[str]) -> list[str]:
+        return [cell for cell in row[:width] if cell and not _is_value(cell)]
+
+    def names_label(row: list[str]) -> bool:
+        return not label_names.isdisjoint(map(fold, words(row)))
 
     def is_data(row: list[str]) -> bool:
-        return (
-            has_values(row)
-            and all(_is_value(row[i]) or row[i].lower() in MISSING for i in of_values)
-            and not any(fold(cell) in known for cell in row if not _is_value(cell))
-        )
+        cells = [row[i] for i in of_values if row[i].lower() not in MISSING] if len(row) >= width else []
+        return bool(cells) and all(map(_is_value, cells)) and not names_label(row)
 
-    def fullness(i: int) -> int:
-        return min(sum(map(bool, rows[i])), width)
+    def rank(i: int) -> tuple[int, ...]:
+        row, stands_apart = rows[i], ends[i] + 1 not in ends
+        return names_label(row), len(words(row)), -abs(len(row) - width), not stands_apart, row[0][:1] != "#"
 
-    top = next((i for i, row in enumerate(rows) if is_data(row)), 1 if choices.header is not False else 0)
-    if choices.header is False:
-        return None, 0 if choices.skip_rows is not None else top
-    header: int | None = 0
-    if choices.skip_rows is None or not (top or choices.header):
-        header = max(range(top), key=fullness, default=None)
-        if header is None or (2 * fullness(header) <= width and len(rows[header]) < width - 1):
-            header = top if choices.header else None  # At most a title stands above.
-    if header is None:
+    top = next((i for i, row in enumerate(rows) if is_data(row)), int(choices.header is not False))
+    above = [i for i in range(top) if 2 * len(rows[i]) > width]  # A shorter line is a title.
+    if choices.header is False or not (above or choices.header):
         return None, top
-    # A row of units may follow. A row with any value in it is data, however damaged.
+    header = 0
+    if choices.skip_rows is None:
+        header = max(above, key=rank, default=top)
+    values = [cell for cell in rows[header] if _is_value(cell)]
+    like_data = len(values) >= len(words(rows[header])) and not all(map(str.isdigit, values))
+    if like_data and not (choices.header or names_label(rows[header])):
+        raise StreamdetError(
+            f"{file}: the row {quoted(rows[header])} may be the header, or data with a word in it. "
+            "Correct it, or give --header or --skip-rows."
+        )
+    # Below the header, a row with any value in it is data, however damaged.
     below = (i for i in range(header + 1, top) if any(map(_is_value, rows[i])))
     return header, next(below, max(top, header + 1))
 
@@ -128,6 +142,8 @@ def _names(place: str, header: list[str], data: list[list[str]], width: int) -> 
     if len(names) == width + 1 and names[0] == "#":  # numpy's savetxt
         return names[1:]
     names[0] = names[0].removeprefix("# ")
+    if not names[0] and all(names[1:2]):  # pandas leaves the name of its index empty.
+        names[0] = INDEX
     while len(names) > width and not names[-1]:
         names.pop()
     if len(names) >= width or not any(any(row[len(names) :]) for row in data):
@@ -135,7 +151,7 @@ def _names(place: str, header: list[str], data: list[list[str]], width: int) -> 
     firsts = [row[0] for row in data]
     are_row_names = len(set(firsts)) == len(firsts) and all(c.isdigit() or not _is_value(c) for c in firsts)
     if len(names) == width - 1 > 1 and are_row_names:  # R leaves its column of row names unnamed.
-        return ["row.names", *names]
+        return [INDEX, *names]
     raise StreamdetError(
         f"{place}: the header has {count(len(names), 'name')}, and the rows below have {width} fields. "
         "Name every column; or, if this line is not the header, give --skip-rows, --no-header or --delimiter."

@@ -102,7 +102,11 @@ def read_labelled(
         where = f'{places[0].file}, column "{first.choices.label}"'
         if features is None and not choices.features:
             _check_switches(X, first, values, choices, where, notes)
-        meaning = meanings(values, choices.target, where, must_occur=features is None)[codes]
+        # A target belongs to its column: it does not carry over to a plain `label` column in its place.
+        same = choices.label is None or fold(choices.label) == fold(first.choices.label or "")
+        meaning = meanings(values, choices.target if same else None, where, notes, must_occur=not features)[
+            codes
+        ]
         leave_out(meaning < 0, "no label")
         y = meaning > 0
     if not (finite := np.isfinite(X)).all():
@@ -116,6 +120,7 @@ def read_labelled(
         raise StreamdetError(f"No row is left to use. {' '.join(notes)}")
     if not keep.all():
         X, y, t, source = X[keep], _kept(y, keep), _kept(t, keep), _kept(source, keep)
+    _check_spellings(sources, notes)
     said = (_describe(first.choices), *dict.fromkeys(notes))
     return Table(
         X, y, t, source, () if source is None else tuple(sources), first.features, first.choices, said
@@ -149,7 +154,7 @@ def _blocks(
                 t = times.read(cells, roles.time)
         if roles.source is not None:
             values, codes = distinct(cells.column(roles.source).cast(pl.String))
-            written = as_written(pl.Series(values))
+            written = as_written(pl.Series(values)) if cells.unit == "line" else values
             source = np.array([sources.setdefault(name, len(sources)) for name in written], np.intp)[codes]
         X = numbers.read(cells, roles.features)
         resolved = _resolved(choices, cells, roles, names)
@@ -222,13 +227,24 @@ def _check_switches(
     ]
     if not switches:
         return
+    found = {canonical(label) for label in labels} - MISSING
     was_named = choices.label is not None or fold(first.choices.label or "") == "label"
-    if not was_named and {canonical(label) for label in labels} - MISSING <= {"0", "1"}:
+    if not was_named and found and found <= {"0", "1"}:
         raise StreamdetError(
             f"{where} holds only 0 and 1, and so does {quoted(switches)}. Say which is the label "
             "with --label, and --ignore any that is not a feature."
         )
     notes.append(f"Only 0 and 1 in {quoted(switches)}: --ignore a column that is not a reading.")
+
+
+def _check_spellings(sources: dict[str, int], notes: list[str]) -> None:
+    """A source's name is exact, as it is on the wire, so a slip of the pen makes another source."""
+    seen: dict[str, str] = {}
+    for name in sources:
+        if (other := seen.setdefault(fold(name).rstrip("."), name)) != name:
+            notes.append(
+                f"{quoted([other, name])} are taken as two sources. If they are one, spell them alike."
+            )
 
 
 def _describe(choices: DataChoices) -> str:

@@ -8,7 +8,7 @@ from enum import Enum
 import numpy as np
 import polars as pl
 
-from streamdet.cli.tables.cells import CLOCK, DATE, NUMBER, Cells, fold, is_missing, quoted
+from streamdet.cli.tables.cells import CLOCK, DATE, INDEX, NUMBER, Cells, fold, is_missing, quoted
 from streamdet.cli.tables.numbers import SWITCH
 from streamdet.cli.tables.times import unix_unit
 from streamdet.errors import StreamdetError
@@ -18,7 +18,9 @@ _SAMPLE_ROWS = 1000
 _TIME_NAME = re.compile(
     r"(unix|epoch|utc|date)?[ _]?(time([ _]?stamp)?|date|epoch)([ _(\[]+(s|ms|us|ns|utc)\W?)?"
 )
-_TIME_WORD = re.compile(r"(^|[ _])(t|ts|time|timestamp|date|elapsed|seconds|secs?|millis)($|[ _(\[])")
+_TIME_WORD = re.compile(
+    r"(^|[ _])(t|ts|time|timestamp|date|elapsed|seconds|secs?|millis|sample|step|tick)($|[ _(\[])"
+)
 _ROW_NAME = re.compile(r"#|id|idx|index|seq|row[ _.]?(id|no|num|number|names)?|unnamed: 0|__index_level_0__")
 
 
@@ -33,6 +35,9 @@ class Kind(Enum):
     DATES = "dates"
     CLOCKS = "times of day"
     ELAPSED = "times with no date or unit; see --time and --time-unit"
+
+
+_LABEL_KINDS = (Kind.NUMBERS, Kind.TEXT, Kind.EMPTY)
 
 
 @dataclass(frozen=True)
@@ -94,7 +99,8 @@ def assign(
     if labelled and label is None:
         if choices.label is not None:
             cells.require(choices.label, "for the labels (--label)")
-        label = max((i for i in rest if rest[i] in (Kind.NUMBERS, Kind.TEXT)), default=None)
+        stray = [i for i in rest if rest[i] is Kind.EMPTY and cells.names[i] == str(i + 1)]  # From "a,b,".
+        label = max((i for i in rest if rest[i] in _LABEL_KINDS and i not in stray), default=None)
         if label is None:
             raise StreamdetError(f"{cells.file} has no column left for the labels. Name it with --label.")
         del rest[label]
@@ -116,8 +122,6 @@ def assign(
 def kind_of(cells: Cells, index: int) -> Kind:
     """What most of a column's first cells hold."""
     column, name = cells.column(index), fold(cells.names[index])
-    if column.dtype == pl.Duration:
-        return Kind.ELAPSED
     for sample in (column.head(_SAMPLE_ROWS), column):
         text = sample.cast(pl.String).str.strip_chars()
         if len(text := text.filter(~is_missing(text)).head(_SAMPLE_ROWS)):
@@ -128,8 +132,6 @@ def kind_of(cells: Cells, index: int) -> Kind:
     def mostly(pattern: str) -> bool:
         return 2 * text.str.contains(pattern).sum() >= len(text)
 
-    if _ROW_NAME.fullmatch(name):
-        return Kind.ROW_NUMBERS
     if not mostly(f"{NUMBER}|(?i)^({'|'.join(SWITCH)}|[-+]?inf)$") or mostly(r"^\d+\.\d\d?\.\d+$"):
         if mostly(DATE):
             return Kind.TIMES if text.str.contains(rf"{CLOCK}|T\d").any() else Kind.DATES
@@ -144,7 +146,7 @@ def kind_of(cells: Cells, index: int) -> Kind:
         return Kind.TIMES if unix else Kind.ELAPSED
     if unix and rising:
         return Kind.TIMES
-    if len(steps) >= 4 and (steps == 1).mean() >= 0.9:
+    if name == INDEX or _ROW_NAME.fullmatch(name) or (len(steps) >= 4 and (steps == 1).mean() >= 0.9):
         return Kind.ROW_NUMBERS
     return Kind.NUMBERS
 

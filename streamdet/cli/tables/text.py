@@ -2,11 +2,12 @@
 
 import csv
 import io
+from bisect import bisect
 from collections.abc import Iterator
 from itertools import chain, islice
 from typing import BinaryIO
 
-import charset_normalizer
+import chardet
 import polars as pl
 
 from streamdet.cli.tables.cells import Cells, count
@@ -18,7 +19,7 @@ BLOCK_CHARS = 1 << 22
 LAYOUT_LINES = 100
 
 # Rows of numbers hold too few letters to tell one Windows code page from another.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
+_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
 
 
 def read_text(
@@ -36,15 +37,19 @@ def read_text(
         _utf8(file, "".join(lines), 0)
         layout = find_layout(file, lines, choices, notes)
         block, done = "".join(lines[layout.above :]), layout.above
+        empty: list[int] = []
+        last = 0
         while block := block + text.read(BLOCK_CHARS) + text.readline():
             frame = _split_quickly(_utf8(file, block, done), layout)
             if frame is None:
-                cells, done = _split_carefully(file, block, text, done, layout, notes)
+                cells, done = _split_carefully(file, block, text, done, layout, empty, notes)
             else:
                 cells = Cells(file, layout.names, layout.named, frame, range(done + 1, done + 1 + len(frame)))
                 done += len(frame)
             yield cells
-            block = ""
+            block, last = "", cells.lines[-1] if len(cells) else last
+        if inside := bisect(empty, last):
+            notes.append(f"Skipped {count(inside, 'empty row')} (first: {file}, line {empty[0]}).")
     except UnicodeError:
         raise StreamdetError(f"{file} is not all {encoding} text. Give its --encoding.") from None
     except csv.Error as error:
@@ -52,16 +57,10 @@ def read_text(
 
 
 def _encoding(file: str, head: bytes, notes: list[str]) -> str:
-    end = max(head.rfind(b"\n"), head.rfind(b"\r"))
-    sample = head[: end + end % 2] if end > 1000 else head  # Whole characters, in UTF-8 and UTF-16 alike.
-    match = charset_normalizer.from_bytes(
-        sample, cp_isolation=_ENCODINGS, threshold=100, preemptive_behaviour=False
-    ).best()
-    if match is None:
-        raise StreamdetError(f"{file} is not UTF-8, UTF-16 or Windows-1252 text. Give its --encoding.")
-    if match.encoding == "cp1252":
+    found = chardet.detect(head, include_encodings=_ENCODINGS, compat_names=False)["encoding"]
+    if found == "cp1252":
         notes.append(f"{file}: read as Windows-1252 text. If names look wrong, give --encoding.")
-    return match.encoding
+    return "utf-8" if found is None or found == "ascii" else found
 
 
 def _utf8(file: str, block: str, done: int) -> bytes:
@@ -83,8 +82,8 @@ def _split_quickly(block: bytes, layout: Layout) -> pl.DataFrame | None:
     """The fields of a block in which each line is one whole row; None for any other block."""
     delimiter = layout.delimiter.encode()
     quotes = b'"' in block
-    if quotes and (block.count(b'"') % 2 or (delimiter != b" " and delimiter + b' "' in block)):
-        return None
+    if quotes and (block.count(b'"') % 2 or (delimiter != b" " and b' "' in block)):
+        return None  # To polars, a quote after padding opens nothing.
     try:
         frame = pl.read_csv(block, has_header=False, separator=layout.delimiter, schema=_schema(layout))
     except pl.exceptions.PolarsError:
@@ -104,11 +103,18 @@ def _split_quickly(block: bytes, layout: Layout) -> pl.DataFrame | None:
 
 
 def _split_carefully(
-    file: str, block: str, rest: Iterator[str], done: int, layout: Layout, notes: list[str]
+    file: str, block: str, rest: Iterator[str], done: int, layout: Layout, empty: list[int], notes: list[str]
 ) -> tuple[Cells, int]:
-    """The rows that start in a block, and the number of lines read by the end of them."""
+    """The rows that start in a block, and the number of lines read by the end of them.
+
+    The line numbers of empty rows are added to `empty`.
+    """
+
+    def past_the_end() -> str:
+        raise StreamdetError(f"{file}, line {line}: a quote is never closed.")
+
     lines = io.StringIO(block).readlines()
-    reader = split(chain(lines, rest), layout.delimiter)
+    reader = split(chain(lines, rest, iter(past_the_end, None)), layout.delimiter)
     width = len(layout.names)
     rows, numbers = [], []
     while reader.line_num < len(lines):
@@ -116,7 +122,8 @@ def _split_carefully(
         row = next(reader)
         if reader.line_num > len(lines) and done + reader.line_num > line:
             _utf8(file, "".join(row), line - 1)
-        if not "".join(row).strip(" \t\0\x1a"):
+        if not "".join(row).strip(" \t\0\x1a") and not (width == 1 and row):
+            empty.append(line)
             continue
         if len(row) < layout.least or "".join(row[width:]).strip():
             fault = f"{file}, line {line} has {count(len(row), 'field')}, and the table has {width} columns"

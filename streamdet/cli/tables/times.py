@@ -1,5 +1,6 @@
 """Times as Unix seconds. The order of day and month comes from the file or the user, never a guess."""
 
+import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -40,7 +41,7 @@ def parse_time(text: str, timezone: str) -> float:
         t = float(Times(DataChoices(), timezone, []).read(cells, 0)[0])
     except StreamdetError:
         t = np.nan
-    if np.isnan(t):
+    if np.isnan(t) or (re.search(NUMBER, text) and text.count(".") < 2 and not unix_unit(t)):
         raise StreamdetError(
             f'"{text}" is not one certain time in {timezone}. '
             "Write it like 2024-01-31 14:30:00, 2024-01-31T14:30:00+01:00, or in Unix seconds."
@@ -61,7 +62,10 @@ class Times:
 
     def read(self, cells: Cells, column: int) -> NDArray[np.float64]:
         """Unix seconds, with NaN for a missing time."""
-        if cells.column(column).dtype.is_numeric():
+        given = cells.column(column)
+        if isinstance(given.dtype, pl.Datetime):
+            return _seconds(given) if given.dtype.time_zone else self._localise(cells, column, given)
+        if given.dtype.is_numeric():
             return self._from_numbers(cells, column)
         text = cells.text(column)
         first = text.head(1000).filter(~is_missing(text.head(1000))).head(1)
@@ -71,7 +75,6 @@ class Times:
         t = _seconds(stamps)
         if not zoned.all():
             t = np.where(zoned, t, self._localise(cells, column, stamps.scatter(np.flatnonzero(zoned), None)))
-        self._last = t[-1]
         return t
 
     def _from_numbers(self, cells: Cells, column: int) -> NDArray[np.float64]:
@@ -138,6 +141,7 @@ class Times:
         for row in twice:  # The hour that the clocks repeat: the second pass begins where time steps back.
             if t[row] < (t[row - 1] if row else self._last) <= later[row]:
                 t[row] = later[row]
+        self._last = t[-1]
         if len(twice):
             self._notes.append(
                 f"{cells.place(twice[0])}: the clocks went back in {self._timezone}. "

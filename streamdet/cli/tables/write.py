@@ -11,10 +11,10 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from streamdet.cli.output import printable
 from streamdet.cli.tables.cells import FORMULA, NUMBER
 from streamdet.cli.tables.formats import FileName
 from streamdet.errors import StreamdetError
+from streamdet.server.text import printable
 
 _CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x9f]"
 _BLOCK_ROWS = 100_000

@@ -1,0 +1,29 @@
+import pytest
+
+from streamdet.cli.tables import DataChoices, read_labelled
+
+
+@pytest.fixture
+def save(tmp_path):
+    def save(content, name="log.csv"):
+        path = tmp_path / name
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return save
+
+
+@pytest.fixture
+def read(save):
+    def read(content, timezone="UTC", given=None, **choices):
+        return read_labelled([save(content)], DataChoices(**choices), timezone, given)
+
+    return read
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    """Blocks of a few rows, so that a small file crosses many boundaries."""
+    monkeypatch.setattr("streamdet.cli.tables.text.BLOCK_CHARS", 60)
+    monkeypatch.setattr("streamdet.cli.tables.text.LAYOUT_LINES", 8)
+    monkeypatch.setattr("streamdet.cli.tables.formats.BLOCK_CELLS", 20)
