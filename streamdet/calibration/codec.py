@@ -1,0 +1,127 @@
+"""A calibration as plain data: numbers, text and named arrays. Reading one never runs code that came with it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated, Any, Self
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from streamdet.calibration.centred import Centred, centred
+from streamdet.calibration.levels import MAX_LEVELS, Level
+from streamdet.calibration.result import Calibration
+from streamdet.calibration.scoring import blaming
+from streamdet.densities.contract import Model
+from streamdet.densities.registry import find
+from streamdet.errors import StreamdetError
+
+
+class Array(msgspec.Struct, array_like=True):
+    dtype: Annotated[str, msgspec.Meta(pattern=r"^[<>|][biuf][1248]\Z")]
+    shape: Annotated[tuple[Annotated[int, msgspec.Meta(ge=0)], ...], msgspec.Meta(max_length=8)]
+    data: bytes
+
+    @classmethod
+    def of(cls, values: Any) -> Self:
+        array = np.asarray(values)
+        if array.dtype.kind not in "biuf":
+            raise TypeError(f"an array holds {array.dtype}, and only numbers and booleans can be saved")
+        return cls(array.dtype.str, array.shape, array.tobytes())
+
+    def value(self) -> NDArray[Any]:
+        return np.frombuffer(self.data, self.dtype).reshape(self.shape)
+
+
+class Record(msgspec.Struct):
+    """All of a calibration but its model's arrays, which several calibrations may share."""
+
+    density: str
+    package: str
+    options: dict[str, bool | int | float | str | list[float] | None]
+    one_class: bool
+    features: Annotated[tuple[str, ...], msgspec.Meta(min_length=1)]
+    levels: Annotated[tuple[Level, ...], msgspec.Meta(min_length=1, max_length=MAX_LEVELS)]
+    held_out: Array
+    labels: Array
+    k: tuple[int, int]
+    confidence: float | None
+    notes: tuple[str, ...]
+    centre: Array | None
+
+
+_CONVERTED = ("options", "held_out", "labels", "centre")
+_AS_THEY_ARE = [name for name in Record.__struct_fields__ if name not in _CONVERTED]
+
+
+@contextmanager
+def reading(what: str) -> Iterator[None]:
+    try:
+        yield
+    except (msgspec.MsgspecError, ValueError, TypeError, LookupError, OverflowError, RecursionError) as error:
+        raise StreamdetError(f"{what} is damaged: {str(error)[:200]}.", "damaged") from None
+
+
+def split(calibration: Calibration) -> tuple[Record, Model]:
+    if not calibration.package:
+        raise StreamdetError(
+            f'The density "{calibration.density}" is not registered, so it could not be found again. '
+            "Return it from a plugin's streamdet_densities(), and calibrate with its name."
+        )
+    model, centre = calibration.model, None
+    if isinstance(model, Centred):
+        model, centre = model.lent, Array.of(model.centre)
+    return Record(
+        options=dict(calibration.options),
+        held_out=Array.of(calibration.held_out),
+        labels=Array.of(calibration.labels),
+        centre=centre,
+        **{name: getattr(calibration, name) for name in _AS_THEY_ARE},
+    ), model
+
+
+def join(record: Record, model: Model) -> Calibration:
+    with reading("The calibration"):
+        calibration = Calibration(
+            model=model if record.centre is None else centred(model, record.centre.value()),
+            options=record.options,
+            held_out=record.held_out.value().astype(np.float64, copy=False).ravel(),
+            labels=record.labels.value().astype(bool, copy=False).reshape(record.held_out.value().size),
+            **{name: getattr(record, name) for name in _AS_THEY_ARE},
+        )
+        _check(calibration)
+    return calibration
+
+
+def dump_model(model: Model, density: str) -> bytes:
+    with blaming(density, "save its model"):
+        return msgspec.msgpack.encode({str(name): Array.of(a) for name, a in model.to_arrays().items()})
+
+
+def load_model(data: bytes, record: Record) -> Model:
+    with reading("The model"):
+        arrays = {name: a.value() for name, a in msgspec.msgpack.decode(data, type=dict[str, Array]).items()}
+    density = find(record.density, record.package).density
+    with blaming(record.density, "load its model"):
+        return density.from_arrays(arrays)
+
+
+def dumps(calibration: Calibration) -> bytes:
+    record, model = split(calibration)
+    return msgspec.msgpack.encode((record, dump_model(model, record.density)))
+
+
+def loads(data: bytes) -> Calibration:
+    with reading("The calibration"):
+        record, model = msgspec.msgpack.decode(data, type=tuple[Record, bytes])
+    return join(record, load_model(model, record))
+
+
+def _check(calibration: Calibration) -> None:
+    thresholds = [level.threshold for level in calibration.levels]
+    if not all(abs(value) < np.inf for value in thresholds) or thresholds != sorted(thresholds):
+        raise ValueError("its thresholds are not finite and in order")
+    for level in calibration.levels:
+        rates = [level.pd or 0.0, *level.pfa_interval, *(level.pd_interval or ())]
+        if not 0 < level.pfa < 1 or not all(0 <= rate <= 1 for rate in rates):
+            raise ValueError("a rate is not between 0 and 1")

@@ -1,0 +1,104 @@
+"""Puts raises and clears into words: which episode each belongs to, and which features drove it."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamdet.calibration.scoring import blaming
+from streamdet.densities.contract import Floats
+from streamdet.detector.history import Samples
+from streamdet.detector.rows import groups
+from streamdet.detector.version import Setup, Version
+from streamdet.errors import StreamdetError
+
+_DRIVERS = 3
+
+
+class Changes(NamedTuple):
+    """Samples that raised or cleared an alarm. Every sample before position `through` has been considered."""
+
+    through: int
+    version: Version
+    position: list[int]
+    raised: list[bool]
+    source: list[str]
+    samples: Samples
+
+
+class Episodes:
+    """A change's cursor is one more than its sample's position, so replaying the history repeats it exactly."""
+
+    def __init__(self, open: dict[str, int], cursor: int) -> None:
+        self.open = open  # For each source with an open alarm, its id.
+        self.cursor = cursor
+
+    def alarms(self, changes: Changes) -> list[dict[str, Any]]:
+        version, samples, alarms = changes.version, changes.samples, []
+        drivers = _drivers_of_raises(changes)
+        columns = changes.position, changes.raised, changes.source, samples.t.tolist(), samples.score.tolist()
+        for row, (position, raised, source, t, score) in enumerate(zip(*columns, strict=True)):
+            previous, self.cursor = self.cursor, position + 1
+            if raised:
+                self.open[source] = self.cursor
+            alarm = {
+                "id": self.cursor if raised else self.open.pop(source, 0),
+                "state": "raised" if raised else "cleared",
+                "source": source,
+                "t": t,
+                "score": score,
+                "version": version.number,
+                "cursor": self.cursor,
+                "previous": previous,
+                "stored": True,
+            }
+            if raised:
+                alarm["features"] = drivers[row]
+            alarms.append(alarm)
+        return alarms
+
+
+def _drivers_of_raises(changes: Changes) -> dict[int, list[dict[str, Any]]]:
+    raises = np.flatnonzero(changes.raised)
+    version, found = changes.version, dict[int, list[dict[str, Any]]]()
+    for _, members in groups(changes.samples.code[raises] * version.per_source):
+        rows = raises[members]
+        setup = version.setup(changes.source[rows[0]])
+        found.update(zip(rows.tolist(), drivers(setup, changes.samples.X[rows].astype(float)), strict=True))
+    return found
+
+
+def drivers(setup: Setup, X: Floats) -> list[list[dict[str, Any]]]:
+    """For each sample, the features that lifted its score most, with their values and normal ranges."""
+    shares = _shares(setup, X)
+    top = (-shares).argsort(axis=1)[:, :_DRIVERS]
+    rows = np.arange(len(X))[:, None]
+    names, ranges = setup.calibration.features, np.array([setup.normal.low, setup.normal.high]).T.tolist()
+    return [
+        [
+            {"name": names[feature], "value": value, "normal": ranges[feature], "contribution": share}
+            for feature, value, share in zip(*sample, strict=True)
+            if share > 0
+        ]
+        for sample in zip(top.tolist(), X[rows, top].tolist(), shares[rows, top].tolist(), strict=True)
+    ]
+
+
+def _shares(setup: Setup, X: Floats) -> Floats:
+    """The model's own account or, without one, how far the score falls when a feature is put back to normal."""
+    calibration, centre = setup.calibration, setup.normal.centre
+    model: Any = calibration.model
+    try:
+        with blaming(calibration.density, "explain a score"):
+            if hasattr(model, "contributions"):
+                shares = np.array(model.contributions(X), float).reshape(X.shape)
+            elif hasattr(model, "coefficients"):
+                shares = (X - centre) * model.coefficients
+            else:
+                mended = (
+                    np.where(np.arange(len(centre)) == feature, centre, X) for feature in range(len(centre))
+                )
+                shares = (calibration.score(X) - np.array([calibration.score(Z) for Z in mended])).T
+    except StreamdetError:
+        return np.zeros(X.shape)  # The alarm matters more than its explanation.
+    finite: Floats = np.where(np.isfinite(shares), shares, 0)
+    return finite

@@ -1,0 +1,85 @@
+"""Holds back a candidate that would blind a working detector, and says why."""
+
+import numpy as np
+
+from streamdet.calibration import Calibration, Rate
+from streamdet.detector.operating import nearest_level
+from streamdet.detector.rows import Rows
+from streamdet.detector.version import Setup
+
+_WORKING_PD = 0.5
+_FEWEST_NEW_TARGETS = 20
+_LARGE_RISE = 2.0  # In distances from the non-targets' median score to the threshold.
+_CAUSE = "Faults labelled as normal do that: check the newest labels, or adopt it anyway with --force."
+
+
+def objection(candidate: Setup, incumbent: Setup, rows: Rows) -> str | None:
+    """Why `candidate`, fitted to `rows`, should not serve; None if it may.
+
+    It is held against the incumbent's anchor too, or many small losses would add up to a large one.
+    """
+    scores = candidate.calibration.held_out
+    if not np.nanmax(scores, initial=-np.inf) > np.nanmin(scores, initial=np.inf):
+        return "It gives every sample the same score, so it can detect nothing."
+    anchor = incumbent.anchor or incumbent
+    for reference in dict.fromkeys([incumbent, anchor]):
+        has_targets = candidate.calibration.targets and reference.calibration.targets
+        found = _lost_pd(candidate, reference, anchor, rows) if has_targets else _rise(reference, rows)
+        if found:
+            return f"{found} {_CAUSE}"
+    return None
+
+
+def misfit(calibration: Calibration, rows: Rows) -> str | None:
+    """Why a calibration made elsewhere does not do on the buffer what it claims; None if it does."""
+    scores = calibration.score(rows.X)
+    if unjudged := np.count_nonzero(np.isnan(scores)):
+        return f"It cannot score {unjudged} of the buffer's {len(rows)} rows."
+    quiet, targets = scores[~rows.y], scores[rows.y]
+    for level in calibration.levels:
+        false_alarms = Rate.of(quiet > level.threshold, quiet, rows.source[~rows.y])
+        if false_alarms.interval[0] > 2 * level.pfa:
+            return f"At P_FA {level.pfa:g} it alarms on {false_alarms.value:.1%} of the buffer's non-targets."
+        detections = Rate.of(targets > level.threshold, targets, rows.source[rows.y])
+        if level.pd and detections.interval[1] < level.pd / 2:
+            return f"It claims a P_D of {level.pd:.0%}, and detects {detections.value:.0%} of the buffer's targets."
+    return None
+
+
+def _lost_pd(candidate: Setup, reference: Setup, anchor: Setup, rows: Rows) -> str | None:
+    new = nearest_level(candidate.calibration, reference.point.pfa)
+    old = nearest_level(reference.calibration, new.pfa)
+    if new.pfa < old.pfa / 2 or new.pd is None or old.pd is None:
+        return None  # The levels were edited, and a stricter one is meant to detect less.
+    if old.pd < _WORKING_PD or max(new.pd, _recent_pd(candidate, new.threshold, anchor, rows)) >= old.pd / 2:
+        return None
+    return (
+        f"At P_FA {new.pfa:g} it detects {new.pd:.0%} of targets, "
+        f"under half of the {old.pd:.0%} of version {reference.made}."
+    )
+
+
+def _recent_pd(candidate: Setup, threshold: float, anchor: Setup, rows: Rows) -> float:
+    """The P_D that the newest targets vouch for. When both classes shift, missing the old ones is no loss."""
+    if rows.part is None or len(candidate.calibration.held_out) != len(rows):
+        return 0.0
+    scores = candidate.calibration.held_out[rows.y & (rows.part > anchor.parts.max(initial=0))]
+    best = 0.0
+    while len(scores) >= _FEWEST_NEW_TARGETS:
+        best = max(best, Rate.of(scores > threshold, scores).interval[0])
+        scores = scores[len(scores) // 2 :]
+    return best
+
+
+def _rise(reference: Setup, rows: Rows) -> str | None:
+    """Scores of two models cannot be compared, so the rise is measured on the reference's own scale."""
+    old = reference.calibration
+    level = nearest_level(old, reference.point.pfa)
+    needed = float(np.nanquantile(old.score(rows.X[~rows.y]), 1 - level.pfa))
+    middle = float(np.nanmedian(old.held_out[~old.labels]))
+    if not needed - level.threshold > _LARGE_RISE * (level.threshold - middle):
+        return None
+    return (
+        f"There are no targets to judge by, and these non-targets would lift the threshold of version "
+        f"{reference.made} from {level.threshold:.3g} to {needed:.3g}."
+    )

@@ -1,0 +1,158 @@
+"""Watches every feature of every source for the faults that blind or flood a detector without an error.
+
+Each source's samples are cut into short pieces, and all four checks work on the pieces' least, greatest and
+mean values. A run of one value is therefore never overcounted, and is undercounted by less than two pieces.
+"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamdet.densities.contract import Floats
+from streamdet.detector.history import MAX_SOURCES, Codes, Flags
+from streamdet.detector.normal import DRIFT_WINDOW, Normal
+
+_PIECE = 32
+# How many sound samples end each condition.
+_HOLD = {"stuck": 1, "missing": 100, "outside": 100, "drift": 2 * DRIFT_WINDOW}
+
+MEANING = {
+    "stuck": "has held one value for over three times as long as it ever did in calibration",
+    "missing": "is missing or not finite, so those samples are unjudged",
+    "outside": "is far outside anything seen in calibration",
+    "drift": "has drifted from the labelled non-targets",
+}
+
+
+class Onset(NamedTuple):
+    kind: str
+    code: int
+    t: float
+    features: list[int]
+
+
+class _Pieces(NamedTuple):
+    """Runs of one source's samples, grouped by source. `first` and `last` index each source's pieces."""
+
+    code: Codes
+    length: NDArray[np.intp]
+    t: Floats
+    low: NDArray[Any]
+    high: NDArray[Any]
+    mean: NDArray[Any]
+    first: NDArray[np.intp]
+    last: NDArray[np.intp]
+
+
+class Health:
+    def __init__(self, features: int) -> None:
+        shape = MAX_SOURCES, features  # Zeroed pages take no memory until a source uses them.
+        self._seen = np.zeros(MAX_SOURCES, np.int64)
+        self._value, self._run = np.zeros(shape), np.zeros(shape, np.int64)
+        self._sum, self._summed = np.zeros(shape), np.zeros(MAX_SOURCES, np.int64)
+        self._until = {kind: np.zeros(shape, np.int64) for kind in _HOLD}  # In force while above `_seen`.
+
+    def conditions(self, codes: list[int]) -> Iterator[tuple[str, int, int]]:
+        """(kind, code, feature) for each that is in force."""
+        for kind, until in self._until.items():
+            for row, feature in np.argwhere(until[codes] > self._seen[codes, None]).tolist():
+                yield kind, codes[row], feature
+
+    def forget(self, code: int) -> None:
+        for state in (self._run, self._sum, self._summed, *self._until.values()):
+            state[code] = 0
+
+    @np.errstate(all="ignore")
+    def examine(
+        self, X: NDArray[Any], t: Floats, codes: Codes, normals: Floats, slots: NDArray[np.intp]
+    ) -> list[Onset]:
+        """Take more samples. A source's `Normal` is `normals[:, slots[code]]`."""
+        pieces = _cut(X, t, codes)
+        sources, counts = pieces.code[pieces.first], pieces.last + 1 - pieces.first
+        normal = Normal(*normals[:, slots[sources]])
+
+        def each(limit: Floats) -> Floats:
+            return limit if len(sources) == 1 else limit.repeat(counts, axis=0)
+
+        total = pieces.length.cumsum()
+        before = self._seen[sources]
+        seen = total + (before - (total - pieces.length)[pieces.first]).repeat(counts)
+        finite = np.isfinite(pieces.low) & np.isfinite(pieces.high)
+        found = {
+            "stuck": self._runs(pieces, sources, total, counts) > each(normal.stuck_after),
+            "missing": ~finite,
+            "outside": finite & ((pieces.low < each(normal.floor)) | (pieces.high > each(normal.ceiling))),
+            "drift": self._drifted(pieces, sources, normal),
+        }
+        onsets = []
+        for kind, flags in found.items():
+            if not flags.any():
+                continue
+            until, held = (
+                np.maximum.reduceat(flags * (seen + _HOLD[kind])[:, None], pieces.first),
+                self._until[kind],
+            )
+            new = (until > 0) & (held[sources] <= before[:, None])
+            held[sources] = np.maximum(held[sources], until)
+            for row in np.flatnonzero(new.any(axis=1)).tolist():
+                piece = pieces.first[row] + flags[pieces.first[row] :, new[row]].any(axis=1).argmax()
+                features = np.flatnonzero(new[row]).tolist()
+                onsets.append(Onset(kind, int(sources[row]), float(pieces.t[piece]), features))
+        self._seen[sources] = seen[pieces.last]
+        return onsets
+
+    def _runs(
+        self, pieces: _Pieces, sources: Codes, total: NDArray[np.intp], counts: NDArray[np.intp]
+    ) -> NDArray[np.int64]:
+        """For how many samples each feature has held its value, at the end of each piece."""
+        flat = pieces.low == pieces.high
+        runs = np.zeros(flat.shape, np.int64)
+        if flat.any():
+            value = np.where(flat, pieces.low, np.nan).astype(float)
+            previous = np.roll(value, 1, axis=0)
+            previous[pieces.first] = self._value[sources]
+            goes_on = value == previous
+            # Sources are put far apart on one axis, so that one running maximum serves them all.
+            end = (total + (np.arange(1, len(sources) + 1) << 44).repeat(counts))[:, None]
+            start = end - pieces.length[:, None]
+            began = np.where(goes_on, 0, start)
+            began[pieces.first] = start[pieces.first] - self._run[sources] * goes_on[pieces.first]
+            runs = flat * (end - np.maximum.accumulate(began))
+            self._value[sources] = value[pieces.last]
+        self._run[sources] = runs[pieces.last]
+        return runs
+
+    def _drifted(self, pieces: _Pieces, sources: Codes, normal: Normal) -> Flags:
+        """Judge each source whose window has filled, at its last piece."""
+        weight = pieces.length * np.isfinite(pieces.mean).all(axis=1)
+        weighted = np.where(weight[:, None] > 0, pieces.mean * weight[:, None], 0)
+        sums = self._sum[sources] + np.add.reduceat(weighted, pieces.first)
+        summed = self._summed[sources] + np.add.reduceat(weight, pieces.first)
+        full = summed >= DRIFT_WINDOW
+        self._sum[sources], self._summed[sources] = np.where(full[:, None], 0, sums), summed * ~full
+        mean = sums / summed[:, None]
+        drifted = np.zeros(pieces.low.shape, bool)
+        drifted[pieces.last] = full[:, None] & ((mean < normal.drift_low) | (mean > normal.drift_high))
+        return drifted
+
+
+def _cut(X: NDArray[Any], t: Floats, codes: Codes) -> _Pieces:
+    order = codes.argsort(kind="stable")
+    grouped = codes[order]
+    stops = np.append(np.flatnonzero(grouped[1:] != grouped[:-1]) + 1, len(codes))
+    starts = np.append(0, stops[:-1])
+    counts = -((starts - stops) // _PIECE)
+    last = counts.cumsum() - 1
+    first = last + 1 - counts
+    begin = (starts - _PIECE * first).repeat(counts) + _PIECE * np.arange(last[-1] + 1)
+    length = np.minimum(stops.repeat(counts) - begin, _PIECE)
+    # Shape (depth, pieces, features), which numpy reduces quickly. A short piece repeats its last sample.
+    depth = int(length.max())
+    rows = order.take(begin + np.minimum(np.arange(depth)[:, None], length - 1))
+    stack = X.take(rows, axis=0)
+    mean = (stack.sum(axis=0) - stack[-1] * (depth - length)[:, None]) / length[:, None]
+    return _Pieces(
+        grouped[begin], length, t[rows[-1]], stack.min(axis=0), stack.max(axis=0), mean, first, last
+    )
