@@ -1,0 +1,82 @@
+"""The stored alarms, in the order of their cursors."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from streamdet.detector.episodes import Episodes
+from streamdet.errors import StreamdetError
+from streamdet.folder.database import Database
+
+Alarm = dict[str, Any]
+
+
+class AlarmLog:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    @property
+    def settled(self) -> int:
+        """Every raise and clear before this position of the history is stored."""
+        return int(self._database.fact("settled"))
+
+    def episodes(self) -> Episodes:
+        open_alarms = dict(self._database.run("SELECT source, id FROM open_alarms"))
+        return Episodes(open_alarms, self._database.value("SELECT max(cursor) FROM alarms") or 0)
+
+    def add(self, alarms: Sequence[Alarm], packed: Sequence[bytes], settled: int) -> None:
+        database = self._database
+        latest = {alarm["source"]: alarm for alarm in alarms}.values()
+        with database.transaction():
+            database.run_many(
+                "INSERT OR IGNORE INTO alarms VALUES (?, ?, ?)",
+                [(alarm["cursor"], alarm["id"], data) for alarm, data in zip(alarms, packed, strict=True)],
+            )
+            database.run_many(
+                "INSERT OR REPLACE INTO open_alarms VALUES (?, ?)",
+                [(alarm["source"], alarm["id"]) for alarm in latest if alarm["state"] == "raised"],
+            )
+            database.run_many(
+                "DELETE FROM open_alarms WHERE source = ?",
+                [(alarm["source"],) for alarm in latest if alarm["state"] == "cleared"],
+            )
+            database.set_fact("settled", settled)
+
+    def set_open(self, open_alarms: dict[str, int]) -> None:
+        self._database.run("DELETE FROM open_alarms")
+        self._database.run_many("INSERT INTO open_alarms VALUES (?, ?)", list(open_alarms.items()))
+
+    def prune(self, keep: int) -> None:
+        """Keep the newest `keep` raises and clears, and the raise of every open alarm."""
+        self._database.run(
+            "DELETE FROM alarms WHERE cursor < (SELECT cursor FROM alarms ORDER BY cursor DESC LIMIT 1 OFFSET ?) "
+            "AND cursor NOT IN (SELECT id FROM open_alarms)",
+            keep - 1,
+        )
+
+    def after(self, cursor: int, most: int) -> list[Alarm]:
+        return self._select("WHERE cursor > ? ORDER BY cursor LIMIT ?", cursor, most)
+
+    def newest(self, most: int) -> list[Alarm]:
+        return self._select("ORDER BY cursor DESC LIMIT ?", most)[::-1]
+
+    def open(self, source: str | None, most: int) -> list[Alarm]:
+        ids = "SELECT id FROM open_alarms WHERE ?1 IS NULL OR source = ?1"
+        return self._select(f"WHERE cursor IN ({ids}) ORDER BY cursor LIMIT ?2", source, most)
+
+    def open_count(self) -> int:
+        return int(self._database.value("SELECT count(*) FROM open_alarms"))
+
+    def episode(self, id: int) -> list[Alarm]:
+        """Its raise and, unless it is open, its clear."""
+        found = self._select("WHERE cursor >= ?1 AND id = ?1 ORDER BY cursor LIMIT 2", id)
+        if not found or found[0]["state"] != "raised":
+            raise StreamdetError(
+                f"There is no stored alarm {id}. `streamdet alarms DIR` lists them.", "no_match"
+            )
+        return found
+
+    def _select(self, clause: str, *values: object) -> list[Alarm]:
+        rows = self._database.run(f"SELECT alarm FROM alarms {clause}", *values)
+        return [msgspec.msgpack.decode(alarm) for (alarm,) in rows]

@@ -1,0 +1,151 @@
+"""The SQLite store. A commit is on disk when it returns, and a store that cannot be read is left untouched."""
+
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from streamdet.errors import StreamdetError
+
+FORMAT_VERSION = 1
+_APPLICATION_ID = int.from_bytes(b"sdet")
+_PAGE = 4096
+
+_SCHEMA = f"""
+PRAGMA page_size = {_PAGE};
+PRAGMA application_id = {_APPLICATION_ID};
+PRAGMA user_version = {FORMAT_VERSION};
+CREATE TABLE facts (name TEXT PRIMARY KEY, value);
+CREATE TABLE blobs (name BLOB PRIMARY KEY, data BLOB NOT NULL);
+CREATE TABLE versions (number INTEGER PRIMARY KEY, by_hand INTEGER, manifest BLOB, blobs BLOB, parts BLOB);
+CREATE TABLE log (number INTEGER PRIMARY KEY, entry BLOB NOT NULL);
+CREATE TABLE labels (
+    serial INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT, kind TEXT, subject BLOB, digest BLOB, selected INTEGER
+);
+CREATE INDEX labels_by_id ON labels (id);
+CREATE TABLE parts (
+    number INTEGER PRIMARY KEY AUTOINCREMENT, serial INTEGER, source TEXT, target INTEGER, standing TEXT,
+    received REAL, changed INTEGER, rows INTEGER, pool INTEGER, shelved INTEGER DEFAULT 0, row_index BLOB
+);
+CREATE INDEX parts_by_serial ON parts (serial);
+CREATE INDEX parts_by_pool ON parts (source, pool);
+CREATE TABLE samples (part INTEGER, piece INTEGER, x BLOB, PRIMARY KEY (part, piece));
+CREATE TABLE alarms (cursor INTEGER PRIMARY KEY, id INTEGER, alarm BLOB);
+CREATE TABLE open_alarms (source TEXT PRIMARY KEY, id INTEGER);
+CREATE TABLE keys (name TEXT PRIMARY KEY, public TEXT UNIQUE, roles TEXT);
+"""
+
+
+class Database:
+    def __init__(self, path: Path, mode: str) -> None:
+        self.path = path
+        with self._explained():
+            # One thread at a time uses it, but not always the one that opened it.
+            self._connection = sqlite3.connect(
+                f"{path.resolve().as_uri()}?mode={mode}",
+                uri=True,
+                isolation_level=None,
+                check_same_thread=False,
+            )
+        self.run("PRAGMA trusted_schema = OFF")
+
+    @classmethod
+    def create(cls, path: Path) -> "Database":
+        path.touch(0o600, exist_ok=False)  # SQLite would make it readable by all, and its journals after it.
+        database = cls(path, "rw")
+        with database._explained():
+            database._connection.executescript(
+                f"PRAGMA synchronous = OFF; {_SCHEMA} PRAGMA synchronous = FULL;"
+            )
+        return database
+
+    @classmethod
+    def read(cls, path: Path) -> "Database":
+        database = cls(path, "ro")
+        if database.value("PRAGMA application_id") != _APPLICATION_ID:
+            raise database._damaged("it is not a streamdet store")
+        if (version := database.value("PRAGMA user_version")) > FORMAT_VERSION:
+            raise StreamdetError(
+                f"{path} has format version {version}, and this streamdet reads up to {FORMAT_VERSION}: "
+                "it was written by a newer release. Upgrade streamdet."
+            )
+        return database
+
+    @classmethod
+    def write(cls, path: Path, megabytes: int) -> "Database":
+        """The caller holds the folder's write lock."""
+        with cls.read(path) as reader:  # Merely closing a writing connection would change the file.
+            if (verdict := reader.value("PRAGMA quick_check(1)")) != "ok":
+                raise reader._damaged(verdict.splitlines()[-1])
+        database = cls(path, "rw")
+        for pragma in ("journal_mode = WAL", "synchronous = FULL", f"journal_size_limit = {16 << 20}"):
+            database.run(f"PRAGMA {pragma}")
+        database.run(f"PRAGMA max_page_count = {(megabytes << 20) // _PAGE}")
+        return database
+
+    def __enter__(self) -> "Database":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._connection.close()
+
+    def run(self, sql: str, *values: Any) -> list[Any]:
+        with self._explained():
+            return self._connection.execute(sql, values).fetchall()  # An open cursor would pin the WAL.
+
+    def run_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
+        with self._explained():
+            self._connection.executemany(sql, rows)
+
+    def value(self, sql: str, *values: Any) -> Any:
+        rows = self.run(sql, *values)
+        return rows[0][0] if rows else None
+
+    def fact(self, name: str, default: Any = 0) -> Any:
+        value = self.value("SELECT value FROM facts WHERE name = ?", name)
+        return default if value is None else value
+
+    def set_fact(self, name: str, value: Any) -> None:
+        self.run("INSERT OR REPLACE INTO facts VALUES (?, ?)", name, value)
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """All or nothing; on a reader, one consistent view. An inner one is part of the outer."""
+        if self._connection.in_transaction:
+            yield
+            return
+        self.run("BEGIN")
+        try:
+            yield
+            self.run("COMMIT")
+        finally:
+            self._connection.rollback()
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.OperationalError, sqlite3.DataError) as error:
+            if getattr(error, "sqlite_errorname", "") == "SQLITE_ERROR":
+                raise self._damaged(str(error)) from None
+            raise StreamdetError(
+                f"Cannot use {self.path}: {error}. Check that the disk has room, that the folder is writable, "
+                "and the setting storage.store_megabytes.",
+                "storage",
+            ) from None
+        except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
+            raise self._damaged(str(error)) from None
+
+    def _damaged(self, how: str) -> StreamdetError:
+        return StreamdetError(
+            f"{self.path} is damaged ({how}), and was left as it is. Restore a backup, or calibrate afresh.",
+            "damaged",
+        )
+
+
+def listed(numbers: Any) -> str:
+    """The value for `IN (SELECT value FROM json_each(?))`, which takes a list of any length."""
+    return msgspec.json.encode([int(number) for number in numbers]).decode()

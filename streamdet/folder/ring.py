@@ -1,0 +1,61 @@
+"""The history's file. It is mapped into memory, so what was written outlives a killed process."""
+
+import mmap
+import os
+from pathlib import Path
+
+from streamdet.detector.history import History, bytes_needed, sample_bytes
+from streamdet.errors import StreamdetError
+
+
+def read(path: Path, features: int) -> History:
+    """A read-only view; an empty history if the detector has never served."""
+    if not path.exists():
+        return History(mmap.mmap(-1, bytes_needed(features, 1)), features)
+    return _mapped(path, features, mmap.ACCESS_READ)
+
+
+def write(path: Path, features: int, megabytes: int, settled: int) -> History:
+    """For the server. Positions go on from `settled` at least, even if the file was lost."""
+    size = bytes_needed(features, (megabytes << 20) // sample_bytes(features))
+    if not path.exists() or path.stat().st_size != size:
+        fresh = path.with_suffix(".new")
+        try:
+            fresh.unlink(missing_ok=True)
+            _allocate(fresh, size)
+            if path.exists():
+                _mapped(fresh, features, mmap.ACCESS_WRITE).copy_from(read(path, features))
+            fresh.replace(path)
+        except OSError as error:
+            raise StreamdetError(
+                f"Cannot make the history, {size >> 20} MB at {path}: {error.strerror}. "
+                "Free some space, or lower storage.history_megabytes."
+            ) from None
+        finally:
+            fresh.unlink(missing_ok=True)
+    history = _mapped(path, features, mmap.ACCESS_WRITE)
+    if history.head < settled:
+        history.skip_to(settled)
+    return history
+
+
+def _allocate(path: Path, size: int) -> None:
+    """In full: a write to a sparse mapping kills the process when the disk is full."""
+    with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        zeros = bytes(1 << 20)
+        for start in range(0, size, len(zeros)):
+            file.write(zeros[: size - start])
+
+
+def _mapped(path: Path, features: int, access: int) -> History:
+    rows, odd = divmod(path.stat().st_size - bytes_needed(features, 0), sample_bytes(features))
+    if rows > 0 and not odd:
+        with path.open("rb" if access == mmap.ACCESS_READ else "r+b") as file:
+            history = History(mmap.mmap(file.fileno(), 0, access=access), features)
+        if 0 <= history.tail <= history.head <= history.tail + rows or access == mmap.ACCESS_READ:
+            return history
+    raise StreamdetError(
+        f"{path} is damaged, and was left as it is. Delete it to start with an empty history; "
+        "calibrations, labels and alarms are stored apart from it.",
+        "damaged",
+    )
