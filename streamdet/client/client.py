@@ -1,0 +1,176 @@
+"""`connect`: a client of one server, found through its folder, a key file or its endpoints."""
+
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+import numpy as np
+import zmq
+
+from streamdet.client.control import Control, Reply
+from streamdet.client.link import Address, Link, Unreachable
+from streamdet.client.sender import Decisions, Sender
+from streamdet.client.subscription import Subscription
+from streamdet.errors import StreamdetError
+from streamdet.folder.layout import Folder
+from streamdet.wire import control as ops
+from streamdet.wire.keys import Key, read_key
+from streamdet.wire.replies import HELLO, raise_if_error
+
+FileName = str | os.PathLike[str]
+
+
+def connect(
+    detector: FileName | None = None,
+    *,
+    request: str | None = None,
+    control: str | None = None,
+    publish: str | None = None,
+    key: FileName | None = None,
+    timeout_s: float = 10.0,
+) -> "Client":
+    """Connect to a server. `detector` is its folder, or a key file, which holds its endpoints.
+
+    Endpoints given here come before those in a key file.
+    """
+    given = {
+        name: at for name, at in (("request", request), ("control", control), ("publish", publish)) if at
+    }
+    if detector is not None and not Path(detector).is_file():
+        folder = Folder(detector)
+        deadline = time.monotonic() + timeout_s
+        while folder.is_served():
+            try:
+                return Client({"control": Address(folder.control)}, timeout_s, folder)
+            except Unreachable:  # It has the folder, and may be still starting.
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(0.05)
+        raise Unreachable(f"No server is running on {detector}. Start one: streamdet serve {detector}")
+    file = detector or key
+    found = read_key(file) if file else None
+    endpoints = {**(found.endpoints if found else {}), **given}
+    return Client({name: Address(endpoint, found) for name, endpoint in endpoints.items()}, timeout_s)
+
+
+class Client(Control):
+    """For use by one thread at a time."""
+
+    def __init__(self, addresses: dict[str, Address], timeout_s: float, folder: Folder | None = None) -> None:
+        super().__init__(self._call)
+        self._addresses, self._timeout_s, self._folder = addresses, timeout_s, folder
+        self._context: zmq.Context[Any] = zmq.Context()
+        self._control: Link | None = None
+        self._scorer: Sender | None = None
+        try:
+            if set(addresses) != {"publish"}:
+                self.greeting = self._greet("control" if "control" in addresses else "request")
+        except StreamdetError:
+            self.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._context.destroy(0)
+
+    def score(self, X: Any, source: str = "", t: Any = None) -> Decisions:
+        """Send samples to be detected on like any others, and wait for their decisions."""
+        if self._scorer is None:
+            self._scorer = self.sender(patience_s=self._timeout_s)
+        parts: list[Decisions] = []
+        self._scorer.on_decisions = parts.append
+        try:
+            self._scorer.send(X, source, t)
+            self._scorer.flush()
+        except BaseException:
+            self._scorer.close()
+            raise
+        if len(parts) == 1:
+            return parts[0]
+        version, pfa = (
+            (parts[-1].version, parts[-1].pfa) if parts else (self.greeting["version"], self.greeting["pfa"])
+        )
+        return Decisions(
+            np.concatenate([np.empty(0), *(part.score for part in parts)]),
+            np.concatenate([np.empty(0, np.int8), *(part.level for part in parts)]),
+            version,
+            pfa,
+            source,
+            tuple((part.version, len(part.score)) for part in parts if part.version != version),
+        )
+
+    def sender(
+        self, on_decisions: Callable[[Decisions], object] | None = None, patience_s: float = 600.0
+    ) -> Sender:
+        """A stream of samples that outlasts time-outs and restarts of the server, each up to `patience_s`."""
+        return Sender(lambda: self._open("request"), self.features, on_decisions, self._timeout_s, patience_s)
+
+    def watch(self, after: int | None = None, decisions: bool = False) -> Subscription:
+        """Alarms and events, and decisions if asked, from now or from the alarm cursor `after`."""
+        stored = self.alarms if "control" in self._addresses else None
+        if after is not None:
+            self.alarms(after, 1)  # Refuses a cursor that cannot be resumed from.
+        return Subscription(lambda: self._open("publish"), stored, after, decisions, self._timeout_s)
+
+    def _open(self, name: str) -> Link:
+        if self._folder and name != "control":
+            # Asked each time, since a server may come back on other ports.
+            greeting = self.call(ops.Hello())
+            key = msgspec.convert(greeting["key"], Key) if name in greeting["keyed"] else None
+            self._addresses[name] = Address(greeting["endpoints"][name], key)
+        if name not in self._addresses:
+            raise StreamdetError(
+                f"That needs the server's {name} endpoint, and none was given. Pass {name}=..., or set "
+                f"server.{name} in streamdet.toml and add it to the key file."
+            )
+        return Link(self._context, zmq.SUB if name == "publish" else zmq.DEALER, self._addresses[name])
+
+    def _greet(self, name: str) -> Reply:
+        """A refused client's sends succeed, so only an answer shows that it is let in."""
+        link = self._open(name)
+        try:
+            return link.call(HELLO, self._timeout_s)
+        finally:
+            link.close()
+
+    def _call(self, request: ops.Request) -> Reply:
+        frame = ops.encode(request)
+        try:
+            link = self._live_control()
+            link.send(frame)
+            while not link.wait(self._timeout_s):
+                if not isinstance(request, ops.Recalibrate | ops.Install):
+                    raise link.timed_out(self._timeout_s)
+                self._greet("control")  # A fit may take long, so wait for as long as the server lives.
+            reply = link.receive()
+        except BaseException as error:
+            self._hang_up()  # Or a late reply would be taken for the next request's.
+            if isinstance(error, Unreachable) and isinstance(request, ops.LabelRows) and request.id:
+                raise Unreachable(
+                    f'{error} Label again with id="{request.id}": it counts once.', error.code
+                ) from None
+            raise
+        return raise_if_error(reply)
+
+    def _live_control(self) -> Link:
+        try:
+            if self._control:
+                self._control.wait(0)
+        except Unreachable:  # The server went away while the link was idle, and may be back.
+            self._hang_up()
+        if self._control is None:
+            self._control = self._open("control")
+        return self._control
+
+    def _hang_up(self) -> None:
+        if self._control:
+            self._control.close()
+        self._control = None

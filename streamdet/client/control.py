@@ -1,0 +1,159 @@
+"""Labels, status and recalibration, as methods. Each is one request, wherever `call` takes it."""
+
+import uuid
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from streamdet.calibration import Calibration, as_labels, as_samples, codec
+from streamdet.client.times import as_times
+from streamdet.densities.contract import Floats
+from streamdet.detector import packing
+from streamdet.detector.history import Flags
+from streamdet.detector.version import Version
+from streamdet.errors import StreamdetError
+from streamdet.wire import control as ops
+
+Reply = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Receipt:
+    id: str
+    matched: int  # The samples that the label covers.
+    nontargets: int
+    targets: int
+    set_aside: int  # Those of them that recalibration will not use.
+    resent: bool
+    message: str
+
+
+@dataclass(frozen=True)
+class BufferRows:
+    """In time order. `t` is NaN for a row that came without a time."""
+
+    X: Floats
+    y: Flags
+    t: Floats
+    source: Sequence[str]
+    fair: Flags
+    features: tuple[str, ...]
+    pfa: list[float]
+    version: int
+
+
+class Control:
+    def __init__(self, call: Callable[[ops.Request], Reply]) -> None:
+        self.call = call
+
+    @cached_property
+    def greeting(self) -> Reply:
+        return self.call(ops.Hello())
+
+    @cached_property
+    def features(self) -> tuple[str, ...]:
+        return tuple(self.greeting["features"])
+
+    def status(self, source: str | None = None, sources: int = 20, log: int = 10) -> Reply:
+        """`sources` and `log` say how many of the worst sources and the newest attempts to list."""
+        return self.call(ops.Status(source, sources, log))
+
+    def version(self, number: int | None = None) -> Version:
+        reply = self.call(ops.GetVersion(number))
+        return packing.unpack(reply["manifest"], dict(reply["blobs"]).__getitem__)
+
+    def alarms(self, after: int | None = None, most: int = 1000) -> list[Reply]:
+        """The stored raises and clears after a cursor, in order; without one, the newest."""
+        alarms: list[Reply] = self.call(ops.Alarms(after, most))["alarms"]
+        return alarms
+
+    def explain(self, alarm: int, around: int = 5) -> Reply:
+        return self.call(ops.Explain(alarm, around))
+
+    def label(
+        self,
+        X: Any,
+        y: Any,
+        source: str | Sequence[str] = "",
+        t: Any = None,
+        id: str | None = None,
+        selected: bool = False,
+    ) -> Receipt:
+        """Label rows, and return once they are safely stored. Labelling again under an id replaces.
+
+        Say `selected=True` if the rows were picked because they alarmed. An id of "" is made from the rows.
+        """
+        X, labels = as_samples(X, self.features), as_labels(y)
+        if np.ndim(y) == 0:
+            labels = labels.repeat(len(X))
+        times = as_times(t, len(X), allow_missing=True)
+        request = ops.LabelRows(
+            x=msgspec.Raw(msgspec.msgpack.encode(X.astype(f"<f{X.itemsize}", copy=False).tobytes())),
+            dtype="f4" if X.itemsize == 4 else "f8",
+            features=X.shape[1],
+            y=labels.tobytes(),
+            t=times.astype("<f8").tobytes() if isinstance(times, np.ndarray) else times,
+            source=str(source) if isinstance(source, str) else list(map(str, source)),
+            id=uuid.uuid4().hex[:16] if id is None else str(id) or None,
+            selected=selected,
+        )
+        return self._receipt(request)
+
+    def label_interval(
+        self, start: Any, end: Any, y: Any, source: str = "", id: str | None = None
+    ) -> Receipt:
+        """Label every sample of `source` in the history from `start` to `end`, both included."""
+        first, last = np.ravel([as_times(start, 1), as_times(end, 1)]).tolist()
+        return self._receipt(ops.LabelInterval(first, last, bool(as_labels(y)[0]), source, id))
+
+    def verdict(self, alarm: int, y: Any) -> Receipt:
+        """Say whether an alarm was a target. It is kept as a selected label."""
+        return self._receipt(ops.Verdict(alarm, bool(as_labels(y)[0])))
+
+    def withdraw(self, id: str) -> Receipt:
+        return self._receipt(ops.Withdraw(str(id)))
+
+    def restore(self, id: str) -> Receipt:
+        """Bring back a label that a rollback set aside, or vouch for one that looked selected."""
+        return self._receipt(ops.Restore(str(id)))
+
+    def labels(self, set_aside: bool = False, most: int = 50) -> list[Reply]:
+        labels: list[Reply] = self.call(ops.ListLabels(set_aside, most))["labels"]
+        return labels
+
+    def buffer(self, source: str | None = None, set_aside: bool = False) -> BufferRows:
+        """The rows that a recalibration would fit; with `set_aside`, the other rows too."""
+        reply = self.call(ops.GetBuffer(source, set_aside))
+        features, codes = tuple(reply["features"]), np.frombuffer(reply["source"], "<i4")
+        return BufferRows(
+            np.frombuffer(reply["x"], "<f8").reshape(-1, len(features)).copy(),
+            np.frombuffer(reply["y"], bool).copy(),
+            np.frombuffer(reply["t"], "<f8").copy(),
+            np.array(reply["source_names"], object)[codes].tolist(),
+            np.frombuffer(reply["fair"], bool).copy(),
+            features,
+            reply["pfa"],
+            reply["version"],
+        )
+
+    def recalibrate(self, source: str | None = None, force: bool = False) -> Reply:
+        """Fit the buffer now. The result has `adopted`, `reason` and the `calibration` now serving."""
+        return self.call(ops.Recalibrate(source, force))
+
+    def install(
+        self, calibration: Calibration, base: int, source: str | None = None, force: bool = False
+    ) -> Reply:
+        """Offer a calibration made elsewhere, from the buffer as it was under version `base`."""
+        if not isinstance(calibration, Calibration):
+            raise StreamdetError("Only what streamdet.calibrate returns can be installed.")
+        return self.call(ops.Install(codec.dumps(calibration), base, source, force))
+
+    def rollback(self, to: int | None = None, source: str | None = None) -> Reply:
+        return self.call(ops.Rollback(source, to))
+
+    def _receipt(self, request: ops.Request) -> Receipt:
+        return msgspec.convert(self.call(request), Receipt)

@@ -1,0 +1,103 @@
+"""One connection to one endpoint. It never reconnects by itself, so a broken link is always noticed."""
+
+import contextlib
+from typing import Any, NamedTuple
+
+import msgpack
+import zmq
+from zmq.utils.monitor import recv_monitor_message
+
+from streamdet.errors import StreamdetError
+from streamdet.wire.endpoints import host_of
+from streamdet.wire.keys import Key
+from streamdet.wire.replies import raise_if_error
+
+_REFUSED = zmq.EVENT_HANDSHAKE_FAILED_AUTH
+_MISMATCHED = zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL | zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
+_ENDED = zmq.EVENT_DISCONNECTED | zmq.EVENT_CLOSED
+
+
+class Address(NamedTuple):
+    endpoint: str
+    key: Key | None = None
+
+
+class Unreachable(StreamdetError):
+    """The server did not answer. Trying again later may work."""
+
+    def __init__(self, message: str, code: str = "unreachable") -> None:
+        super().__init__(message, code)
+
+
+class Link:
+    def __init__(self, context: zmq.Context[Any], kind: int, address: Address) -> None:
+        self.address = address
+        host = host_of(address.endpoint)
+        self.socket: zmq.Socket[bytes] = context.socket(kind)
+        self._monitor = self.socket.get_monitor_socket(_REFUSED | _MISMATCHED | _ENDED)
+        try:
+            self.socket.linger, self.socket.reconnect_ivl, self.socket.tcp_keepalive = 0, -1, 1
+            self.socket.ipv6 = ":" in (host or "")
+            if key := address.key:
+                self.socket.curve_publickey, self.socket.curve_secretkey = (
+                    key.public.encode(),
+                    key.secret.encode(),
+                )
+                self.socket.curve_serverkey = key.server.encode()
+            self.socket.connect(address.endpoint)
+        except zmq.ZMQError as error:
+            self.close()
+            raise StreamdetError(
+                f"Cannot connect to {address.endpoint}: {error}. Check it, and the key."
+            ) from None
+        self._watched = [(self.socket, zmq.POLLIN), (self._monitor, zmq.POLLIN)]
+
+    def close(self) -> None:
+        self.socket.disable_monitor()
+        self._monitor.close(0)
+        self.socket.close(0)
+
+    def send(self, frame: bytes) -> None:
+        with contextlib.suppress(zmq.Again):  # The link is down, which `wait` reports with its cause.
+            self.socket.send(frame, zmq.NOBLOCK)
+
+    def wait(self, timeout_s: float) -> bool:
+        """Whether a message is ready in time."""
+        ready = zmq.zmq_poll(self._watched, max(int(1000 * timeout_s), 0))
+        if ready and ready[0][0] is self._monitor:
+            raise self._broken(recv_monitor_message(self._monitor)["event"])
+        return bool(ready)
+
+    def receive(self) -> dict[str, Any]:
+        reply: dict[str, Any] = msgpack.unpackb(self.socket.recv())
+        return reply
+
+    def call(self, frame: bytes, timeout_s: float) -> dict[str, Any]:
+        self.send(frame)
+        if not self.wait(timeout_s):
+            raise self.timed_out(timeout_s)
+        return raise_if_error(self.receive())
+
+    def timed_out(self, timeout_s: float) -> Unreachable:
+        return Unreachable(
+            f"No answer from {self.address.endpoint} in {timeout_s:g} s. The server may be stopped or "
+            "overloaded, a firewall may be in the way, or this may be another of its endpoints.",
+            "timeout",
+        )
+
+    def _broken(self, event: int) -> StreamdetError:
+        endpoint = self.address.endpoint
+        if event == _REFUSED:
+            return StreamdetError(
+                f"{endpoint} refused this key: it is unknown, revoked or lacks the role. See `streamdet keys list`.",
+                "forbidden",
+            )
+        if event == zmq.EVENT_CLOSED:
+            return Unreachable(f"Nothing is listening at {endpoint}. Is `streamdet serve` running?")
+        keys = (
+            "this key may be for another server, or none needed" if self.address.key else "it may need a key"
+        )
+        return Unreachable(
+            f"{endpoint} closed the connection. The server may have stopped, {keys}, "
+            "or this may be another of its endpoints."
+        )

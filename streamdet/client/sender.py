@@ -1,0 +1,145 @@
+"""Sends samples without loss: each message is kept until it is answered, and resent in order if it is not."""
+
+import os
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamdet.calibration import as_samples
+from streamdet.client.link import Link, Unreachable
+from streamdet.client.times import as_times
+from streamdet.densities.contract import Floats
+from streamdet.errors import StreamdetError
+from streamdet.wire.replies import encode, raise_if_error
+
+_WINDOW = 128  # Messages in flight: below the server's queue limits, so that it never drops a reply.
+_MESSAGE_BYTES = 1 << 17
+_RETRY_S = 0.1
+
+
+@dataclass(frozen=True)
+class Decisions:
+    """One entry for each sample. If a new version took over midway, `version` is the newer."""
+
+    score: Floats
+    level: NDArray[np.int8]
+    version: int
+    pfa: Sequence[float]
+    source: str = ""
+    earlier: tuple[tuple[int, int], ...] = ()  # (version, samples) for those that older versions decided.
+
+
+class Sender:
+    """`on_decisions` is called once for each message, in order. Leaving a `with` block waits for them all."""
+
+    def __init__(
+        self,
+        open_link: Callable[[], Link],
+        features: Sequence[str],
+        on_decisions: Callable[[Decisions], object] | None,
+        timeout_s: float,
+        patience_s: float,
+    ) -> None:
+        self._open_link, self._features, self.on_decisions = open_link, features, on_decisions
+        self._timeout_s, self._patience_s = min(timeout_s, patience_s), patience_s
+        self._link: Link | None = None
+        self._run = int.from_bytes(os.urandom(7))
+        self._seqs: dict[str, int] = {}
+        self._sent, self._poll_at = 0, 0.0
+        self._unanswered: dict[int, bytes] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
+        try:
+            if kind is None:
+                self.flush()
+        finally:
+            self.close()
+
+    def close(self) -> None:
+        """Forget whatever is unanswered."""
+        self._unanswered.clear()
+        self._hang_up()
+
+    def send(self, X: Any, source: str = "", t: Any = None) -> None:
+        """Send one sample or many. It waits only while the window is full."""
+        X = as_samples(X, self._features)
+        times = as_times(t, len(X))
+        if not isinstance(source, str):
+            raise StreamdetError(f"source is {source!r}. Give its name as text.")
+        step = max(_MESSAGE_BYTES // (X.shape[1] * X.itemsize + 9), 1)
+        for start in range(0, len(X), step):
+            message: dict[str, Any]
+            if len(X) == 1:
+                message = {"x": X[0].tolist()}
+            else:
+                x = X[start : start + step].astype(f"<f{X.itemsize}", copy=False).tobytes()
+                message = {"x": x, "dtype": f"f{X.itemsize}", "features": X.shape[1]}
+            if times is not None:
+                message["t"] = times if isinstance(times, float) else times[start : start + step].tolist()
+            if len(self._unanswered) >= _WINDOW:
+                self._drain(_WINDOW // 2)
+            seq = self._seqs[source] = self._seqs.get(source, -1) + 1
+            self._sent += 1
+            message |= {"source": str(source), "run": self._run, "seq": seq, "id": self._sent}
+            frame = self._unanswered[self._sent] = encode(message)
+            if self._link:
+                self._link.send(frame)
+        if (
+            time.monotonic() >= self._poll_at
+        ):  # A slow feed must not wait for a full window to be looked after.
+            self.poll()
+
+    def poll(self) -> None:
+        """Take the answers that have come, and reconnect if need be, without waiting for the server."""
+        self._poll_at = time.monotonic() + _RETRY_S
+        try:
+            while self._unanswered and self._connected().wait(0):
+                self._take()
+        except Unreachable:
+            self._hang_up()
+
+    def flush(self) -> None:
+        """Wait until every sample has its decision."""
+        self._drain(0)
+
+    def _drain(self, left: int) -> None:
+        since = time.monotonic()
+        while len(self._unanswered) > left:
+            try:
+                link = self._connected()
+                if not link.wait(self._timeout_s):
+                    raise link.timed_out(self._timeout_s)
+            except Unreachable:
+                self._hang_up()
+                if time.monotonic() - since >= self._patience_s:
+                    raise
+                time.sleep(_RETRY_S)
+            else:
+                self._take()
+                since = time.monotonic()
+
+    def _take(self) -> None:
+        reply = self._connected().receive()
+        self._unanswered.pop(reply.get("id", 0), None)
+        if raise_if_error(reply) and self.on_decisions:
+            score, level = np.frombuffer(reply["score"], "<f8"), np.frombuffer(reply["level"], np.int8)
+            self.on_decisions(Decisions(score, level, reply["version"], reply["pfa"], reply["source"][0]))
+
+    def _connected(self) -> Link:
+        if self._link is None:
+            self._link = self._open_link()
+            for frame in self._unanswered.values():
+                self._link.send(frame)
+        return self._link
+
+    def _hang_up(self) -> None:
+        if self._link:
+            self._link.close()
+        self._link = None

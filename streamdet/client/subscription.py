@@ -1,0 +1,134 @@
+"""Follows what a server publishes. Alarms come in order and once each, however long the link was down."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+import msgpack
+import zmq
+
+from streamdet.client.link import Link, Unreachable
+from streamdet.errors import StreamdetError
+from streamdet.wire.replies import ALARM, DECISION, EVENT
+
+Item = tuple[str, dict[str, Any]]
+
+_RETRY_S = 0.2
+_SILENCE_S = 5.0  # The server's heartbeat comes every second.
+
+
+class Subscription:
+    """Iterate over it for (topic, message). Heartbeats are used up here; their absence becomes an event."""
+
+    def __init__(
+        self,
+        open_link: Callable[[], Link],
+        alarms_after: Callable[[int], list[dict[str, Any]]] | None,
+        after: int | None,
+        decisions: bool,
+        timeout_s: float,
+    ) -> None:
+        self._open_link, self._alarms_after = open_link, alarms_after
+        self._topics = [ALARM, EVENT, *([DECISION] if decisions else [])]
+        self._link: Link | None = None
+        self._ready: deque[Item] = deque()
+        self._cursor = after  # Of the last alarm taken in.
+        self._newest = 0  # The highest cursor that the server is known to have published.
+        self._heard, self._lost = time.monotonic(), False
+        try:
+            if not self._connected().wait(max(timeout_s, 2.0)):  # Anything at all shows that it is live.
+                raise self._connected().timed_out(timeout_s)
+        except StreamdetError:
+            self.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __iter__(self) -> Iterator[Item]:
+        while True:
+            if item := self.next(1.0):
+                yield item
+
+    def close(self) -> None:
+        if self._link:
+            self._link.close()
+        self._link = None
+
+    def next(self, timeout_s: float) -> Item | None:
+        """The next (topic, message), or None if there is none in time."""
+        deadline = time.monotonic() + timeout_s
+        while not self._ready:
+            try:
+                if self._cursor is not None and self._cursor < self._newest:
+                    self._catch_up(self._cursor)
+                elif (link := self._connected()).wait(min(deadline - time.monotonic(), 1.0)):
+                    self._take(*link.socket.recv_multipart())
+                    continue
+                elif time.monotonic() - self._heard > _SILENCE_S:
+                    raise link.timed_out(_SILENCE_S)
+            except Unreachable as error:
+                self.close()
+                self._heard = time.monotonic()
+                if not self._lost:
+                    self._lost = True
+                    self._tell("server_lost", f"{error} Trying again; no alarm will be skipped.")
+                time.sleep(_RETRY_S)
+            if time.monotonic() >= deadline:
+                break
+        return self._ready.popleft() if self._ready else None
+
+    def _connected(self) -> Link:
+        if self._link is None:
+            self._link = self._open_link()
+            for topic in self._topics:
+                self._link.socket.set(zmq.SUBSCRIBE, topic)
+        return self._link
+
+    def _take(self, topic: bytes, frame: bytes) -> None:
+        message = msgpack.unpackb(frame)
+        self._heard = time.monotonic()
+        if self._lost:
+            self._lost = False
+            self._tell("server_back", "The server is answering again.")
+        if topic == ALARM:
+            if self._cursor is None:
+                self._cursor = message["previous"]
+            self._newest = max(self._newest, message["cursor"])
+            if message["previous"] <= self._cursor or not message["stored"]:
+                self._alarm(message, self._cursor)
+        elif topic == EVENT and message["kind"] == "heartbeat":
+            self._newest = message["cursor"]
+            if self._cursor is None:
+                self._cursor = self._newest
+        else:
+            self._ready.append((topic.decode(), message))
+
+    def _catch_up(self, cursor: int) -> None:
+        stored = self._alarms_after(cursor) if self._alarms_after else []
+        for alarm in stored:
+            self._alarm(alarm, cursor)
+            cursor = alarm["cursor"]
+        if not stored:
+            self._gap(cursor, self._newest)
+            self._cursor = self._newest
+
+    def _alarm(self, alarm: dict[str, Any], cursor: int) -> None:
+        if alarm["cursor"] > cursor:
+            if alarm["previous"] > cursor:
+                self._gap(cursor, alarm["previous"])
+            self._cursor = alarm["cursor"]
+            self._ready.append(("alarm", alarm))
+
+    def _gap(self, after: int, through: int) -> None:
+        why = (
+            "are not in the store" if self._alarms_after else "were missed, and there is no control endpoint"
+        )
+        self._tell("alarms_lost", f"The alarms after cursor {after}, up to {through}, {why}.")
+
+    def _tell(self, kind: str, message: str) -> None:
+        self._ready.append(("event", {"kind": kind, "t": time.time(), "message": message}))

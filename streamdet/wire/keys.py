@@ -1,0 +1,38 @@
+"""A client's key file: its CURVE key pair, the server's public key, and where that server listens."""
+
+import os
+import tomllib
+from pathlib import Path
+from typing import Annotated, Literal, TypeAlias
+
+import msgspec
+
+from streamdet.errors import StreamdetError
+
+Role: TypeAlias = Literal["send", "read", "label", "admin"]
+Z85: TypeAlias = Annotated[str, msgspec.Meta(min_length=40, max_length=40)]
+
+
+class Key(msgspec.Struct, frozen=True):
+    public: Z85
+    secret: Z85
+    server: Z85
+    endpoints: dict[str, str] = {}
+
+    def __repr__(self) -> str:
+        return f"Key(public={self.public!r})"
+
+    def write(self, path: Path) -> None:
+        """Readable by its owner alone, and never over another file."""
+        with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(b"# A streamdet key. Whoever can read this file holds its roles.\n")
+            file.write(msgspec.toml.encode(self))
+
+
+def read_key(path: str | os.PathLike[str]) -> Key:
+    try:
+        return msgspec.convert(tomllib.loads(Path(path).read_text(encoding="utf-8-sig")), Key)
+    except (OSError, ValueError, msgspec.ValidationError) as error:
+        raise StreamdetError(
+            f"{path} is neither a detector's folder nor a key file from `streamdet keys create`: {error}."
+        ) from None

@@ -1,0 +1,63 @@
+"""What the server sends: decisions, errors and the topics that it publishes under."""
+
+from typing import Any
+
+import msgspec
+
+from streamdet.detector.version import Version
+from streamdet.errors import StreamdetError
+from streamdet.folder.settings import Settings
+from streamdet.wire.samples import MAX_ID_BYTES, PROTOCOL_VERSION
+
+DECISION, ALARM, EVENT = b"decision", b"alarm", b"event"
+
+encode = msgspec.msgpack.Encoder().encode
+HELLO = encode({"op": "hello"})
+
+
+class Block(msgspec.Struct, omit_defaults=True, gc=False):
+    """Decisions, in columns: `score` and `level` by sample; `t`, `source`, `seq` and `rows` by message."""
+
+    version: int
+    pfa: list[float]
+    score: bytes
+    level: bytes
+    t: bytes
+    source: list[str]
+    seq: list[int | None]
+    rows: list[int]
+    run: str
+    first: int
+    id: Any = msgspec.UNSET
+
+    def part(self, first: int, last: int, start: int, stop: int) -> "Block":
+        """The messages from `first` up to `last`, whose samples are from `start` up to `stop`."""
+        return Block(
+            self.version,
+            self.pfa,
+            self.score[8 * start : 8 * stop],
+            self.level[start:stop],
+            self.t[8 * first : 8 * last],
+            self.source[first:last],
+            self.seq[first:last],
+            self.rows[first:last],
+            self.run,
+            self.first + start,
+        )
+
+
+def greeting(version: Version, settings: Settings) -> dict[str, Any]:
+    """The answer to `hello`, with what a client needs to read its files as the detector's were."""
+    serving = {"version": version.number, "features": version.features, "pfa": version.pfa}
+    return {"v": PROTOCOL_VERSION, **serving, "timezone": settings.timezone, "data": settings.data}
+
+
+def error_reply(error: StreamdetError, id: msgspec.Raw | None = None) -> bytes:
+    echo = {"id": id} if id and len(id) <= MAX_ID_BYTES else {}
+    return encode({"error": {"code": error.code, "message": str(error)}, **echo})
+
+
+def raise_if_error(reply: dict[str, Any]) -> dict[str, Any]:
+    if error := reply.get("error"):
+        raise StreamdetError(error["message"], error["code"])
+    return reply
