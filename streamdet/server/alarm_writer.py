@@ -1,0 +1,101 @@
+"""Stores alarms, and only then has them published. If the disk is full they go out marked as not stored."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+
+from streamdet.detector.episodes import Changes
+from streamdet.detector.history import History
+from streamdet.errors import StreamdetError
+from streamdet.folder.alarms import Alarm
+from streamdet.server.state import State
+from streamdet.wire.replies import encode
+
+_MOST_WAITING = 2000  # Raises and clears. Past this the hot loop waits, and with it the senders.
+_MOST_UNSTORED = 10_000
+_RETRY_S = 1.0
+
+
+class AlarmWriter:
+    """The hot loop calls `put` and `keep_up`; the keeper's thread calls `write`."""
+
+    def __init__(
+        self, state: State, wake: Callable[[], None], publish: Callable[[list[bytes], int], None]
+    ) -> None:
+        self._state, self._wake, self._publish = state, wake, publish
+        self.episodes = state.alarms.episodes()
+        self._waiting: deque[Changes] = deque()
+        self._put = self._written = 0  # Counts of raises and clears, each kept by one thread.
+        self._progress = threading.Condition()
+        self._unstored: deque[Alarm] = deque(maxlen=_MOST_UNSTORED)
+        self._settled = self._stored_settled = state.alarms.settled
+        self._retry_at, self._unpruned = 0.0, 0
+        self.abandoned = False
+
+    def put(self, changes: Changes) -> None:
+        self._put += len(changes.position)
+        self._waiting.append(changes)
+        if len(self._waiting) == 1:
+            self._wake()
+
+    def keep_up(self, history: History) -> None:
+        """Wait rather than overwrite samples whose alarms are not stored: a restart would need them."""
+        if self._waiting and self._behind(history):
+            with self._progress:
+                while self._behind(history) and not self.abandoned:
+                    self._progress.wait(0.1)
+
+    def write(self) -> None:
+        batches = list(self._waiting.copy())
+        alarms = [alarm for changes in batches for alarm in self.episodes.alarms(changes)]
+        packed = [encode(alarm) for alarm in alarms]
+        self._settled = batches[-1].through if batches else self._settled
+        if alarms or (self._settled != self._stored_settled and time.monotonic() >= self._retry_at):
+            if not self._store(alarms, packed):
+                self._unstored.extend(alarms)
+                packed = [encode(alarm | {"stored": False}) for alarm in alarms]
+            if alarms:
+                self._publish(packed, self.episodes.cursor)
+        if batches:
+            with self._progress:
+                for _ in batches:
+                    self._waiting.popleft()
+                self._written += len(alarms)
+                self._progress.notify()
+            if self._waiting:
+                self._wake()
+
+    def _behind(self, history: History) -> bool:
+        try:
+            oldest = self._waiting[0]
+        except IndexError:
+            return False
+        unsafe = (
+            history.head - (oldest.position[0] if oldest.position else oldest.through) > history.capacity // 2
+        )
+        return unsafe or self._put - self._written > _MOST_WAITING
+
+    def _store(self, alarms: list[Alarm], packed: list[bytes]) -> bool:
+        state = self._state
+        if self._unstored and time.monotonic() < self._retry_at:
+            return False
+        try:
+            with state.database.transaction():
+                late = list(self._unstored)
+                state.alarms.add([*late, *alarms], [*map(encode, late), *packed], self._settled)
+                if late:  # The oldest may have been dropped, with a raise or a clear among them.
+                    state.alarms.set_open(self.episodes.open)
+                self._unpruned += len(alarms)
+                if self._unpruned > state.settings.storage.alarms // 20:
+                    state.alarms.prune(state.settings.storage.alarms)
+                    self._unpruned = 0
+        except StreamdetError as error:
+            self._retry_at = time.monotonic() + _RETRY_S
+            state.on_event(
+                {"kind": "storage", "t": time.time(), "message": f"Alarms are not being stored. {error}"}
+            )
+            return False
+        self._unstored.clear()
+        self._stored_settled = self._settled
+        return True

@@ -1,0 +1,232 @@
+"""The hot loop: one thread that takes whatever has arrived, scores it together, answers and publishes.
+
+It never touches the store, runs a fit or waits to fill a batch.
+"""
+
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import zmq
+
+from streamdet.detector.episodes import Changes
+from streamdet.detector.history import Samples
+from streamdet.detector.judge import Judge
+from streamdet.detector.live import Detector
+from streamdet.errors import StreamdetError
+from streamdet.folder.settings import Settings
+from streamdet.server import sockets
+from streamdet.server.access import Access
+from streamdet.server.alarm_writer import AlarmWriter
+from streamdet.server.inputs import BATCH_BYTES, Input
+from streamdet.server.mailbox import Mailbox
+from streamdet.server.publisher import Publisher
+from streamdet.wire.replies import HELLO, Block, encode, error_reply, greeting
+from streamdet.wire.samples import Batch, Decoder, Message, id_of
+
+_TICK_S, _HEARTBEAT_S = 0.1, 1.0
+_QUIET_MS, _DRAIN_S = 200, 10.0  # On a stop, read until it is this quiet, or for this long.
+_BATCH_REQUESTS = 128
+
+
+class HotLoop:
+    def __init__(
+        self,
+        detector: Detector,
+        inputs: Sequence[Input],
+        requests: sockets.Socket,
+        access: Access | None,
+        publisher: Publisher,
+        alarms: AlarmWriter,
+        mailbox: Mailbox,
+        settings: Settings,
+    ) -> None:
+        """`access` is given if the request socket takes keys."""
+        self._detector, self._inputs, self._requests, self._access = detector, inputs, requests, access
+        self._publisher, self._alarms, self._settings = publisher, alarms, settings
+        self._decoder = Decoder(detector.version.features)
+        self._pfa = detector.version.pfa
+        self._handlers: dict[Any, Callable[[], object]] = {requests: self._answer}
+        self._handlers |= {source.socket: partial(self._ingest, source) for source in inputs}
+        self._data = [(socket, zmq.POLLIN) for socket in self._handlers]
+        self._handlers |= {
+            source.monitor: partial(self._link_changed, source) for source in inputs if source.monitor
+        }
+        self._handlers[mailbox.fileno()] = mailbox.run
+        self._tick_at = self._beat_at = 0.0
+        self._backlog = False
+        self.stopping = False
+
+    def run(self) -> None:
+        watched, handlers = [(socket, int(zmq.POLLIN)) for socket in self._handlers], self._handlers
+        while not self.stopping:
+            for socket, _ in zmq.zmq_poll(watched, int(1000 * _TICK_S)):
+                handlers[socket]()
+            if (now := time.monotonic()) >= self._tick_at:
+                self._tick(now)
+        deadline = time.monotonic() + _DRAIN_S
+        while time.monotonic() < deadline and (ready := zmq.zmq_poll(self._data, _QUIET_MS)):
+            for socket, _ in ready:
+                handlers[socket]()
+        self._tick(time.monotonic())
+        self._alarms.put(self._detector.checkpoint())
+
+    def swap(self, judge: Judge) -> None:
+        self._alarms.put(
+            self._detector.checkpoint()
+        )  # The rule may change, and a replay must not cross that.
+        self._detector.swap(judge)
+        self._pfa = judge.version.pfa
+
+    def _tick(self, now: float) -> None:
+        detector = self._detector
+        detector.tick(now, time.time())
+        for event in detector.events:
+            self._publisher.event(event)
+        detector.events.clear()
+        for source in self._inputs:
+            if source.mend(now):
+                self._reject(
+                    [StreamdetError("A frame was far over the limit, and cut the link.", "too_large")]
+                )
+        if now >= self._beat_at:
+            self._publisher.heartbeat(detector.version.number)
+            self._beat_at = now + _HEARTBEAT_S
+        self._tick_at = now + _TICK_S
+
+    def _link_changed(self, source: Input) -> None:
+        for _ in range(sockets.QUEUE_MESSAGES):
+            if source.socket.poll(0):
+                self._ingest(source)
+        source.link_changed()
+
+    def _ingest(self, source: Input) -> None:
+        batch, errors = source.receive()
+        admission = self._detector.streams.admit(batch.messages)
+        codes = admission.codes
+        if dropped := admission.resent | admission.refused.keys():
+            batch, codes = batch.without(dropped), _without(codes, dropped)
+        if codes:
+            self._follow(*self._decide(batch, codes, admission.receipts))
+        if errors or admission.refused:
+            self._reject([*errors, *admission.refused.values()])
+
+    def _answer(self) -> None:
+        envelopes, frames = self._receive_requests()
+        batch, errors = self._decoder.decode(frames)
+        if errors:
+            for index, error in errors.items():
+                self._refuse(envelopes[index], frames[index], error)
+            envelopes, frames = _without(envelopes, errors), _without(frames, errors)
+        admission = self._detector.streams.admit(batch.messages)
+        codes, resent = admission.codes, admission.resent
+        for index, error in admission.refused.items():
+            self._refuse(envelopes[index], frames[index], error)
+        if resent:  # Answered again, and neither recorded nor published again.
+            others = set(range(len(codes))) - resent
+            again = batch.without(others)
+            _, block = self._decide(again, _without(codes, others), None)
+            self._reply(_without(envelopes, others), again.messages, block)
+        if resent or admission.refused:
+            dropped = resent | admission.refused.keys()
+            batch, codes, envelopes = (
+                batch.without(dropped),
+                _without(codes, dropped),
+                _without(envelopes, dropped),
+            )
+        if codes:
+            samples, block = self._decide(batch, codes, admission.receipts)
+            self._reply(envelopes, batch.messages, block)
+            self._follow(samples, block)
+        self._backlog = len(frames) > 1 or bool(self._requests.poll(0))
+
+    def _receive_requests(self) -> tuple[list[list[bytes]], list[bytes]]:
+        """Finding the queue empty takes time, so a lone request is answered before looking for a second."""
+        envelopes, frames, size = [], [], 0
+        try:
+            for _ in range(_BATCH_REQUESTS if self._backlog else 1):
+                envelope, frame = sockets.receive_request(self._requests)
+                try:
+                    if self._access:
+                        self._access.check(frame, "send")
+                    if len(envelope) > 1 and envelope[-1]:
+                        raise StreamdetError(
+                            "A message is one frame, after an empty one if any.", "bad_message"
+                        )
+                except StreamdetError as error:
+                    self._refuse(envelope[:1] if envelope[-1] else envelope, frame.bytes, error)
+                    continue
+                envelopes.append(envelope)
+                frames.append(frame.bytes)
+                if (size := size + len(frames[-1])) >= BATCH_BYTES:
+                    break
+        except zmq.Again:
+            pass
+        return envelopes, frames
+
+    def _decide(self, batch: Batch, codes: list[int], receipts: list[int] | None) -> tuple[Samples, Block]:
+        """With `receipts` of None, the samples are not recorded."""
+        detector, messages, rows = self._detector, batch.messages, batch.rows()
+        first_t, t = batch.times(rows, time.time())
+        by_message = np.array(codes, np.int16)
+        X, by_sample = batch.samples(), by_message if batch.single else by_message.repeat(rows)
+        samples = (
+            detector.judge(X, t, by_sample)
+            if receipts is None
+            else detector.decide(X, t, by_sample, receipts)
+        )
+        return samples, Block(
+            detector.version.number,
+            self._pfa,
+            samples.score.tobytes(),
+            samples.level.tobytes(),
+            first_t.tobytes(),
+            [message.source for message in messages],
+            [message.seq for message in messages],
+            rows,
+            self._publisher.run,
+            self._publisher.published,
+        )
+
+    def _reply(self, envelopes: list[list[bytes]], messages: list[Message], block: Block) -> None:
+        start = 0
+        for index, rows in enumerate(block.rows):
+            reply = block.part(index, index + 1, start, start + rows)
+            if id := messages[index].id:
+                reply.id = id
+            start += rows
+            if not sockets.send(self._requests, envelopes[index], encode(reply)):
+                self._dropped_reply()
+
+    def _follow(self, samples: Samples, block: Block) -> None:
+        self._publisher.decisions(block)
+        changes: Changes | None = self._detector.follow(samples)
+        if changes:
+            self._alarms.put(changes)
+        self._alarms.keep_up(self._detector.history)
+
+    def _refuse(self, envelope: list[bytes], frame: bytes, error: StreamdetError) -> None:
+        if frame == HELLO and error.code != "forbidden":
+            reply = encode(greeting(self._detector.version, self._settings))
+        else:
+            reply = error_reply(error, id_of(frame))
+            self._reject([error])
+        if not sockets.send(self._requests, envelope, reply):
+            self._dropped_reply()
+
+    def _reject(self, errors: list[StreamdetError]) -> None:
+        self._detector.history.count_rejected(len(errors))
+        for error in errors:
+            self._publisher.event(
+                {"kind": "rejected", "t": time.time(), "message": str(error), "code": error.code}
+            )
+
+    def _dropped_reply(self) -> None:
+        message = "A reply was dropped: its client has gone, or is not reading."
+        self._publisher.event({"kind": "reply_dropped", "t": time.time(), "message": message})
+
+
+def _without(items: list[Any], indexes: Any) -> list[Any]:
+    return [item for index, item in enumerate(items) if index not in indexes]

@@ -1,0 +1,119 @@
+"""Opens the server's sockets. Beyond this machine they speak CURVE or do not open, and they fail closed."""
+
+import socket as system
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import zmq
+
+from streamdet.errors import StreamdetError
+from streamdet.server.access import PLAIN_DOMAIN, Access
+from streamdet.wire.endpoints import at_host, host_of
+from streamdet.wire.samples import MAX_MESSAGE_BYTES
+
+QUEUE_MESSAGES = 256  # For each peer, in each direction.
+# libzmq drops the link over a longer frame, and tells nobody. Up to here the sender gets our error instead.
+LONGEST_FRAME = 8 * MAX_MESSAGE_BYTES
+
+Socket = zmq.Socket[bytes]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a socket is to be. `role` is what a key needs to connect; with None, no key is asked for."""
+
+    name: str
+    kind: int
+    endpoint: str
+    role: str | None
+    connect: bool = False
+    longest_frame: int = LONGEST_FRAME
+    queue: int = QUEUE_MESSAGES
+
+
+def open_socket(context: zmq.Context[Any], plan: Plan, access: Access, patience_s: float = 0.0) -> Socket:
+    host = host_of(plan.endpoint)
+    socket: Socket = context.socket(plan.kind)
+    socket.linger, socket.maxmsgsize, socket.hwm = 1000, plan.longest_frame, plan.queue
+    socket.tcp_keepalive, socket.tcp_keepalive_idle = 1, 60  # ZMTP heartbeats cut links that are merely full.
+    socket.ipv6 = ":" in (host or "")
+    # Any domain at all turns off the ZMTP 1.0 fallback, through which an HTTP request can pass for a message.
+    socket.zap_domain = plan.role.encode() if plan.role else PLAIN_DOMAIN
+    if plan.role:
+        socket.curve_secretkey, socket.curve_server = access.owner.secret.encode(), True
+        socket.zap_enforce_domain = 1  # Or any key gets in while no authenticator runs.
+    if plan.kind == zmq.ROUTER:
+        socket.router_mandatory = 1
+    try:
+        if plan.connect:
+            socket.connect(plan.endpoint)
+        else:
+            _bind(socket, plan.endpoint, host, patience_s)
+    except (zmq.ZMQError, OSError) as error:
+        socket.close(0)
+        raise StreamdetError(
+            f"Cannot open the {plan.name} endpoint {plan.endpoint}: {error.strerror or error}. "
+            "If another program has it, stop that or choose another; a port of * takes a free one."
+        ) from None
+    return socket
+
+
+def bound(socket: Socket) -> str:
+    """Its endpoint, with the port that it really got."""
+    return socket.get_string(zmq.LAST_ENDPOINT)
+
+
+def from_here(endpoint: str) -> str:
+    return at_host(endpoint, "::1" if host_of(endpoint) == "::" else "127.0.0.1")
+
+
+def _bind(socket: Socket, endpoint: str, host: str | None, patience_s: float) -> None:
+    deadline = time.monotonic() + patience_s
+    while True:
+        try:
+            socket.bind(
+                _free_ipc(endpoint) if host is None else endpoint.replace("//localhost:", "//127.0.0.1:")
+            )
+            return
+        except (zmq.ZMQError, OSError):
+            if time.monotonic() >= deadline:
+                raise
+            time.sleep(0.01)
+
+
+def _free_ipc(endpoint: str) -> str:
+    """libzmq would delete a file at that path, or take it from a live socket."""
+    if endpoint.startswith("ipc://@"):
+        return endpoint
+    path = Path(endpoint.removeprefix("ipc://")).absolute()
+    if path.exists():
+        with system.socket(system.AF_UNIX) as probe:
+            if not path.is_socket() or probe.connect_ex(str(path)) == 0:
+                raise OSError("that path is in use")
+    return f"ipc://{path}"
+
+
+def receive_request(socket: Socket) -> tuple[list[bytes], zmq.Frame]:
+    """From a ROUTER: the frames that a reply must start with, and the message. Raises zmq.Again if none."""
+    envelope = [socket.recv(zmq.NOBLOCK)]
+    frame = socket.recv(0, False)
+    while frame.more:
+        envelope.append(frame.bytes)
+        frame = socket.recv(0, False)
+    return envelope, frame
+
+
+_send, _MORE, _LAST = zmq.backend.Socket.send, int(zmq.NOBLOCK | zmq.SNDMORE), int(zmq.NOBLOCK)
+
+
+def send(socket: Socket, envelope: list[bytes], frame: bytes) -> bool:
+    """Never waits. False if the peer has gone, or is not reading."""
+    try:
+        for part in envelope:
+            _send(socket, part, _MORE)
+        _send(socket, frame, _LAST)
+    except zmq.ZMQError:
+        return False
+    return True
