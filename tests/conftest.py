@@ -10,3 +10,19 @@ def data():
     if "STREAMDET_DATA" not in os.environ:
         pytest.skip("STREAMDET_DATA is not set")
     return Path(os.environ["STREAMDET_DATA"])
+
+
+@pytest.fixture
+def detector(tmp_path):
+    """A detector's folder, calibrated on four simulated features."""
+    from tests.support import make_detector
+
+    return make_detector(tmp_path / "detector")
+
+
+@pytest.fixture
+def server(detector):
+    from tests.support import Server
+
+    with Server(detector) as running:
+        yield running

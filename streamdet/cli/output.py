@@ -7,9 +7,7 @@ from contextlib import contextmanager
 
 import click
 
-
-def printable(text: str) -> str:
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+from streamdet.server.text import printable
 
 
 def say(line: str = "", *, err: bool = False) -> None:
@@ -28,7 +26,9 @@ def say_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 
 def percent(rate: float | None) -> str:
-    return "-" if rate is None else f"{100 * rate:.3g}%"
+    if rate is None:
+        return "-"
+    return "<0.001%" if 0 < rate < 1e-5 else f"{100 * rate:.3g}%"
 
 
 def percent_range(interval: Sequence[float] | None) -> str:

@@ -1,0 +1,57 @@
+"""`streamdet calibrate`."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+import msgspec
+
+from streamdet.cli.configure import fitter_for, read_rows, settings_options
+from streamdet.cli.output import percent, progress, say, say_json, say_table
+from streamdet.cli.show import say_alarm_rule, say_calibration
+from streamdet.detector.recalibration import first_version
+from streamdet.folder.create import check_vacant, create
+from streamdet.folder.settings import Settings
+
+_SHOWN_SOURCES = 20
+
+
+@click.command()
+@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=Path)
+@click.option("--out", metavar="DIR", required=True, type=Path, help="The folder to make the detector in.")
+@settings_options
+@click.option("--overwrite", is_flag=True, help="Discard a detector in DIR, with its labels and alarms.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+def calibrate(files: tuple[Path, ...], out: Path, settings: Settings, overwrite: bool, as_json: bool) -> None:
+    """Make a detector from labelled files, read one after the other as one table in time order."""
+    check_vacant(out, overwrite)
+    table, rows = read_rows(files, settings, err=as_json)
+    with fitter_for(table.features, settings) as fitter, progress("Calibrating") as report:
+        version = first_version(rows, replace(fitter, progress=report))
+    create(out, msgspec.structs.replace(settings, data=table.choices), version, rows, overwrite)
+
+    summary: dict[str, Any] = version.calibration().summary() | {"alarms": version.alarms(None)}
+    if version.per_source:
+        sources = [
+            {"source": name, "served_by": version.served_by(name), "pd": version.setup(name).point.pd}
+            | {"levels": version.calibration(name).summary()["levels"]}
+            for name in rows.source_names
+        ]
+        summary["sources"] = sorted(
+            sources, key=lambda entry: (entry["served_by"] != "fleet", entry["pd"] or 0)
+        )
+    if as_json:
+        say_json(summary)
+        return
+    say()
+    say_calibration(summary)
+    say_alarm_rule(summary["alarms"])
+    if listed := summary.get("sources", [])[:_SHOWN_SOURCES]:
+        say("That is the fleet's calibration, which serves sources with too few labels for their own.")
+        say(f"Sources, worst first ({len(listed)} of {len(rows.source_names)}):")
+        say_table(
+            ["source", "calibration", "P_D"],
+            [[e["source"], e["served_by"], percent(e["pd"])] for e in listed],
+        )
+    say(f"Saved. Start it with: streamdet serve {out}")

@@ -1,0 +1,92 @@
+"""`streamdet demo`: a simulated sensor, the real server, and one drift from start to finish."""
+
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import click
+import numpy as np
+
+from streamdet.calibration import Rate, calibrate
+from streamdet.cli.output import percent, percent_range, say
+from streamdet.client import Client, connect
+from streamdet.densities.contract import Floats
+from streamdet.detector.history import Flags
+from streamdet.errors import StreamdetError
+from streamdet.folder.api import save
+from streamdet.folder.layout import Folder
+
+_PFA = 0.01
+_FEATURES = "vibration", "current", "pressure", "temperature"
+_NORMAL, _NOISE = np.array([0.2, 2.4, 1.1, 70.0]), np.array([0.02, 0.1, 0.05, 0.8])
+_FAULT, _DRIFT = np.array([2.6, 1.8, -1.4, 0.0]), np.array([0.9, 0.6, 0.0, 1.5])  # In standard deviations.
+_STRETCH, _STEPS = 20_000, 20
+_ROW = "  {:<26}{:<9}{:<7}{:<9}{:<18}{}"
+
+
+@click.command()
+@click.option(
+    "--seconds", metavar="S", default=6.0, type=click.FloatRange(0, 3600), help="How long to feed it."
+)
+def demo(seconds: float) -> None:
+    """Run the real server on a simulated pump that drifts, and show the false-alarm rate coming back."""
+    rng = np.random.default_rng(1)
+    say("This pump is simulated. The server, its sockets and the recalibration are real.")
+    X, y = _simulate(rng, 5000, drifted=False)
+    say(f"Calibrating on {len(X):,} labelled samples, for a P_FA of {percent(_PFA)}.")
+    with TemporaryDirectory() as directory:
+        path = Path(directory) / "pump"
+        save(calibrate(X, y, _PFA, features=_FEATURES), path, X)
+        with _server(path) as client:
+            say()
+            say(_ROW.format("", "version", "asked", "achieved", "95% interval", "P_D"))
+            _feed(client, "as calibrated", *_simulate(rng, _STRETCH, drifted=False), seconds / 3)
+            X, y = _simulate(rng, _STRETCH, drifted=True)
+            _feed(client, "the sensors drift", X, y, seconds / 3)
+            receipt = client.label(X, y, "pump")
+            outcome = client.recalibrate()
+            say(f"  ... {receipt.matched:,} labels arrive, and it recalibrates. {outcome['reason']}")
+            _feed(client, "still drifted", *_simulate(rng, _STRETCH, drifted=True), seconds / 3)
+    say()
+    say("For your own data: streamdet calibrate FILE --out DIR --pfa 1%, then streamdet serve DIR")
+
+
+def _simulate(rng: np.random.Generator, n: int, drifted: bool) -> tuple[Floats, Flags]:
+    y = (rng.random(n // 20) < 0.1).repeat(20)  # Faults last 20 samples.
+    return _NORMAL + _NOISE * (
+        rng.normal(size=(n, len(_FEATURES))) + y[:, None] * _FAULT + drifted * _DRIFT
+    ), y
+
+
+def _feed(client: Client, title: str, X: Floats, y: Flags, seconds: float) -> None:
+    decisions = []
+    for piece in np.array_split(X, _STEPS):
+        decisions.append(client.score(piece, "pump"))
+        time.sleep(seconds / _STEPS)
+    detected = np.concatenate([d.level for d in decisions]) > 0
+    pfa, pd = Rate.of(detected[~y]), Rate.of(detected[y])
+    figures = percent(_PFA), percent(pfa.value), percent_range(pfa.interval), percent(pd.value)
+    say(_ROW.format(title, decisions[-1].version, *figures))
+
+
+@contextmanager
+def _server(path: Path) -> Iterator[Client]:
+    free = [word for name in ("ingest", "request", "publish") for word in (f"--{name}", "tcp://127.0.0.1:*")]
+    command = [sys.executable, "-P", "-m", "streamdet", "serve", str(path), *free]
+    with (
+        (path.parent / "log").open("w+") as log,
+        subprocess.Popen(command, stdout=log, stderr=log) as process,
+    ):
+        try:
+            while not Folder(path).is_served():
+                if process.poll() is not None:
+                    raise StreamdetError(f"The server did not start. {Path(log.name).read_text()}")
+                time.sleep(0.02)
+            with connect(path) as client:
+                yield client
+        finally:
+            process.terminate()

@@ -1,0 +1,42 @@
+"""`streamdet export`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from streamdet.cli import tables
+from streamdet.cli.connection import control, detector_argument
+from streamdet.cli.method import plugin_option
+from streamdet.cli.output import say
+
+
+@click.command()
+@detector_argument
+@click.argument("file", default="-", type=click.Path(allow_dash=True))
+@click.option("--source", metavar="NAME", help="Only this source's rows.")
+@click.option("--set-aside", is_flag=True, help="Add the rows that are set aside, and a column `fair`.")
+@plugin_option
+def export(detector: Path, file: str, source: str | None, set_aside: bool) -> None:
+    """Write the buffer in time order, as CSV or, to a .parquet file, as Parquet. `calibrate` reads it back."""
+    import numpy as np
+
+    with control(detector) as client:
+        rows = client.buffer(source, set_aside)
+    ours: dict[str, Any] = {}
+    if not np.isnan(rows.t).all():
+        ours["time"] = (1e6 * rows.t).round().astype("datetime64[us]")
+    if any(rows.source):
+        ours["source"] = rows.source
+    if set_aside:
+        ours["fair"] = rows.fair
+    taken = {name.lower() for name in rows.features}
+    ours = {
+        f"streamdet {name}" if name in taken else name: column
+        for name, column in (ours | {"label": rows.y}).items()
+    }
+    *first, last = ours.items()
+    tables.write_table(file, dict([*first, *zip(rows.features, rows.X.T, strict=True), last]))
+    say(
+        f"Wrote {np.count_nonzero(~rows.y):,} non-targets and {np.count_nonzero(rows.y):,} targets.", err=True
+    )

@@ -1,0 +1,161 @@
+"""`streamdet label`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+import msgspec
+
+from streamdet.cli import tables
+from streamdet.cli.connection import control, detector_argument, json_option, saved_choices
+from streamdet.cli.method import plugin_option
+from streamdet.cli.output import say, say_json, say_table
+from streamdet.cli.show import when
+from streamdet.client import Control, Receipt
+from streamdet.errors import StreamdetError
+
+_CLASSES = {"target": True, "non-target": False, "1": True, "0": False}
+_LISTED = 100
+
+
+@click.command()
+@detector_argument
+@click.argument("file", required=False, type=click.Path(allow_dash=True))
+@click.option("--from", "start", metavar="TIME", help="With --to: label this interval of the history.")
+@click.option("--to", "end", metavar="TIME")
+@click.option("--log", metavar="FILE", help="Label each interval in a maintenance log.")
+@click.option("--alarm", metavar="ID", type=click.IntRange(0), help="Give a verdict on this alarm.")
+@click.option("--as", "word", type=click.Choice(list(_CLASSES), case_sensitive=False), help="What they were.")
+@click.option("--source", metavar="NAME", help="Whose samples they are, where a file does not say.")
+@click.option("--id", "label_id", metavar="ID", help="Name the label. Another of that name is replaced.")
+@click.option("--selected", is_flag=True, help="The rows of FILE were picked because they alarmed.")
+@click.option("--withdraw", metavar="ID", help="Take a label back.")
+@click.option("--restore", metavar="ID", help="Bring back a label that was set aside.")
+@click.option("--list", "listing", is_flag=True, help="List the newest labels.")
+@click.option("--set-aside", is_flag=True, help="With --list: only those that are set aside.")
+@tables.data_options
+@plugin_option
+@json_option
+def label(detector: Path, word: str | None, as_json: bool, **given: Any) -> None:
+    """Label samples: the rows of FILE, an interval, a log of intervals, or an alarm.
+
+    Sending the same label again changes nothing, and sending it with the other class corrects it.
+    """
+    target = None if word is None else _CLASSES[word]
+    action = _action(given, target)
+    with control(detector, write=action != "listing") as client:
+        timezone, source = client.greeting["timezone"], given["source"] or ""
+        unmatched: list[str] = []
+        match action:
+            case "listing":
+                _say_labels(client.labels(given["set_aside"], _LISTED), timezone, as_json)
+                return
+            case "file":
+                receipts = [_label_file(client, given, target)]
+            case "log":
+                receipts, unmatched = _label_log(client, given, target)
+            case "start":
+                start, end = (tables.parse_time(given[name], timezone) for name in ("start", "end"))
+                receipts = [client.label_interval(start, end, target, source, given["label_id"])]
+            case "alarm":
+                receipts = [client.verdict(given["alarm"], target)]
+            case "withdraw":
+                receipts = [client.withdraw(given["withdraw"])]
+            case _:
+                receipts = [client.restore(given["restore"])]
+    if as_json:
+        matched = sum(receipt.matched for receipt in receipts)
+        say_json(
+            {
+                "matched": matched,
+                "timezone": timezone,
+                "labels": list(map(asdict, receipts)),
+                "unmatched": unmatched,
+            }
+        )
+    else:
+        for receipt in receipts:
+            say(f"Label {receipt.id}. {receipt.message}")
+        if action == "file":
+            say(f"Times that name no zone were read as {timezone}.")
+    if unmatched:
+        raise StreamdetError(
+            f"{len(unmatched)} of the intervals were not labelled. The first: {unmatched[0]}"
+        )
+
+
+def _action(given: dict[str, Any], target: bool | None) -> str:
+    names = "file", "start", "log", "alarm", "withdraw", "restore", "listing"
+    actions = [name for name in names if given[name] is not None and given[name] is not False]
+    if len(actions) != 1 or (given["start"] is None) != (given["end"] is None):
+        raise click.UsageError(
+            "Give one of FILE, --from with --to, --log, --alarm, --withdraw, --restore, --list."
+        )
+    if actions[0] in ("start", "alarm") and target is None:
+        raise click.UsageError("Say what they were: --as target, or --as non-target.")
+    if given["selected"] and actions[0] not in ("file", "alarm"):
+        raise click.UsageError("--selected is for the rows of a FILE.")
+    return actions[0]
+
+
+def _label_file(client: Control, given: dict[str, Any], target: bool | None) -> Receipt:
+    choices = msgspec.structs.replace(saved_choices(client), no_label=False)
+    choices = tables.with_flags(choices, given["data"] | ({} if target is None else {"no_label": True}))
+    table = tables.read_labelled([given["file"]], choices, client.greeting["timezone"], client.features)
+    for note in table.notes:
+        say(note, err=True)
+    source: str | list[str] = given["source"] or ""
+    if table.source is not None and given["source"] is None:
+        source = [table.source_names[code] for code in table.source]
+    y = bool(target) if table.y is None else table.y
+    return client.label(table.X, y, source, table.t, given["label_id"] or "", given["selected"])
+
+
+def _label_log(
+    client: Control, given: dict[str, Any], target: bool | None
+) -> tuple[list[Receipt], list[str]]:
+    """A log keeps its old entries, so one that matches nothing must not stop the rest."""
+    notes: list[str] = []
+    intervals = tables.read_intervals(
+        given["log"], client.greeting["timezone"], tables.DataChoices(**given["data"]), notes
+    )
+    for note in notes:
+        say(note, err=True)
+    if target is None and any(interval.label is None for interval in intervals):
+        raise StreamdetError(f"{given['log']} has no label column. Say what its intervals were with --as.")
+    receipts, unmatched = [], []
+    for interval in intervals:
+        y = target if interval.label is None else interval.label
+        try:
+            receipts.append(
+                client.label_interval(
+                    interval.start, interval.end, y, interval.source or given["source"] or ""
+                )
+            )
+        except StreamdetError as error:
+            if error.code not in ("no_match", "invalid"):
+                raise
+            unmatched.append(str(error))
+    return receipts, unmatched
+
+
+def _say_labels(labels: list[dict[str, Any]], timezone: str, as_json: bool) -> None:
+    if as_json:
+        say_json({"labels": labels})
+        return
+    say_table(
+        ["id", f"received ({timezone})", "kind", "source", "non-targets", "targets", "standing"],
+        [
+            [
+                entry["id"],
+                when(entry["received"], timezone),
+                entry["kind"],
+                entry["source"] if entry["sources"] == 1 else f"{entry['sources']} sources",
+                entry["nontargets"],
+                entry["targets"],
+                entry["standing"],
+            ]
+            for entry in labels
+        ],
+    )

@@ -1,0 +1,113 @@
+"""Calibrations, alarms and times, as the commands show them to people."""
+
+from datetime import datetime
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from streamdet.cli.output import percent, percent_range, say, say_json, say_table
+
+Reply = dict[str, Any]
+
+NOT_ADOPTED = 3  # The exit status.
+
+
+def when(t: float | None, timezone: str) -> str:
+    return "-" if t is None else datetime.fromtimestamp(t, ZoneInfo(timezone)).strftime("%Y-%m-%d %H:%M:%S")
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.0f} {unit}"
+    return f"{seconds:.0f} s"
+
+
+def say_calibration(summary: Reply) -> None:
+    say(
+        f"Version {summary['version']}: {summary['density']} on {len(summary['features'])} features, "
+        f"from {summary['nontargets']:,} non-targets and {summary['targets']:,} targets."
+    )
+    say_table(
+        ["level", "P_FA", "95% interval", "threshold", "P_D", "95% interval"],
+        [
+            [
+                number,
+                percent(level["pfa"]),
+                percent_range(level["pfa_interval"]),
+                f"{level['threshold']:.4g}",
+                percent(level["pd"]),
+                percent_range(level["pd_interval"]),
+            ]
+            for number, level in enumerate(summary["levels"], 1)
+        ],
+    )
+    for note in summary["notes"]:
+        say(note)
+
+
+def say_alarm_rule(alarms: Reply) -> None:
+    if alarms["budget_hours"]:
+        basis = f"a budget of one false alarm in {alarms['budget_hours']:g} h"
+    else:
+        basis = "Bayes' rule" if alarms["prior"] else f"P_FA {percent(alarms['pfa'])}"
+    confirmed = f"{alarms['confirm']} of {alarms['window']} samples" if alarms["window"] > 1 else "a sample"
+    say(
+        f"Alarms follow {basis}: raised by {confirmed} above {alarms['threshold']:.4g}, "
+        f"cleared by {alarms['clear']} quiet ones."
+    )
+
+
+def say_sources(sources: list[Reply], total: int) -> None:
+    say(f"Sources, worst first ({len(sources)} of {total}):")
+    say_table(
+        [
+            "source",
+            "calibration",
+            "non-targets",
+            "targets",
+            "P_D",
+            "achieved P_FA",
+            "detections",
+            "missed",
+            "health",
+        ],
+        [
+            [
+                entry["source"],
+                entry["served_by"],
+                f"{entry['nontargets']:,}",
+                f"{entry['targets']:,}",
+                percent(entry["pd"]),
+                percent(entry["achieved_pfa"]),
+                percent(entry["detection_rate"]),
+                entry["missed_messages"],
+                ", ".join(entry["health"]) or "-",
+            ]
+            for entry in sources
+        ],
+    )
+
+
+def alarm_line(alarm: Reply, timezone: str) -> str:
+    words = [when(alarm["t"], timezone), f"alarm {alarm['id']} {alarm['state']}"]
+    if alarm["source"]:
+        words.append(f'source "{alarm["source"]}"')
+    if alarm["state"] == "raised":
+        words += [f"score {alarm['score']:.3g}", *map(driver, alarm["features"][:2])]
+    return "  ".join(words if alarm["stored"] else [*words, "(not stored)"])
+
+
+def driver(feature: Reply) -> str:
+    low, high = feature["normal"]
+    return f"{feature['name']} {feature['value']:.4g} (normal {low:.4g} to {high:.4g})"
+
+
+def say_outcome(outcome: Reply, as_json: bool) -> None:
+    """The end of a recalibration or a rollback."""
+    if as_json:
+        say_json(outcome)
+    else:
+        say(f"{'Adopted.' if outcome['adopted'] else 'Not adopted.'} {outcome['reason']}")
+        say_calibration(outcome["calibration"])
+    if not outcome["adopted"]:
+        raise SystemExit(NOT_ADOPTED)

@@ -1,0 +1,162 @@
+"""Real servers and commands for the tests, on simulated sensors."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+
+import msgpack
+import numpy as np
+import zmq
+from click.testing import CliRunner
+
+import streamdet
+from streamdet.cli.main import main
+from streamdet.folder import settings as settings_file
+from streamdet.folder.layout import Folder
+from streamdet.wire import control as ops
+
+FEATURES = ("a", "b", "c", "d")
+PFA = [0.05, 0.01]
+FREE = "tcp://127.0.0.1:*"
+QUIET, LOUD = [-1.0] * 4, [4.0] * 4  # Far below every threshold, and far above.
+
+
+def simulate(seed, n, share=0.2, shift=0.0, separation=2.0, d=4):
+    """Unit noise; targets are `separation` higher in every feature."""
+    rng = np.random.default_rng(seed)
+    y = rng.random(n) < share
+    return rng.normal(size=(n, d)) + separation * y[:, None] + shift, y
+
+
+def make_detector(path, n=3000, density="lda", separation=2.0, **sections):
+    X, y = simulate(0, n, separation=separation)
+    streamdet.save(streamdet.calibrate(X, y, PFA, density=density, features=FEATURES), path, X)
+    edit_settings(path, **sections)
+    return path
+
+
+def edit_settings(path, **sections):
+    """edit_settings(path, buffer={"rows": 500}, timezone="Europe/Oslo")"""
+    settings = Folder(path).settings()
+    changes = {
+        name: settings_file.changed(getattr(settings, name), **value) if isinstance(value, dict) else value
+        for name, value in sections.items()
+    }
+    text = settings_file.text(settings_file.changed(settings, **changes))
+    (path / "streamdet.toml").write_text(text, encoding="utf-8")
+
+
+def write_csv(path, X, y=None, **columns):
+    names = [*columns, *FEATURES[: X.shape[1]], *([] if y is None else ["label"])]
+    data = [*columns.values(), *X.T.tolist(), *([] if y is None else [y.astype(int)])]
+    path.write_text("\n".join(",".join(map(str, row)) for row in [names, *zip(*data, strict=True)]) + "\n")
+    return path
+
+
+def run(*words, status=0):
+    """A command in this process, which is quicker than starting one."""
+    result = CliRunner().invoke(main, list(map(str, words)), catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result
+
+
+def run_json(*words, status=0):
+    return json.loads(run(*words, "--json", status=status).stdout)
+
+
+def command(*words):
+    return [sys.executable, "-m", "streamdet", *map(str, words)]
+
+
+def eventually(check, timeout_s=30.0):
+    deadline = time.monotonic() + timeout_s
+    while not (value := check()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return value
+
+
+class Server:
+    """`streamdet serve` on free ports. Starting it again keeps those ports."""
+
+    def __init__(self, path, *flags, env=None):
+        self.path, self._flags, self._env = path, flags, os.environ | (env or {})
+        self.endpoints = dict.fromkeys(("ingest", "request", "publish"), FREE)
+        self.log = path.parent / f"{path.name}.log"
+        self.context = zmq.Context()
+        self.start()
+
+    def start(self):
+        ports = [
+            word for name in ("ingest", "request", "publish") for word in (f"--{name}", self.endpoints[name])
+        ]
+        with self.log.open("a") as log:
+            words = command("serve", self.path, *ports, *self._flags)
+            self.process = subprocess.Popen(words, stdout=log, stderr=log, env=self._env)
+        eventually(lambda: self.process.poll() is not None or Folder(self.path).is_served())
+        try:
+            self.client = streamdet.connect(self.path, timeout_s=30)
+        except streamdet.StreamdetError:
+            self.process.kill()
+            raise AssertionError(self.log.read_text()) from None
+        self.endpoints = self.client.call(ops.Hello())["endpoints"]
+
+    def stop(self, how=signal.SIGTERM):
+        self.client.close()
+        self.process.send_signal(how)
+        return self.process.wait(30)
+
+    def restart(self, how=signal.SIGKILL):
+        self.stop(how)
+        self.start()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.context.destroy(0)
+        self.stop(signal.SIGKILL)
+        assert "Traceback" not in self.log.read_text(), self.log.read_text()
+
+    @contextmanager
+    def socket(self, kind, name):
+        """A plain socket, as a program without streamdet would open."""
+        with self.context.socket(kind) as socket:
+            socket.rcvtimeo = socket.sndtimeo = 30_000
+            socket.linger = 5000
+            if kind == zmq.SUB:
+                socket.rcvhwm = 0
+                socket.subscribe(b"")
+            socket.connect(self.endpoints[name])
+            if kind == zmq.SUB:
+                socket.recv_multipart()  # A heartbeat shows that the subscription is live.
+            yield socket
+
+    def events(self, kind):
+        """Those in the log so far."""
+        lines = [json.loads(line) for line in self.log.read_text().splitlines() if line.startswith("{")]
+        return [event for event in lines if event["kind"] == kind]
+
+
+def ask(socket, message):
+    socket.send(message if isinstance(message, bytes) else msgpack.packb(message))
+    return msgpack.unpackb(socket.recv())
+
+
+def scores_of(block):
+    return np.frombuffer(block["score"], "<f8")
+
+
+def read_blocks(subscriber, samples):
+    """Decision blocks, until they cover that many samples."""
+    blocks = []
+    while samples > 0:
+        topic, frame = subscriber.recv_multipart()
+        if topic == b"decision":
+            blocks.append(msgpack.unpackb(frame))
+            samples -= len(blocks[-1]["level"])
+    return blocks
