@@ -68,9 +68,9 @@ def calibrate(
     labels = np.zeros(len(X), bool) if y is None else _one_per_row(as_labels(y), len(X), "labels")
     keys = None if sources is None else _one_per_row(np.asarray(sources), len(X), "sources")
 
-    finite = finite_rows(X)
+    nontargets, targets, finite = _split(X, labels)
     masks = finite & ~labels, finite & labels
-    counts = int(np.count_nonzero(masks[0])), int(np.count_nonzero(masks[1]))
+    counts = len(nontargets), len(targets)
     notes = _left_out(X, finite, features) if sum(counts) < len(X) else []
     try:
         _require_classes(counts, name, one_class)
@@ -82,7 +82,6 @@ def calibrate(
         if k is not None and sizes[label] < k:
             notes.append(f"k was capped at {sizes[label]} for the {CLASSES[label]}: half of {counts[label]}.")
 
-    nontargets, targets = _gather(X, masks[0], counts[0]), _gather(X, masks[1], counts[1])
     seen = targets[:0] if one_class else targets  # Targets that no fit sees are held out already.
     with blaming(name, "fit"):
         model = entry.density.fit(nontargets, seen, rng=np.random.default_rng(seed), **options)
@@ -172,11 +171,18 @@ def _require_finite(density: str, scores: Sequence[Floats], masks: Sequence[Mask
             )
 
 
-def _gather(X: Samples, mask: Mask, count: int) -> Floats:
-    """One class's rows as read-only float64. Never a view of X: a model may keep its rows."""
-    rows, end = np.empty((count, X.shape[1])), 0
-    for block in blocks(*X.shape):
-        part = X[block].compress(mask[block], axis=0)
-        rows[end : end + len(part)] = part
-        end += len(part)
-    return read_only(rows)
+def _split(X: Samples, labels: Mask) -> tuple[Floats, Floats, Mask]:
+    """Each class's finite rows as read-only float64, and which rows those are, in one pass over X.
+
+    This is the one copy of the data. It is never a view, because a model may keep its rows.
+    """
+    (n, d), targets = X.shape, np.count_nonzero(labels)
+    classes, ends, finite = (np.empty((n - targets, d)), np.empty((targets, d))), [0, 0], np.empty(n, bool)
+    for block in blocks(n, d):
+        rows = np.ascontiguousarray(X[block], np.float64)
+        finite[block] = good = finite_rows(rows)
+        for label, wanted in enumerate((~labels[block], labels[block])):
+            (which,) = (good & wanted).nonzero()
+            start, ends[label] = ends[label], ends[label] + len(which)
+            rows.take(which, 0, classes[label][start : ends[label]], "clip")  # "raise" would buffer.
+    return read_only(classes[0][: ends[0]]), read_only(classes[1][: ends[1]]), finite

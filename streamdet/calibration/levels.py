@@ -99,9 +99,9 @@ def find_levels(
             if pfa is None and levels:
                 break
             raise _unsure(n, effective, p, confidence or 0.0)
-        threshold, tied = whole.threshold(allowed)
+        threshold, tie = whole.threshold(allowed)
         if newest and (allowed := _allowed(n - n // 2, p)) >= 0:
-            threshold, tied = max((threshold, tied), newest.threshold(allowed))
+            threshold, tie = max((threshold, tie), newest.threshold(allowed))
         if levels:
             threshold = max(threshold, levels[-1].threshold)
         false_alarms = Rate(n - int(whole.held_out.searchsorted(threshold, "right")), n, effective)
@@ -109,8 +109,9 @@ def find_levels(
             levels.append(Level(p, threshold, None, false_alarms.interval, None, false_alarms, None))
             continue
         detected = target_held_out > threshold
-        if tied and target_served is not None:
-            detected &= target_served > threshold  # Folds lift some targets out of a tie that serving won't.
+        if tie and target_served is not None:
+            # Folds lift some targets out of the tie, but none of them will be detected when served.
+            detected &= (target_served < tie[0]) | (target_served > tie[1])
         hits = Rate(int(np.count_nonzero(detected)), targets, effective_targets)
         levels.append(
             Level(p, threshold, hits.value, false_alarms.interval, hits.interval, false_alarms, hits)
@@ -127,8 +128,8 @@ class _Scores:
         self.held_out, self.served = np.sort(held_out[start:]), np.sort(served[start:])
         self._by_row, self._rounding = served, rounding
 
-    def threshold(self, allowed: int) -> tuple[float, bool]:
-        """The threshold that leaves at most `allowed` scores above it, and whether it sits on a tie.
+    def threshold(self, allowed: int) -> tuple[float, tuple[float, ...]]:
+        """The threshold that leaves at most `allowed` scores above it, and the span of any tie it clears.
 
         Folds blur a tie that the served model does not, so its own statistic is a floor. A tie there
         is cleared by the float32 rounding bound, lest the whole tied value alarm when summed another way.
@@ -139,15 +140,13 @@ class _Scores:
             bound = self._rounding(int((self._by_row == value).argmax()))
         else:
             bound = float(np.finfo(np.float32).eps) * max(abs(value), abs(float(served[len(served) // 2])))
-        first, end = (
-            served.searchsorted(value - _SUMMING * bound),
-            served.searchsorted(value + _SUMMING * bound, "right"),
-        )
-        tied = bool(end - first > 1)
-        if tied:
-            top = float(served[end - 1])
-            value = top + (min(bound, float(served[end] - top) / 2) if end < len(served) else bound)
-        return max(value, float(self.held_out[rank])), tied
+        low, high = value - _SUMMING * bound, value + _SUMMING * bound
+        first, end = served.searchsorted(low), served.searchsorted(high, "right")
+        if end - first == 1:
+            return max(value, float(self.held_out[rank])), ()
+        top = float(served[end - 1])
+        raised = top + (min(bound, float(served[end] - top) / 2) if end < len(served) else bound)
+        return max(raised, float(self.held_out[rank])), (low, high)
 
 
 def _allowed(n: int, pfa: float) -> int:

@@ -44,10 +44,10 @@ def read_only(rows: Samples) -> Floats:
     return view
 
 
+@np.errstate(all="ignore")
 def finite_rows(X: Samples) -> Mask:
     """Which rows are wholly finite. Half their mean says so, cannot overflow, and runs at BLAS speed."""
-    with np.errstate(all="ignore"):
-        return np.isfinite(X @ np.full(X.shape[1], 0.5 / X.shape[1], X.dtype))
+    return np.isfinite(X @ np.full(X.shape[1], 0.5 / X.shape[1], X.dtype))
 
 
 class Scorer:

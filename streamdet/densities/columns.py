@@ -47,7 +47,10 @@ def residuals(A: Floats, classes: Sequence[Moments], columns: Mask) -> Floats:
     values = np.vstack(few)
     length = np.linalg.norm(A, axis=0)
     # Medians, because a spike inflates a column's length and would make all else look like rounding.
-    usual = np.sqrt(n) * np.median(np.vstack([abs(r - np.median(r, axis=0)) for r in few]), axis=0)
+    # Of the steps that are not zero, because a quantised column may mostly stand still.
+    steps = np.sort(np.vstack([abs(r - np.median(r, axis=0)) for r in few]), axis=0)
+    middle = len(steps) - 1 - np.count_nonzero(steps, axis=0) // 2
+    usual = np.sqrt(n) * steps[middle, np.arange(len(length))]
     usual = np.where(usual > 0, np.minimum(usual, length), length)
     eps = np.where((values == values.astype(np.float32)).all(axis=0), EPS32, EPS)
     rounding = np.sqrt(n) * eps * np.median(abs(values), axis=0)

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from itertools import compress
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from streamdet.errors import NotEnoughData, StreamdetError
 
 WIDE_SHRINKAGE = 0.5  # Equal parts of the correlation matrix and the identity.
 FLOOR = 1e-3  # The share of its overall scatter that a column is given where it has none within a class.
+PANEL = 40  # Columns of a whitener to multiply by at a time.
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,18 @@ class Covariance:
         basis[self.kept] = np.diag(unit)
         scale = unit[:, None] * unit
         return self.kept, basis, W * scale, scale
+
+
+def whiten(D: Floats, T: Floats, interleaved: int = 1) -> Floats:
+    """D @ T, where T's columns take turns from `interleaved` whiteners. Skips most of their zero halves."""
+    (d, columns), width = T.shape, PANEL * interleaved
+    if columns <= width:
+        return cast(Floats, D.dot(T))
+    Z = np.empty((len(D), columns))
+    for first in range(0, columns, width):
+        panel, depth = slice(first, first + width), d - (columns - first - width) // interleaved
+        np.matmul(D[:, :depth], T[:depth, panel], out=Z[:, panel])
+    return Z
 
 
 def estimate(

@@ -20,11 +20,10 @@ import numpy as np
 
 from streamdet.densities.columns import Mask, square
 from streamdet.densities.contract import Floats, Model
-from streamdet.densities.covariance import Covariance
+from streamdet.densities.covariance import Covariance, whiten
 from streamdet.densities.moments import Sums, stacks, tenth
 
 SAFE = 1e-4  # The least share of any direction's scatter that must remain without the fold.
-PANEL = 48  # Columns of the whitener to multiply by at a time.
 
 
 class ShortFolds(NamedTuple):
@@ -97,21 +96,17 @@ def _from_rows(
     stack: Floats, n: int, mean: Floats, covariance: Covariance
 ) -> tuple[ShortFolds | LongFolds, Mask]:
     (f, k, d), T = stack.shape, covariance.whitener
-    D, r = stack.reshape(-1, d) - mean, T.shape[1]
-    Z = np.empty((f * k, r))
-    for first in range(0, r, PANEL):  # T is triangular, so nearly half of the product can be skipped.
-        panel, depth = slice(first, first + PANEL), d - r + first + PANEL
-        np.matmul(D[:, :depth], T[:depth, panel], out=Z[:, panel])
-    stacked = Z.reshape(f, k, r)
+    r = T.shape[1]
+    Z = whiten(stack.reshape(-1, d) - mean, T).reshape(f, k, r)
     if k > r:
-        s = stacked.sum(axis=1)
-        lost = stacked.mT @ stacked + s[:, :, None] * s[:, None, :] / (n - k)
+        s = Z.sum(axis=1)
+        lost = Z.mT @ Z + s[:, :, None] * s[:, None, :] / (n - k)
     else:
-        K = np.einsum("fir,fjr->fij", stacked, stacked) if k <= 2 else stacked @ stacked.mT
+        K = np.einsum("fir,fjr->fij", Z, Z) if k <= 2 else Z @ Z.mT
         lost = K + 1 / n
     identity = np.eye(lost.shape[1])
     rest, unsafe = _remainder(identity, lost, np.einsum("fii->f", lost) > 1 - SAFE)
-    return LongFolds(T, identity, rest, s) if k > r else ShortFolds(stacked, K, rest), unsafe
+    return LongFolds(T, identity, rest, s) if k > r else ShortFolds(Z, K, rest), unsafe
 
 
 def _remainder(full: Floats, lost: Floats, doubtful: Mask) -> tuple[Floats, Mask]:

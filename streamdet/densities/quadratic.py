@@ -13,7 +13,7 @@ from functools import cached_property
 import numpy as np
 
 from streamdet.densities.contract import Arrays, Floats
-from streamdet.densities.covariance import Choices, Covariance, estimate
+from streamdet.densities.covariance import Choices, Covariance, estimate, whiten
 from streamdet.densities.downdate import LongFolds, ShortFolds
 from streamdet.densities.gaussian import Gaussian, GaussianModel, Work
 from streamdet.densities.moments import Moments, block_rows, blocks
@@ -30,22 +30,19 @@ class QuadraticModel(GaussianModel):
     @cached_property
     def _form(self) -> tuple[Floats, Floats, Floats, Floats, float]:
         """score = ((x - centre) @ T - shift)^2 @ signs + constant: one product serves both classes."""
-        classes, _, r = self.whiteners.shape
-        shift = np.einsum("cd,cdr->cr", self.means - self.means[0], self.whiteners).ravel()
+        classes, d, r = self.whiteners.shape
+        T = self.whiteners.transpose(1, 2, 0).reshape(d, r * classes)
+        # Each feature is centred on the class where it is narrower: the other's mean may follow a spike.
+        centre = self.means[abs(self.whiteners).sum(axis=2).argmax(axis=0), np.arange(d)]
+        shift = np.einsum("cd,cdr->rc", self.means - centre, self.whiteners).ravel()
         constant = float(self.log_dets[0] - self.log_dets[-1]) / 2
-        return (
-            self.means[0],
-            np.hstack([*self.whiteners]),
-            shift,
-            np.repeat([0.5, -0.5][:classes], r),
-            constant,
-        )
+        return centre, T, shift, np.tile([0.5, -0.5][:classes], r), constant
 
     def score(self, X: Floats, /) -> Floats:
         centre, T, shift, signs, constant = self._form
         if len(X) > block_rows(len(T)):
             return np.concatenate([self.score(X[block]) for block in blocks(*X.shape)])
-        Z = (X - centre).dot(T)
+        Z = whiten(X - centre, T, len(self.means))
         Z -= shift
         Z *= Z
         scores: Floats = Z.dot(signs) + constant
@@ -54,8 +51,9 @@ class QuadraticModel(GaussianModel):
     def contributions(self, X: Floats, /) -> Floats:
         """Each feature's step from the non-targets' mean, times the slope halfway: exact for a quadratic."""
         centre, T, shift, signs, _ = self._form
-        D = X - centre
-        return D * (((D @ T - 2 * shift) * signs) @ T.T)
+        halfway = (X + self.means[0]) / 2 - centre
+        shares: Floats = (X - self.means[0]) * ((2 * (halfway @ T - shift) * signs) @ T.T)
+        return shares
 
     def notes(self, features: Sequence[str], /) -> Sequence[str]:
         return self.choices.notes(features, [f"among the {name}" for name in CLASSES[: len(self.means)]])

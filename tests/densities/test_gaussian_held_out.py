@@ -22,9 +22,14 @@ def scaled():
     return (X + 1e5) * np.logspace(-6, 6, D), y
 
 
-def changed(where, value):
+def coarse():
+    X, y = plain()
+    return np.round(X / 3), y
+
+
+def changed(where, value, base=plain):
     def make():
-        X, y = plain()
+        X, y = base()
         X[where] = value
         return X, y
 
@@ -60,6 +65,8 @@ CASES = {
     "spike": changed((40, 3), 1e8),
     "spike in the first row": changed((0, 0), -1e8),
     "spike in every column": changed(40, 1e8),
+    "spike in the smallest feature": changed((40, 0), 1e8, scaled),
+    "spike in every coarse column": changed(40, 1e8, coarse),
     "two spikes": changed(([40, 200], [3, 5]), 1e8),
     "redundant columns": redundant,
     "rare flag": rare_flag,
@@ -123,6 +130,14 @@ def test_scores_are_the_textbook_ones(name, k):
     np.testing.assert_allclose(cal.held_out[~y], expected, atol=1e-10)
     np.testing.assert_allclose(cal.score(X), textbook(name, A, B, X), atol=1e-10)
     assert cal.notes == ()
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_many_features_score_as_in_the_textbook(name):
+    X, y = plain(1500, 97)
+    padded = np.insert(X, [0, 45, 45, 97], 1.0, axis=1)
+    scores = calibrate(padded, y, density=name).score(padded)
+    np.testing.assert_allclose(scores, textbook(name, X[~y], X[y], X), atol=1e-8)
 
 
 @pytest.mark.parametrize("name", NAMES)
