@@ -60,7 +60,7 @@ def write_csv(path, X, y=None, **columns):
 def run(*words, status=0):
     """A command in this process, which is quicker than starting one."""
     result = CliRunner().invoke(main, list(map(str, words)), catch_exceptions=False)
-    assert result.exit_code == status, result.output
+    assert status in (None, result.exit_code), result.output
     return result
 
 

@@ -37,7 +37,7 @@ class Detector:
         self._free = sorted(set(range(MAX_SOURCES)) - set(self.names), reverse=True)
         self._unexamined: list[Samples] = []
         self._unexamined_bytes = 0
-        self._silence_s, self._now, self._reclaimed = silence_s, now, now
+        self._silence_s, self.ticked_at, self._reclaimed = silence_s, now, now
         self._heard = np.full(MAX_SOURCES, np.inf)
         self._heard[list(self.names)] = now
         self.swap(judge)
@@ -89,7 +89,7 @@ class Detector:
 
     def tick(self, now: float, wall: float) -> None:
         """Do what is due however quiet the feeds are."""
-        self._now = now
+        self.ticked_at = now
         if self._unexamined:
             self._examine()
         if error := self.judge.failure:
@@ -124,7 +124,7 @@ class Detector:
             np.concatenate([getattr(batch, name) for batch in batches])
             for name in ("X", "t", "code", "level")
         )
-        self._heard[codes[np.append(codes[1:] != codes[:-1], True)]] = self._now
+        self._heard[codes[np.append(codes[1:] != codes[:-1], True)]] = self.ticked_at
         if levels.min() < 0 and not self.judge.failure and np.isfinite(X[levels < 0]).all(axis=1).any():
             density = self.version.setups[None].calibration.density
             self.judge.failure = StreamdetError(
@@ -158,7 +158,7 @@ class Detector:
         return self.codes[source]
 
     def _reclaim(self) -> None:
-        self._reclaimed = self._now
+        self._reclaimed = self.ticked_at
         present = set(np.unique(self.history.column("code", self.history.tail, self.history.head)).tolist())
         for code in [code for code in self.names if code not in present and not self._alarms.is_open(code)]:
             del self.codes[self.names.pop(code)]

@@ -30,6 +30,7 @@ AnySection = TypeVar("AnySection", bound=msgspec.Struct)
 class RecalibrationSettings(Section, frozen=True):
     every_minutes: Annotated[float, msgspec.Meta(ge=0, le=1e9)] = 60.0
     every_labels: Annotated[int, msgspec.Meta(ge=0)] = 1000
+    rest_s: Annotated[float, msgspec.Meta(ge=0, le=1e9)] = 10.0
     timeout_s: Annotated[float, msgspec.Meta(gt=0, le=1e6)] = 1800.0
     stale_hours: Positive = 168.0
     scheduler: str = ""

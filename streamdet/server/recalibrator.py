@@ -19,7 +19,7 @@ from streamdet.wire import control as ops
 Answer = Callable[[Reply | StreamdetError], None]
 
 _MOST_WAITING = 16
-_REST_S = 10.0  # Between periodic runs, however fast labels come.
+_RETRY_S = 300.0  # After a failure, whose cause may pass.
 
 
 class _Order(NamedTuple):
@@ -34,7 +34,7 @@ class Recalibrator:
         self._waiting: deque[_Order] = deque()
         self._running: tuple[_Order, Worker, int] | None = None
         self._fitted_changes = self._pruned_changes = state.database.fact("fitted_changes")
-        self._rested_at = time.monotonic() + _REST_S
+        self._rested_at = time.monotonic() + state.settings.recalibration.rest_s
         self._fitted_at = time.monotonic() - max(time.time() - state.database.fact("fitted_at"), 0)
         self._edited = state.settings.method != state.version.method
 
@@ -158,10 +158,11 @@ class Recalibrator:
             "install" if isinstance(request, ops.Install) else "recalibrate" if order.answer else "periodic"
         )
         cause = "forced" if request.force else cause
-        self._rested_at, self._fitted_at = time.monotonic() + _REST_S, time.monotonic()
-        if result.error:
-            self._rested_at += 30 * _REST_S  # Try again, but not at once: the cause may pass.
-        elif result.changes is not None and request.source is None:
+        self._fitted_at = time.monotonic()
+        self._rested_at = self._fitted_at + (
+            _RETRY_S if result.error else state.settings.recalibration.rest_s
+        )
+        if result.changes is not None and request.source is None:
             self._fitted_changes = result.changes
         reply: Reply | StreamdetError = {}
         try:

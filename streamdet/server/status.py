@@ -36,6 +36,7 @@ def status(state: State, request: ops.Status) -> Reply:
     conditions = _conditions(state, codes)
     report = {
         "serving": state.detector is not None,
+        "loop_lag_s": time.monotonic() - state.detector.ticked_at if state.detector else None,
         "endpoints": state.endpoints,
         "timezone": state.settings.timezone,
         "per_source": version.per_source,
