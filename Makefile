@@ -1,0 +1,37 @@
+# Each target sets up what it needs in .venv. Only Python 3.11 or later and make are assumed.
+PYTHON ?= python3
+BIN := .venv/bin
+PLUGINS := $(wildcard plugins/*/pyproject.toml)
+
+.PHONY: demo test lint bench soak fuzz
+
+demo: .venv/core
+	$(BIN)/streamdet demo
+
+test: .venv/dev
+	OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --dist worksteal
+
+lint: .venv/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/bench
+	$(BIN)/python -m benchmarks $(ONLY)
+
+soak: .venv/dev
+	STREAMDET_SOAK=1 $(BIN)/pytest tests/safety -m soak
+
+.venv/core: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -e .
+	touch $@
+
+.venv/dev: .venv/core $(PLUGINS)
+	$(BIN)/pip install -q -e ".[dev]" $(addprefix -e ,$(dir $(PLUGINS)))
+	touch $@
+
+.venv/bench: .venv/dev
+	$(BIN)/pip install -q -e ".[bench]"
+	touch $@
