@@ -1,0 +1,37 @@
+"""`streamdet report`."""
+
+import time
+from pathlib import Path
+
+import click
+
+from streamdet.cli.connection import control, detector_argument
+from streamdet.cli.method import plugin_option
+from streamdet.cli.output import say
+from streamdet.report import calibration_page
+from streamdet.report.operation import SOURCES
+
+
+@click.command()
+@detector_argument
+@click.option(
+    "--out",
+    metavar="FILE",
+    default="streamdet-report.html",
+    show_default=True,
+    type=click.Path(dir_okay=False, allow_dash=True),
+    help="Where to write it; - for standard output.",
+)
+@click.option("--source", metavar="NAME", help="Only this source.")
+@click.option("--version", metavar="N", type=click.IntRange(1), help="An earlier version.")
+@plugin_option
+def report(detector: Path, out: str, source: str | None, version: int | None) -> None:
+    """Write a calibration's ROC curve, scores, levels and coefficients as one self-contained HTML file."""
+    with control(detector) as client:
+        status = client.status(source, SOURCES)
+        chosen = client.version(version or status["calibration"]["version"])
+    page = calibration_page(chosen, status, detector.resolve().name, time.time())
+    with click.open_file(out, "wb") as file:
+        file.write(page.encode())
+    if out != "-":
+        say(f"Wrote {out}, on version {chosen.number}.")

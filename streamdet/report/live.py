@@ -1,0 +1,145 @@
+"""The live page, drawn whole from one reading of a server. In the browser it only replaces itself."""
+
+from collections.abc import Sequence
+from urllib.parse import quote
+
+import numpy as np
+
+from streamdet.detector.health import MEANING
+from streamdet.report import operation, scales
+from streamdet.report.markup import Html, badge, card, document, muted, name, notices, table, tag, tile, tiles
+from streamdet.report.operation import Figures
+from streamdet.report.plot import WIDE, Plot
+from streamdet.report.text import duration, when
+
+_ROWS = 8  # Of alarms, and of health conditions.
+
+_CONTROLS = tag(
+    "nav",
+    "",
+    tag(
+        "form",
+        "",
+        tag("input", name="source", placeholder="Go to a source", aria_label="Source", required=""),
+    ),
+    tag("a", "", "All sources", href="./"),
+    tag("a", "", "Metrics", href="metrics"),
+)
+
+
+def live_page(
+    status: Figures, recent: Figures, alarms: Sequence[Figures], trouble: str | None, title: str, now: float
+) -> str:
+    """`alarms` are the newest raises and clears of all sources; `trouble` says why it is not scoring."""
+    source, timezone, calibration = status["source"], status["timezone"], status["calibration"]
+    raised = status["open_alarm_count"] if source is None else len(status["open_alarms"])
+    conditions, age_s = sum(status["health_counts"].values()), status["newest_fair_label_age_s"]
+    lost = f"{status['rejected_messages']:,} messages rejected, {status['missed_messages']:,} missed"
+    labels = "no fair labels" if age_s is None else f"newest fair label {duration(age_s)} old"
+    figures = tiles(
+        tile("Open alarms", f"{raised:,}", None, "bad" if raised else ""),
+        operation.achieved_tile(status["live"], status["alarms"]["pfa"]),
+        tile("Sensor faults", f"{conditions:,}", None, "bad" if conditions else ""),
+        tile("Samples" if source is None else "Samples, all sources", f"{status['samples']:,}", lost),
+        tile("Version", calibration["version"], labels),
+    )
+    subtitle = [
+        badge("not scoring", "bad") if trouble else badge("live", "good"),
+        None if source is None else ["Source ", name(source), f", {status['served_by']} calibration. "],
+        f"{calibration['density']} on {len(calibration['features']):,} features. ",
+        f"As of {when(now, timezone)} {timezone}.",
+    ]
+    parts = [
+        notices([trouble] if trouble else [], "bad"),
+        figures,
+        notices(status["advice"], "warn"),
+        _scores(recent, timezone),
+        _health(status, conditions),
+        _alarms(status, alarms),
+        operation.achieved(status["live"]),
+        operation.sources(status, _link) if source is None else None,
+        operation.versions(status),
+    ]
+    return document(title, subtitle, parts, _CONTROLS)
+
+
+def trouble_page(message: str, title: str) -> str:
+    """It too keeps fetching, and becomes the live page when it can."""
+    return document(title, None, [notices([message], "bad")], _CONTROLS)
+
+
+def _link(source: str) -> Html:
+    return tag("a", "", name(source), href=f"?source={quote(source, safe='')}")
+
+
+def _scores(recent: Figures, timezone: str) -> Html:
+    heading, count = "Scores against the threshold", len(recent["score"])
+    scores, thresholds = np.array(recent["score"], float), np.array(recent["threshold"], float)
+    judged, detected, order = ~np.isnan(scores), np.array(recent["detected"], bool), np.arange(count)
+    if not judged.any():
+        return card(heading, muted("No recent sample could be judged." if count else "No samples yet."))
+    threshold, what = thresholds[0], "score"
+    if (thresholds != threshold).any():
+        with np.errstate(over="ignore"):
+            scores, threshold, what = scores - thresholds, 0.0, "score less its threshold"
+    axis = scales.scores(scores[judged], np.append(scores[judged], threshold))
+    ticks = [(i, when(recent["t"][i], timezone)[11:]) for i in {count * k // 12 for k in range(1, 12, 2)}]
+    x_label = f"the newest {count:,} samples, in order of arrival, from {when(recent['t'][0], timezone)}"
+    plot = Plot(scales.Scale(-1, count, sorted(ticks)), x_label, axis, what, WIDE)
+    for kind, label, rows in (("nontarget", "quiet", judged & ~detected), ("target", "detected", detected)):
+        plot.dots(kind, order[rows], scores[rows])
+        plot.key(kind, f"{np.count_nonzero(rows):,} {label}")
+    if not judged.all():
+        plot.dots("faint", order[~judged], axis.low)
+        plot.key("faint", f"{np.count_nonzero(~judged):,} unjudged")
+    plot.line("ink dashed", [-1, count], [threshold] * 2)
+    plot.key("ink", "each source's threshold" if what != "score" else f"threshold now, {threshold:.4g}")
+    return card(heading, plot.html(), note="The score axis is compressed at the ends." if axis.warp else None)
+
+
+def _alarms(status: Figures, changes: Sequence[Figures]) -> Html:
+    cleared = {alarm["id"]: alarm["t"] for alarm in changes if alarm["state"] == "cleared"}
+    raises = {
+        alarm["id"]: alarm
+        for alarm in (*status["open_alarms"], *changes)
+        if alarm["state"] == "raised" and status["source"] in (None, alarm["source"])
+    }
+    ranked = sorted(raises.values(), key=lambda alarm: (alarm["id"] in cleared, -alarm["id"]))
+    rows = [
+        [
+            muted(f"cleared in {duration(max(cleared[alarm['id']] - alarm['t'], 0))}")
+            if alarm["id"] in cleared
+            else badge("open", "bad"),
+            alarm["id"],
+            when(alarm["t"], status["timezone"]),
+            _link(alarm["source"]),
+            f"{alarm['score']:.3g}",
+            tag("span", "prose", list(map(_driver, alarm["features"]))),
+        ]
+        for alarm in ranked[:_ROWS]
+    ]
+    if not rows:
+        return card("Alarms", muted("No recent alarms."))
+    note = "Open ones first, then the newest. Each feature's normal range is in brackets."
+    return card("Alarms", table(["state", ">id", "raised", "source", ">score", "driven by"], rows), note=note)
+
+
+def _driver(feature: Figures) -> Html:
+    low, high = feature["normal"]
+    value = tag("b", "", f" {feature['value']:.4g} ")
+    return tag("span", "driver", name(feature["name"]), value, muted(f"({low:.4g} to {high:.4g})"))
+
+
+def _health(status: Figures, total: int) -> Html | None:
+    rows = [
+        [
+            badge(condition["kind"], "bad"),
+            _link(condition["source"]),
+            "has stopped sending"
+            if condition["feature"] is None
+            else [tag("b", "", name(condition["feature"])), " ", MEANING[condition["kind"]]],
+        ]
+        for condition in status["health"][:_ROWS]
+    ]
+    heading = "Sensor health" + (f": {len(rows)} of {total:,} faults" if total > len(rows) else "")
+    return card(heading, table(["fault", "source", "what was seen"], rows)) if rows else None

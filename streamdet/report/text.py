@@ -1,0 +1,31 @@
+"""Names, rates and times in words, the same on a page as in a terminal."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+
+def printable(text: str) -> str:
+    """Control characters spelt out, so that users' text cannot drive a terminal."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def percent(rate: float | None) -> str:
+    if rate is None:
+        return "-"
+    return "<0.001%" if 0 < rate < 1e-5 else f"{100 * rate:.3g}%"
+
+
+def percent_range(interval: Sequence[float] | None) -> str:
+    return "-" if interval is None else f"{percent(interval[0])} to {percent(interval[1])}"
+
+
+def when(t: float | None, timezone: str) -> str:
+    return "-" if t is None else datetime.fromtimestamp(t, ZoneInfo(timezone)).strftime("%Y-%m-%d %H:%M:%S")
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.0f} {unit}"
+    return f"{seconds:.0f} s"
