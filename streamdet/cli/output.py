@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import click
 
-from streamdet.server.text import printable
+from streamdet.report.text import printable
 
 
 def say(line: str = "", *, err: bool = False) -> None:
@@ -23,16 +23,6 @@ def say_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         click.echo(("  " + "   ".join(map(str.ljust, row, widths))).rstrip())
-
-
-def percent(rate: float | None) -> str:
-    if rate is None:
-        return "-"
-    return "<0.001%" if 0 < rate < 1e-5 else f"{100 * rate:.3g}%"
-
-
-def percent_range(interval: Sequence[float] | None) -> str:
-    return "-" if interval is None else f"{percent(interval[0])} to {percent(interval[1])}"
 
 
 @contextmanager

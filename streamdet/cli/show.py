@@ -1,25 +1,13 @@
 """Calibrations, alarms and times, as the commands show them to people."""
 
-from datetime import datetime
 from typing import Any
-from zoneinfo import ZoneInfo
 
-from streamdet.cli.output import percent, percent_range, say, say_json, say_table
+from streamdet.cli.output import say, say_json, say_table
+from streamdet.report.text import percent, percent_range, when
 
 Reply = dict[str, Any]
 
 NOT_ADOPTED = 3  # The exit status.
-
-
-def when(t: float | None, timezone: str) -> str:
-    return "-" if t is None else datetime.fromtimestamp(t, ZoneInfo(timezone)).strftime("%Y-%m-%d %H:%M:%S")
-
-
-def duration(seconds: float) -> str:
-    for unit, size in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
-        if seconds >= 2 * size:
-            return f"{seconds / size:.0f} {unit}"
-    return f"{seconds:.0f} s"
 
 
 def say_calibration(summary: Reply) -> None:

@@ -26,21 +26,26 @@ class Track:
     def advance(self, detections: Iterable[int], n: int, rule: AlarmSettings) -> list[tuple[int, bool]]:
         """Take `n` samples with detections at those indexes; return (index, raised) for each change."""
         changes = []
-        hits, seen, confirm, clear = self.hits, self.seen, rule.confirm, rule.clear
+        hits, seen, is_open, confirm, clear = self.hits, self.seen, self.open, rule.confirm, rule.clear
+        last = hits[-1] - seen if is_open else 0
         for index in (*detections, n):
-            if self.open and seen + index - hits[-1] > clear and index > 0:
-                changes.append((max(hits[-1] + clear - seen, 0), False))
-                self.open = False
+            if is_open:
+                if index - last <= clear or index == 0:
+                    last = index if index < n else last
+                    continue
+                changes.append((max(last + clear, 0), False))
+                is_open = False
                 hits.clear()
-            if index == n:
-                break
-            hits.append(seen + index)
-            while len(hits) > confirm:
-                hits.popleft()
-            if not self.open and len(hits) == confirm and hits[-1] - hits[0] < rule.window:
-                changes.append((index, True))
-                self.open = True
-        self.seen += n
+            if index < n:
+                hits.append(seen + index)
+                while len(hits) > confirm:
+                    hits.popleft()
+                if len(hits) == confirm and hits[-1] - hits[0] < rule.window:
+                    changes.append((index, True))
+                    is_open, last = True, index
+        if is_open:
+            hits[-1] = seen + last
+        self.seen, self.open = seen + n, is_open
         return changes
 
     def idle(self, rule: AlarmSettings) -> bool:
@@ -84,12 +89,13 @@ class Alarms:
         grouped = codes[rows]
         starts = [0, *((grouped[1:] != grouped[:-1]).nonzero()[0] + 1).tolist(), len(rows)]
         hits = detected[rows].nonzero()[0]
-        cuts, places = hits.searchsorted(starts).tolist(), hits.tolist()
+        cuts = hits.searchsorted(starts).tolist()
         changes = []
         for group, code in enumerate(grouped[starts[:-1]].tolist()):
             start = starts[group]
             track = self._tracks.get(code) or self._tracks.setdefault(code, Track())
-            own = [place - start for place in places[cuts[group] : cuts[group + 1]]]
+            first, stop = cuts[group], cuts[group + 1]
+            own = (hits[first:stop] - start).tolist() if stop > first else ()
             for index, raised in track.advance(own, starts[group + 1] - start, rule):
                 changes.append((int(rows[start + index]), raised))
             if track.idle(rule):

@@ -23,6 +23,7 @@ class Changes(NamedTuple):
     raised: list[bool]
     source: list[str]
     samples: Samples
+    scored_by: list[int]  # The numbers of their versions, which in a replay need not be `version`'s.
 
 
 class Episodes:
@@ -33,7 +34,7 @@ class Episodes:
         self.cursor = cursor
 
     def alarms(self, changes: Changes) -> list[dict[str, Any]]:
-        version, samples, alarms = changes.version, changes.samples, []
+        samples, alarms = changes.samples, []
         drivers = _drivers_of_raises(changes)
         columns = changes.position, changes.raised, changes.source, samples.t.tolist(), samples.score.tolist()
         for row, (position, raised, source, t, score) in enumerate(zip(*columns, strict=True)):
@@ -46,7 +47,7 @@ class Episodes:
                 "source": source,
                 "t": t,
                 "score": score,
-                "version": version.number,
+                "version": changes.scored_by[row],
                 "cursor": self.cursor,
                 "previous": previous,
                 "stored": True,

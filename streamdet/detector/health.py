@@ -1,7 +1,7 @@
 """Watches every feature of every source for the faults that blind or flood a detector without an error.
 
 Each source's samples are cut into short pieces, and all four checks work on the pieces' least, greatest and
-mean values. A run of one value is therefore never overcounted, and is undercounted by less than two pieces.
+summed values. A run of one value is therefore never overcounted, and is undercounted by less than two pieces.
 """
 
 from collections.abc import Iterator
@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from streamdet.calibration.scoring import finite_rows
 from streamdet.densities.contract import Floats
 from streamdet.detector.history import MAX_SOURCES, Codes, Flags
 from streamdet.detector.normal import DRIFT_WINDOW, Normal
@@ -41,7 +42,7 @@ class _Pieces(NamedTuple):
     t: Floats
     low: NDArray[Any]
     high: NDArray[Any]
-    mean: NDArray[Any]
+    total: NDArray[Any]
     first: NDArray[np.intp]
     last: NDArray[np.intp]
 
@@ -74,7 +75,7 @@ class Health:
         normal = Normal(*normals[:, slots[sources]])
 
         def each(limit: Floats) -> Floats:
-            return limit if len(sources) == 1 else limit.repeat(counts, axis=0)
+            return limit[:1] if len(normals[0]) == 1 else limit.repeat(counts, axis=0)
 
         total = pieces.length.cumsum()
         before = self._seen[sources]
@@ -126,10 +127,11 @@ class Health:
 
     def _drifted(self, pieces: _Pieces, sources: Codes, normal: Normal) -> Flags:
         """Judge each source whose window has filled, at its last piece."""
-        weight = pieces.length * np.isfinite(pieces.mean).all(axis=1)
-        weighted = np.where(weight[:, None] > 0, pieces.mean * weight[:, None], 0)
-        sums = self._sum[sources] + np.add.reduceat(weighted, pieces.first)
-        summed = self._summed[sources] + np.add.reduceat(weight, pieces.first)
+        totals, whole = pieces.total, finite_rows(pieces.total)
+        if not whole.all():
+            totals = np.where(whole[:, None], totals, 0)
+        sums = self._sum[sources] + np.add.reduceat(totals, pieces.first, dtype=float)
+        summed = self._summed[sources] + np.add.reduceat(pieces.length * whole, pieces.first)
         full = summed >= DRIFT_WINDOW
         self._sum[sources], self._summed[sources] = np.where(full[:, None], 0, sums), summed * ~full
         mean = sums / summed[:, None]
@@ -139,20 +141,22 @@ class Health:
 
 
 def _cut(X: NDArray[Any], t: Floats, codes: Codes) -> _Pieces:
-    order = codes.argsort(kind="stable")
-    grouped = codes[order]
-    stops = np.append(np.flatnonzero(grouped[1:] != grouped[:-1]) + 1, len(codes))
-    starts = np.append(0, stops[:-1])
+    changes = codes[1:] != codes[:-1]
+    if np.count_nonzero(changes) * _PIECE > len(codes):  # So finely interleaved that pieces would be tiny.
+        order = codes.argsort(kind="stable")
+        X, t, codes = X.take(order, axis=0), t.take(order), codes.take(order)
+        changes = codes[1:] != codes[:-1]
+    edges = np.concatenate([[0], changes.nonzero()[0] + 1, [len(codes)]])
+    runs = codes[edges[:-1]].argsort(kind="stable")
+    starts, stops = edges[runs], edges[runs + 1]
     counts = -((starts - stops) // _PIECE)
-    last = counts.cumsum() - 1
-    first = last + 1 - counts
-    begin = (starts - _PIECE * first).repeat(counts) + _PIECE * np.arange(last[-1] + 1)
+    begin = (starts - _PIECE * (counts.cumsum() - counts)).repeat(counts) + _PIECE * np.arange(counts.sum())
     length = np.minimum(stops.repeat(counts) - begin, _PIECE)
     # Shape (depth, pieces, features), which numpy reduces quickly. A short piece repeats its last sample.
-    depth = int(length.max())
-    rows = order.take(begin + np.minimum(np.arange(depth)[:, None], length - 1))
-    stack = X.take(rows, axis=0)
-    mean = (stack.sum(axis=0) - stack[-1] * (depth - length)[:, None]) / length[:, None]
-    return _Pieces(
-        grouped[begin], length, t[rows[-1]], stack.min(axis=0), stack.max(axis=0), mean, first, last
-    )
+    depth, end = int(length.max()), begin + length - 1
+    stack = X.take(np.minimum(begin + np.arange(depth)[:, None], end), axis=0)
+    total = stack.sum(axis=0) - stack[-1] * (depth - length).astype(X.dtype)[:, None]
+    code = codes[begin]
+    last = np.append((code[1:] != code[:-1]).nonzero()[0], len(code) - 1)
+    first = np.append(0, last[:-1] + 1)
+    return _Pieces(code, length, t[end], stack.min(axis=0), stack.max(axis=0), total, first, last)

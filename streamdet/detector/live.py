@@ -10,7 +10,7 @@ from streamdet.densities.contract import Floats
 from streamdet.detector.alarms import Alarms
 from streamdet.detector.episodes import Changes
 from streamdet.detector.health import MEANING, Health
-from streamdet.detector.history import MAX_SOURCES, Codes, History, Positions, Samples
+from streamdet.detector.history import MAX_SOURCES, Codes, History, Samples
 from streamdet.detector.judge import Judge
 from streamdet.detector.streams import Streams
 from streamdet.errors import StreamdetError
@@ -64,14 +64,11 @@ class Detector:
         )
         if not found:
             return None
-        head = self.history.head
-        return self._changes(found, samples, np.arange(head - len(samples.t), head))
+        return self._changes(found, samples, self.history.head, [self.version.number] * len(found))
 
     def checkpoint(self) -> Changes:
         """No changes, but word that there are none before the history's head."""
-        return Changes(
-            self.history.head, self.version, [], [], [], self.history.take(np.empty(0, np.int64))[1]
-        )
+        return self._changes([], self.history.take(np.empty(0, np.int64))[1], self.history.head, [])
 
     def replay(self, settled: int, open_sources: Collection[str]) -> list[Changes]:
         """Rebuild the alarms' state, and return the changes from position `settled` on, which were not stored."""
@@ -81,10 +78,13 @@ class Detector:
             if start == settled:
                 self._alarms.set_open({self._code_of(source) for source in open_sources})
             for first in range(start, stop, _REPLAY_ROWS):
-                positions, samples, _ = history.take(np.arange(first, min(first + _REPLAY_ROWS, stop)))
+                through = min(first + _REPLAY_ROWS, stop)
+                _, samples, versions = history.take(np.arange(first, through))
                 found = self._alarms.advance(samples.code, samples.level, samples.detected, rule)
                 if found and first >= settled:
-                    lost.append(self._changes(found, samples, positions))
+                    lost.append(
+                        self._changes(found, samples, through, [int(versions[row]) for row, _ in found])
+                    )
         return lost
 
     def tick(self, now: float, wall: float) -> None:
@@ -109,14 +109,15 @@ class Detector:
         if not self._free and now - self._reclaimed > _RECLAIM_EVERY_S:
             self._reclaim()
 
-    def _changes(self, found: list[tuple[int, bool]], samples: Samples, positions: Positions) -> Changes:
-        rows = np.array([row for row, _ in found])
+    def _changes(
+        self, found: list[tuple[int, bool]], samples: Samples, through: int, by: list[int]
+    ) -> Changes:
+        """`samples` are those just before position `through`."""
+        rows = np.array([row for row, _ in found], np.int64)
         changed = Samples(*(column[rows] for column in samples))
+        positions, raised = (rows + (through - len(samples.t))).tolist(), [raised for _, raised in found]
         sources = [self.names[code] for code in changed.code.tolist()]
-        raised = [raised for _, raised in found]
-        return Changes(
-            int(positions[-1]) + 1, self.version, positions[rows].tolist(), raised, sources, changed
-        )
+        return Changes(through, self.version, positions, raised, sources, changed, by)
 
     def _examine(self) -> None:
         batches, self._unexamined, self._unexamined_bytes = self._unexamined, [], 0

@@ -10,7 +10,6 @@ from streamdet.errors import StreamdetError
 from streamdet.folder import ring
 from streamdet.folder.database import Database
 from streamdet.folder.layout import Folder
-from streamdet.folder.versions import Versions
 from streamdet.server import access, labelling, queries, status
 from streamdet.server.recalibrator import Answer, Recalibrator
 from streamdet.server.state import Reply, State
@@ -50,11 +49,14 @@ def dispatch(state: State, recalibrator: Recalibrator, request: ops.Request, ans
 @contextmanager
 def serverless(folder: Folder, write: bool) -> Iterator[Callable[[ops.Request], Reply]]:
     """Answer requests from the folder itself. To `write`, hold its write lock."""
-    settings = folder.settings()
+    settings, version = (
+        folder.settings(),
+        folder.version(),
+    )  # First, so that a damaged store is never opened to write.
     with ExitStack() as stack:
         store = folder.store
         database = Database.write(store, settings.storage.store_megabytes) if write else Database.read(store)
-        version = Versions(stack.enter_context(database)).get()
+        stack.enter_context(database)
         state = State(folder, settings, database, version, ring.read(folder.history, len(version.features)))
         recalibrator = Recalibrator(state)
         stack.callback(recalibrator.stop)

@@ -13,7 +13,7 @@ import time
 from collections import Counter
 
 from streamdet.detector.live import Event
-from streamdet.server.text import printable
+from streamdet.report.text import printable
 
 _BURST, _PER_SECOND = 30, 2.0
 
@@ -52,7 +52,7 @@ class Log:
     def _write(self) -> None:
         terminal = sys.stderr.isatty()
         for event in iter(self._events.get, None):
-            line = json.dumps({key: value for key, value in event.items() if key != "candidate"})
+            line = json.dumps({key: value for key, value in event.items() if key != "candidate"}, default=str)
             if terminal:
                 line = f"{time.strftime('%H:%M:%S')} {event['kind']}: {printable(event['message'])}"
             with contextlib.suppress(OSError):

@@ -29,6 +29,7 @@ from streamdet.wire.samples import Batch, Decoder, Message, id_of
 _TICK_S, _HEARTBEAT_S = 0.1, 1.0
 _QUIET_MS, _DRAIN_S = 200, 10.0  # On a stop, read until it is this quiet, or for this long.
 _BATCH_REQUESTS = 128
+_KEPT_BYTES = 1 << 23
 
 
 class HotLoop:
@@ -60,6 +61,8 @@ class HotLoop:
         self.stopping = False
 
     def run(self) -> None:
+        # Freeing one large block teaches glibc to keep memory, rather than fault every batch's in afresh.
+        np.empty(_KEPT_BYTES, np.uint8)
         watched, handlers = [(socket, int(zmq.POLLIN)) for socket in self._handlers], self._handlers
         while not self.stopping:
             for socket, _ in zmq.zmq_poll(watched, int(1000 * _TICK_S)):

@@ -14,7 +14,7 @@ from streamdet.server.access import Access
 from streamdet.server.log import Log, Throttle
 from streamdet.wire.replies import ALARM, DECISION, EVENT, Block, encode
 
-QUEUE_MESSAGES = 3000
+QUEUE_MESSAGES = 2000
 BLOCK_SAMPLES = 2048  # With the queue, this bounds what a stalled subscriber holds. A message is never split.
 
 

@@ -9,12 +9,13 @@ import click
 
 from streamdet.cli.configure import fitter_for, read_rows, settings_options
 from streamdet.cli.method import _parsed_by as parsed_by
-from streamdet.cli.output import percent, percent_range, progress, say, say_json, say_table
-from streamdet.cli.show import Reply, duration, say_alarm_rule
+from streamdet.cli.output import progress, say, say_json, say_table
+from streamdet.cli.show import Reply, say_alarm_rule
 from streamdet.detector import backtest as engine
 from streamdet.detector.scorecard import scorecard
 from streamdet.errors import StreamdetError
 from streamdet.folder.settings import Settings
+from streamdet.report.text import duration, percent, percent_range
 
 Amount = Callable[[int], int]  # From the rows of the recording to a number of them.
 

@@ -8,11 +8,12 @@ import click
 import msgspec
 
 from streamdet.cli.configure import fitter_for, read_rows, settings_options
-from streamdet.cli.output import percent, progress, say, say_json, say_table
+from streamdet.cli.output import progress, say, say_json, say_table
 from streamdet.cli.show import say_alarm_rule, say_calibration
 from streamdet.detector.recalibration import first_version
 from streamdet.folder.create import check_vacant, create
 from streamdet.folder.settings import Settings
+from streamdet.report.text import percent
 
 _SHOWN_SOURCES = 20
 

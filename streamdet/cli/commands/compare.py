@@ -12,12 +12,13 @@ from threadpoolctl import threadpool_limits
 from streamdet.calibration import Calibration, calibrate, parallel
 from streamdet.calibration.cluster import open_executor
 from streamdet.cli.method import method_flags, plugin_option
-from streamdet.cli.output import percent, percent_range, progress, say, say_json, say_table
+from streamdet.cli.output import progress, say, say_json, say_table
 from streamdet.cli.tables import DataChoices, data_options, read_labelled
 from streamdet.densities import options, registry
 from streamdet.densities.contract import FastHeldOut, Floats
 from streamdet.densities.registry import Entry
 from streamdet.errors import StreamdetError
+from streamdet.report.text import percent, percent_range
 
 _TIMED_ROWS = 5000
 

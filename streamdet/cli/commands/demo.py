@@ -12,13 +12,14 @@ import click
 import numpy as np
 
 from streamdet.calibration import Rate, calibrate
-from streamdet.cli.output import percent, percent_range, say
+from streamdet.cli.output import say
 from streamdet.client import Client, connect
 from streamdet.densities.contract import Floats
 from streamdet.detector.history import Flags
 from streamdet.errors import StreamdetError
 from streamdet.folder.api import save
 from streamdet.folder.layout import Folder
+from streamdet.report.text import percent, percent_range
 
 _PFA = 0.01
 _FEATURES = "vibration", "current", "pressure", "temperature"

@@ -6,8 +6,9 @@ import click
 
 from streamdet.cli.connection import control, detector_argument, json_option
 from streamdet.cli.output import say, say_json, say_table
-from streamdet.cli.show import alarm_line, when
+from streamdet.cli.show import alarm_line
 from streamdet.errors import StreamdetError
+from streamdet.report.text import when
 
 
 @click.command()

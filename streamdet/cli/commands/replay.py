@@ -11,9 +11,10 @@ import numpy as np
 
 from streamdet.cli import tables
 from streamdet.cli.connection import detector_argument, saved_choices
-from streamdet.cli.output import percent, progress, say, say_table
+from streamdet.cli.output import progress, say, say_table
 from streamdet.client import Decisions, connect
 from streamdet.detector.rows import Rows
+from streamdet.report.text import percent
 
 _PATIENCE_S = 30.0
 _SENDS_PER_S = 20

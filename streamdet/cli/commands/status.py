@@ -6,8 +6,9 @@ import click
 
 from streamdet.cli.connection import control, detector_argument, json_option
 from streamdet.cli.method import plugin_option
-from streamdet.cli.output import percent, percent_range, say, say_json, say_table
-from streamdet.cli.show import Reply, alarm_line, duration, say_alarm_rule, say_calibration, say_sources, when
+from streamdet.cli.output import say, say_json, say_table
+from streamdet.cli.show import Reply, alarm_line, say_alarm_rule, say_calibration, say_sources
+from streamdet.report.text import duration, percent, percent_range, when
 
 
 @click.command()

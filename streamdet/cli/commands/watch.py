@@ -7,8 +7,9 @@ import click
 
 from streamdet.cli.connection import detector_argument
 from streamdet.cli.output import say, say_json
-from streamdet.cli.show import alarm_line, when
+from streamdet.cli.show import alarm_line
 from streamdet.client import connect
+from streamdet.report.text import when
 
 
 @click.command()
@@ -20,7 +21,7 @@ from streamdet.client import connect
 def watch(detector: Path, after: int | None, as_json: bool) -> None:
     """Show alarms and events as they happen, until Ctrl-C. No alarm is skipped if the server restarts."""
     with contextlib.suppress(KeyboardInterrupt), connect(detector) as client:
-        timezone = client.greeting.get("timezone", "UTC")
+        timezone = client.timezone
         with client.watch(after) as subscription:
             say(f"Watching {detector}; times are {timezone}. Stop with Ctrl-C.", err=True)
             for topic, message in subscription:

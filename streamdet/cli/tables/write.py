@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from streamdet.cli.tables.cells import FORMULA, NUMBER
 from streamdet.cli.tables.formats import FileName
 from streamdet.errors import StreamdetError
-from streamdet.server.text import printable
+from streamdet.report.text import printable
 
 _CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x9f]"
 _BLOCK_ROWS = 100_000
