@@ -11,10 +11,9 @@ from streamdet.cli import tables
 from streamdet.cli.connection import control, detector_argument, json_option, saved_choices
 from streamdet.cli.method import plugin_option
 from streamdet.cli.output import say, say_json, say_table
-from streamdet.cli.show import 
-from streamdet.report.text import when
 from streamdet.client import Control, Receipt
 from streamdet.errors import StreamdetError
+from streamdet.report.text import when
 
 _CLASSES = {"target": True, "non-target": False, "1": True, "0": False}
 _LISTED = 100
