@@ -147,6 +147,7 @@ def _sources(sources: Sequence[Figures]) -> Html | None:
 
 
 def _held_back(done: Figures) -> Html | None:
-    rows = [[f"{entry['row']:,}", tag("span", "prose", entry["reason"])] for entry in done["reasons"]]
+    rows = [[f"{entry['row']:,}", tag("span", "prose", entry["reason"])] for entry in done["reasons"][:5]]
     heading = f"Recalibrations held back: {done['held_back']:,} of {done['held_back'] + done['adopted']:,}"
-    return card(heading, table([">row", "reason"], rows)) if rows else None
+    note = f"These are the first {len(rows)}." if done["held_back"] > len(rows) else None
+    return card(heading, table([">row", "reason"], rows), note=note) if rows else None

@@ -55,7 +55,7 @@ def _roc(calibration: Calibration, nontargets: Floats, targets: Floats) -> Html:
     )
     chance = np.geomspace(axis.low, 1, 60)
     plot.line("faint", chance, chance)
-    note = "From held-out scores. The bars through each level are 95% intervals."
+    note = "Bars are 95% intervals. A level is under the curve where its threshold leaves a margin."
     if isinstance(calibration.model, Centred):
         note = (
             "This source has too few targets for a curve. Its levels show the fleet's detection probability."
@@ -91,7 +91,7 @@ def _tail(calibration: Calibration, nontargets: Floats, axis: scales.Scale) -> H
 
 def _histograms(calibration: Calibration, nontargets: Floats, targets: Floats, axis: scales.Scale) -> Html:
     classes = {kind: own for kind, own in (("nontarget", nontargets), ("target", targets)) if len(own)}
-    bins = int(np.clip(2 * np.sqrt(len(nontargets)), 20, _MOST_BINS))
+    bins = int(np.clip(2 * np.sqrt(min(map(len, classes.values()))), 30, _MOST_BINS))
     shares = {kind: np.histogram(axis(own), bins, (0, 1))[0] / len(own) for kind, own in classes.items()}
     height = scales.linear(0, 1.05 * max(own.max() for own in shares.values()), scales.as_percent)
     plot = Plot(axis, scales.score_label(axis), height, "share of the class")

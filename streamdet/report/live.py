@@ -12,6 +12,7 @@ from streamdet.report.operation import Figures
 from streamdet.report.plot import WIDE, Plot
 from streamdet.report.text import duration, when
 
+PLOTTED, ALARMS = 1000, 200  # How many of the newest decisions, and of raises and clears, it is drawn from.
 _ROWS = 8  # Of alarms, and of health conditions.
 
 _CONTROLS = tag(
@@ -104,6 +105,7 @@ def _alarms(status: Figures, changes: Sequence[Figures]) -> Html:
         for alarm in (*status["open_alarms"], *changes)
         if alarm["state"] == "raised" and status["source"] in (None, alarm["source"])
     }
+    several = status["source_count"] > 1
     ranked = sorted(raises.values(), key=lambda alarm: (alarm["id"] in cleared, -alarm["id"]))
     rows = [
         [
@@ -112,16 +114,18 @@ def _alarms(status: Figures, changes: Sequence[Figures]) -> Html:
             else badge("open", "bad"),
             alarm["id"],
             when(alarm["t"], status["timezone"]),
-            _link(alarm["source"]),
+            *([_link(alarm["source"])] if several else []),
             f"{alarm['score']:.3g}",
             tag("span", "prose", list(map(_driver, alarm["features"]))),
         ]
         for alarm in ranked[:_ROWS]
     ]
+    among = "" if status["source"] is None else f" among the newest {ALARMS} raises and clears of all sources"
     if not rows:
-        return card("Alarms", muted("No recent alarms."))
-    note = "Open ones first, then the newest. Each feature's normal range is in brackets."
-    return card("Alarms", table(["state", ">id", "raised", "source", ">score", "driven by"], rows), note=note)
+        return card("Alarms", muted(f"There are none{among}."))
+    note = f"Open ones first, then the latest{among}. Each feature's normal range is in brackets."
+    header = ["state", ">id", "raised", *(["source"] if several else []), ">score", "driven by"]
+    return card("Alarms", table(header, rows), note=note)
 
 
 def _driver(feature: Figures) -> Html:

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from streamdet.report import scales
 from streamdet.report.markup import Html, badge, card, muted, name, table, tag, tile
 from streamdet.report.plot import gauge
@@ -67,9 +69,13 @@ def _against_asked(level: Figures) -> object:
     if level["achieved_pfa"] is None:
         return muted("needs labels")
     asked, (low, high) = level["pfa"], level["achieved_pfa_interval"]
-    axis = scales.Scale(asked / 10, asked * 10, (), scales.rates(asked).warp)
-    kind = "bad" if is_over(level) else "good"
-    verdict = "too high" if is_over(level) else "below" if high < asked else "consistent"
+    axis = scales.Scale(asked / 10, asked * 10, (), np.log10)
+    if is_over(level):
+        kind, verdict = "bad", "too high"
+    elif high > 2 * asked:
+        kind, verdict = "unsure", "uncertain"
+    else:
+        kind, verdict = "good", "kept"
     return [gauge(kind, *axis([low, high, level["achieved_pfa"]])), badge(verdict, kind)]
 
 

@@ -9,7 +9,7 @@ from streamdet.report.markup import Html, tag
 from streamdet.report.scales import Scale
 
 HALF, WIDE = (540, 310), (1136, 250)
-_LEFT, _RIGHT, _TOP, _BOTTOM = 70, 18, 22, 44
+_LEFT, _RIGHT, _TOP, _BOTTOM = 70, 18, 26, 44
 
 
 class Plot:
@@ -62,7 +62,7 @@ class Plot:
         for x, label in lines:
             [(left, _)] = self._at([x], [self._y.low])
             self._path(f"line {kind}", f"M{left} {_TOP - 4}V{self._foot}")
-            half = 3.4 * len(label) + 2
+            half = 3.7 * len(label) + 3
             if (middle := max(left, free + half)) - left <= half:
                 self._text("label middle", middle, _TOP - 9, label)
                 free = middle + half

@@ -14,7 +14,7 @@ from typing import Generic, NamedTuple, TypeVar
 from streamdet.client import Client, connect
 from streamdet.errors import StreamdetError
 from streamdet.folder.layout import Folder
-from streamdet.report.live import live_page, trouble_page
+from streamdet.report.live import ALARMS, PLOTTED, live_page, trouble_page
 from streamdet.report.operation import SOURCES
 from streamdet.server import metrics
 from streamdet.server.state import Reply
@@ -26,7 +26,7 @@ FRESH_S, STALE_S = 1.0, 10.0  # An answer is reused for at least the first, and 
 SHARE = 0.02
 _BURST_S = 3.0  # Rest that may be owed, so that a click on a source is answered at once.
 _TIMEOUT_S, _LAG_S = 5.0, 5.0
-_PLOTTED, _ALARMS, _UNJUDGED = 1000, 200, 100
+_UNJUDGED = 100  # For each source: with that many in a row, the detector is blind.
 
 
 class Response(NamedTuple):
@@ -138,9 +138,9 @@ class Views:
             if status is None:
                 raise StreamdetError(str(trouble), "unreachable")
             if source is not None:
-                status = self._call(ops.Status(source, 0))
-            recent = self._call(ops.Recent(source, _PLOTTED))
-            alarms = self._call(ops.Alarms(None, _ALARMS))["alarms"]
+                status = self._call(ops.Status(source))
+            recent = self._call(ops.Recent(source, PLOTTED))
+            alarms = self._call(ops.Alarms(None, ALARMS))["alarms"]
         except StreamdetError as error:
             down = error.code in ("unreachable", "timeout", "internal")
             return self._apology(HTTPStatus.SERVICE_UNAVAILABLE if down else HTTPStatus.NOT_FOUND, str(error))
