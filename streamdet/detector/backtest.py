@@ -63,7 +63,7 @@ def backtest(
 
     score, level, detected, version = (np.empty(n, kind) for kind in (float, np.int8, bool, np.int32))
     codes, held_back = rows.source.astype(np.int16), []
-    every = schedule.every or n
+    every, judge = schedule.every or n, None
     for start in range(warmup, n, every):
         if (due := start - schedule.delay) > labels.known:
             fresh = labels.arrive(due, start)
@@ -71,8 +71,9 @@ def backtest(
             serving = outcome.version or serving
             if not outcome.version:
                 held_back.append((start, outcome.reason))
-        judge = Judge(serving)
-        judge.assign({name: code for code, name in enumerate(rows.source_names)})
+        if judge is None or judge.version is not serving:
+            judge = Judge(serving)
+            judge.assign({name: code for code, name in enumerate(rows.source_names)})
         stop = min(start + every, n)
         for first in range(start, stop, _BATCH):
             batch = slice(first, min(first + _BATCH, stop))

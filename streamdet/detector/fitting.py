@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from streamdet.detector.method import Method
 from streamdet.detector.normal import Normal
 from streamdet.detector.operating import operating_point
 from streamdet.detector.rows import Rows
+from streamdet.detector.step import brought_forward, find_step
+from streamdet.detector.surge import meeting_surges
 from streamdet.detector.version import Setup
 
 
@@ -42,7 +44,20 @@ class Fitter:
         )
 
     def setup(self, rows: Rows) -> Setup:
-        return setup_for(self.calibration(rows), rows, self.method)
+        calibration = self.calibration(rows)
+        if self.rolling:
+            scores = calibration.score(rows.X)
+            if step := find_step(rows, scores):
+                rows = brought_forward(rows, step)
+                calibration = self.calibration(rows)
+                note = (
+                    f"Both classes shifted together before the newest {len(rows) - step} rows, "
+                    "so the older rows were moved by as much."
+                )
+                calibration = replace(calibration, notes=(*calibration.notes, note))
+                scores = calibration.score(rows.X)
+            calibration = meeting_surges(calibration, rows, scores)
+        return setup_for(calibration, rows, self.method, recent=self.rolling)
 
 
 def needs_targets(density: str) -> bool:
@@ -50,10 +65,14 @@ def needs_targets(density: str) -> bool:
 
 
 def setup_for(
-    calibration: Calibration, rows: Rows, method: Method, lent_targets: Floats | None = None
+    calibration: Calibration,
+    rows: Rows,
+    method: Method,
+    lent_targets: Floats | None = None,
+    recent: bool = False,
 ) -> Setup:
     """`lent_targets` are the held-out targets of the fleet, when the model is borrowed from it."""
     period_s = rows.period_s()
     targets = calibration.held_out[calibration.labels] if lent_targets is None else lent_targets
-    point = operating_point(calibration, rows, period_s, method.alarms, targets[np.isfinite(targets)])
+    point = operating_point(calibration, rows, period_s, method.alarms, targets[np.isfinite(targets)], recent)
     return Setup(calibration, point, Normal.learn(rows), period_s, rows.parts(), lent_targets is not None)

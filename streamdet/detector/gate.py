@@ -9,6 +9,7 @@ from streamdet.detector.version import Setup
 
 _WORKING_PD = 0.5
 _FEWEST_NEW_TARGETS = 20
+_FLOOD = 2.0  # Times the P_FA that was asked for.
 _LARGE_RISE = 2.0  # In distances from the non-targets' median score to the threshold.
 _CAUSE = "Faults labelled as normal do that: check the newest labels, or adopt it anyway with --force."
 
@@ -38,7 +39,7 @@ def misfit(calibration: Calibration, rows: Rows) -> str | None:
     quiet, targets = scores[~rows.y], scores[rows.y]
     for level in calibration.levels:
         false_alarms = Rate.of(quiet > level.threshold, quiet, rows.source[~rows.y])
-        if false_alarms.interval[0] > 2 * level.pfa:
+        if false_alarms.interval[0] > _FLOOD * level.pfa:
             return f"At P_FA {level.pfa:g} it alarms on {false_alarms.value:.1%} of the buffer's non-targets."
         detections = Rate.of(targets > level.threshold, targets, rows.source[rows.y])
         if level.pd and detections.interval[1] < level.pd / 2:
@@ -51,7 +52,15 @@ def _lost_pd(candidate: Setup, reference: Setup, anchor: Setup, rows: Rows) -> s
     old = nearest_level(reference.calibration, new.pfa)
     if new.pfa < old.pfa / 2 or new.pd is None or old.pd is None:
         return None  # The levels were edited, and a stricter one is meant to detect less.
-    if old.pd < _WORKING_PD or max(new.pd, _recent_pd(candidate, new.threshold, anchor, rows)) >= old.pd / 2:
+    if old.pd < _WORKING_PD or new.pd >= old.pd / 2:
+        return None
+    if _recent_pd(candidate, new.threshold, anchor, rows) >= old.pd / 2:
+        return None
+    # A reference that floods on these rows must give way, unless it really does detect twice as many of them.
+    detected = reference.calibration.score(rows.X) > old.threshold
+    if detected[~rows.y].mean() > _FLOOD * old.pfa and new.pd >= max(
+        detected[rows.y].mean() / 2, 2 * new.pfa
+    ):
         return None
     return (
         f"At P_FA {new.pfa:g} it detects {new.pd:.0%} of targets, "

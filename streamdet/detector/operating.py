@@ -28,12 +28,17 @@ def nearest_level(calibration: Calibration, pfa: float) -> Level:
 
 
 def operating_point(
-    calibration: Calibration, rows: Rows, period_s: float | None, rule: AlarmSettings, targets: Floats
+    calibration: Calibration,
+    rows: Rows,
+    period_s: float | None,
+    rule: AlarmSettings,
+    targets: Floats,
+    recent: bool = False,
 ) -> OperatingPoint:
-    """`targets` are the held-out scores that its P_D is measured on."""
+    """P_D is measured on the held-out `targets`. With `recent`, a budget is kept on the newest half too."""
     if rule.budget_hours:
         period_s = 1 / rule.samples_per_second if rule.samples_per_second else period_s
-        threshold = _within_budget(calibration, rows, period_s, rule, rule.budget_hours)
+        threshold = _within_budget(calibration, rows, period_s, rule, rule.budget_hours, recent)
     elif rule.prior:
         if calibration.one_class:
             raise StreamdetError(
@@ -52,7 +57,12 @@ def operating_point(
 
 
 def _within_budget(
-    calibration: Calibration, rows: Rows, period_s: float | None, rule: AlarmSettings, budget_hours: float
+    calibration: Calibration,
+    rows: Rows,
+    period_s: float | None,
+    rule: AlarmSettings,
+    budget_hours: float,
+    recent: bool,
 ) -> float:
     """Lower the threshold through the held-out scores, until the rule would raise too many alarms on them."""
     if not period_s:
@@ -75,12 +85,20 @@ def _within_budget(
             f"({math.ceil(budget_hours * 3600 / period_s)} samples), and there are {hours:.3g} "
             f"({len(held_out)}). Label more, or ask for a shorter time."
         )
-    feeds = [held_out[members] for _, members in groups(sources)]
+    feeds = [(members, held_out[members]) for _, members in groups(sources)]
+    allowed_lately = math.floor(hours / 2 / budget_hours) - 1 if recent else -1
     ranked = np.sort(held_out)[::-1]
 
     def too_many(above: int) -> bool:
-        changes = (Track().advance(np.flatnonzero(f > ranked[above]).tolist(), len(f), rule) for f in feeds)
-        return sum(raised for feed in changes for _, raised in feed) > allowed
+        alarms = [
+            members[index]
+            for members, feed in feeds
+            for index, raised in Track().advance(
+                np.flatnonzero(feed > ranked[above]).tolist(), len(feed), rule
+            )
+            if raised
+        ]
+        return len(alarms) > allowed or 0 <= allowed_lately < sum(row >= len(held_out) // 2 for row in alarms)
 
     # From the top down, since a very low threshold also gives few alarms: they never clear.
     most, stop = len(ranked) // 10, 1
@@ -95,4 +113,5 @@ def _within_budget(
         (above + 1.5) / (len(ranked) + 1),
         rounding=lambda i: scorer.rounding(quiet.X[min(i, len(quiet) - 1)]),
     )
-    return level.threshold
+    # A flood that never clears is only one alarm, so the looser levels, which do meet it, are a floor.
+    return max([level.threshold, *(own.threshold for own in calibration.levels if own.pfa >= level.pfa)])
