@@ -40,6 +40,8 @@ def backtest_page(result: Figures, calibration: Calibration, title: str, normal:
         else ".",
     ]
     unjudged = f"The density could not score {result['unjudged']:,} rows, which count towards nothing."
+    of_fleet = result["source"] is None and any(entry["served_by"] != "shared" for entry in result["sources"])
+    whose = "fleet's calibration, for sources with none of their own," if of_fleet else "calibration"
     parts = [
         figures,
         notices([unjudged] if result["unjudged"] else [], "warn"),
@@ -48,7 +50,7 @@ def backtest_page(result: Figures, calibration: Calibration, title: str, normal:
         _alarms(result["levels"]),
         _sources(result["sources"]),
         _held_back(result["recalibrations"]),
-        tag("h2", "part", f"The calibration at the end: version {calibration.version}"),
+        tag("h2", "part", f"The {whose} at the end: version {calibration.version}"),
         *evidence(calibration, normal),
     ]
     return document(title, subtitle, parts)

@@ -1,9 +1,11 @@
 """The report on one version of a detector. It never shows one version's live figures under another's name."""
 
+from statistics import median
+
 from streamdet.detector.version import Version
 from streamdet.report import operation
 from streamdet.report.evidence import evidence
-from streamdet.report.markup import Html, document, name, notices, tile, tiles
+from streamdet.report.markup import Html, document, name, notices, tag, tile, tiles
 from streamdet.report.operation import Figures
 from streamdet.report.text import percent, when
 
@@ -19,19 +21,24 @@ def calibration_page(version: Version, status: Figures, title: str, now: float) 
         operation.rule_tile(version.alarms(source)),
         tile("Targets detected", percent(setup.point.pd), "held out, at the alarm threshold"),
     ]
+    live: list[Html | None] = [operation.achieved(status["live"])] if current else []
+    if source is None:
+        live.append(operation.sources(status) if current else _sources_then(version))
     parts: list[Html | None] = [*evidence(calibration, setup.normal)]
+    if source is None and len(version.setups) > 1:
+        figures[1:] = _fleet_tiles(version)
+        parts[:0] = [
+            *live,
+            tag("h2", "part", "The fleet's calibration, for sources that have none of their own"),
+        ]
+    else:
+        parts[3:3] = live
     if current:
         figures.append(operation.achieved_tile(status["live"], setup.point.pfa))
-        parts.insert(3, operation.achieved(status["live"]))
-    if source is None:
-        parts.append(operation.sources(status) if current else _sources_then(version))
 
-    if source is not None:
-        whose = ["Source ", name(source), f", with {_WHOSE[version.served_by(source)]}. "]
-    elif version.per_source:
-        whose = ["The plots are of the fleet's calibration; each source's own is shown by --source. "]
-    else:
-        whose = []
+    whose = (
+        [] if source is None else ["Source ", name(source), f", with {_WHOSE[version.served_by(source)]}. "]
+    )
     subtitle = [*whose, f"Written {when(now, status['timezone'])} {status['timezone']}."]
     return document(
         title, subtitle, [tiles(*figures), notices(remarks, "warn"), *parts, operation.versions(status)]
@@ -44,6 +51,21 @@ _WHOSE = {
     "fleet": "the fleet's calibration",
     "shared": "the calibration that all sources share",
 }
+
+
+def _fleet_tiles(version: Version) -> list[Html]:
+    """The fleet's own threshold and P_D would mislead: few sources are served by them."""
+    own = [setup for source, setup in version.setups.items() if source is not None]
+    pd = [setup.point.pd for setup in own if setup.point.pd is not None]
+    spread = f"median source; the worst {percent(min(pd))}" if pd else None
+    return [
+        tile(
+            "Calibrated sources",
+            f"{len(own):,}",
+            f"{sum(s.borrowed for s in own):,} borrow the fleet's model",
+        ),
+        tile("Targets detected", percent(median(pd) if pd else None), spread),
+    ]
 
 
 def _sources_then(version: Version) -> Html | None:

@@ -9,7 +9,7 @@ from streamdet.detector.normal import Normal
 from streamdet.report import scales
 from streamdet.report.markup import Html, card, muted, name, notices, table
 from streamdet.report.plot import Plot, gauge
-from streamdet.report.text import percent, percent_range
+from streamdet.report.text import normal_range, percent, percent_range, reading
 
 _CURVE_POINTS, _MOST_BINS, _FEATURES = 300, 70, 20
 _TRIMMED = 0.001  # The share of each class, at each end, that the score axis need not hold.
@@ -18,11 +18,11 @@ _TRIMMED = 0.001  # The share of each class, at each end, that the score axis ne
 def evidence(calibration: Calibration, normal: Normal | None) -> list[Html]:
     held_out, labels = calibration.held_out, calibration.labels
     nontargets, targets = (np.sort(held_out[rows & ~np.isnan(held_out)]) for rows in (~labels, labels))
-    shown = [calibration.thresholds]
+    shown = []
     for scores in (nontargets, targets):
         cut = int(_TRIMMED * len(scores))
         shown.append(scores[cut : len(scores) - cut])
-    axis = scales.scores(nontargets, np.concatenate(shown))
+    axis = scales.scores(nontargets, np.concatenate(shown), calibration.thresholds)
     return [
         _roc(calibration, nontargets, targets)
         if calibration.targets
@@ -79,10 +79,14 @@ def _tail(calibration: Calibration, nontargets: Floats, axis: scales.Scale) -> H
     plot = Plot(
         axis, scales.score_label(axis, "threshold"), _pfa_axis(calibration), "false-alarm probability"
     )
-    plot.line("nontarget curve", *_sweep(nontargets))
+    thresholds, pfa = _sweep(nontargets)
+    within = (axis.low <= thresholds) & (thresholds <= axis.high) & (pfa > 0)
+    plot.line("nontarget curve", thresholds[within], pfa[within])
     for level in calibration.levels:
         plot.line("ink", [level.threshold] * 2, level.pfa_interval)
-        plot.mark(level.threshold, level.pfa, percent(level.pfa), f"threshold {level.threshold:.4g}")
+        plot.mark(
+            level.threshold, level.pfa, percent(level.pfa), f"threshold {level.threshold:.4g}", above=True
+        )
     plot.key("nontarget", "every threshold")
     plot.key("ink", "levels")
     note = "With no labelled targets there is no ROC curve, and the detection probability is unknown."
@@ -133,10 +137,13 @@ def _levels(calibration: Calibration) -> Html:
 
 def _features(calibration: Calibration, normal: Normal) -> Html:
     names, count = calibration.features, len(calibration.features)
-    ranges = [f"{low:.4g} to {high:.4g}" for low, high in zip(normal.low, normal.high, strict=True)]
+    ranges = list(zip(normal.low.tolist(), normal.high.tolist(), strict=True))
     note = "A normal range holds 99% of the non-targets. "
     if not isinstance(calibration.model, Linear):
-        rows = [[name(names[i]), f"{normal.centre[i]:.4g}", ranges[i]] for i in range(min(count, _FEATURES))]
+        rows = [
+            [name(names[i]), reading(normal.centre[i], *ranges[i]), normal_range(*ranges[i])]
+            for i in range(min(count, _FEATURES))
+        ]
         note += "This model is not linear, so it has no coefficients; each alarm names the features that drove it."
         heading = "Features" if count <= _FEATURES else f"Features: the first {_FEATURES} of {count:,}"
         return card(heading, table(["feature", ">median", "normal range"], rows), note=note)
@@ -154,7 +161,7 @@ def _features(calibration: Calibration, normal: Normal) -> Html:
             gauge("target" if effects[i] > 0 else "nontarget", 0.5, 0.5 + effects[i] / largest / 2),
             f"{effects[i]:+.3g}",
             f"{coefficients[i]:.4g}",
-            muted(ranges[i]),
+            muted(normal_range(*ranges[i])),
         ]
         for i in order
     ]

@@ -10,7 +10,7 @@ from streamdet.report import operation, scales
 from streamdet.report.markup import Html, badge, card, document, muted, name, notices, table, tag, tile, tiles
 from streamdet.report.operation import Figures
 from streamdet.report.plot import WIDE, Plot
-from streamdet.report.text import duration, when
+from streamdet.report.text import duration, normal_range, reading, when
 
 PLOTTED, ALARMS = 1000, 200  # How many of the newest decisions, and of raises and clears, it is drawn from.
 _ROWS = 8  # Of alarms, and of health conditions.
@@ -83,7 +83,7 @@ def _scores(recent: Figures, timezone: str) -> Html:
     if (thresholds != threshold).any():
         with np.errstate(over="ignore"):
             scores, threshold, what = scores - thresholds, 0.0, "score less its threshold"
-    axis = scales.scores(scores[judged], np.append(scores[judged], threshold))
+    axis = scales.scores(scores[judged], scores[judged], threshold)
     ticks = [(i, when(recent["t"][i], timezone)[11:]) for i in {count * k // 12 for k in range(1, 12, 2)}]
     x_label = f"the newest {count:,} samples, in order of arrival, from {when(recent['t'][0], timezone)}"
     plot = Plot(scales.Scale(-1, count, sorted(ticks)), x_label, axis, what, WIDE)
@@ -95,7 +95,10 @@ def _scores(recent: Figures, timezone: str) -> Html:
         plot.key("faint", f"{np.count_nonzero(~judged):,} unjudged")
     plot.line("ink dashed", [-1, count], [threshold] * 2)
     plot.key("ink", "each source's threshold" if what != "score" else f"threshold now, {threshold:.4g}")
-    return card(heading, plot.html(), note="The score axis is compressed at the ends." if axis.warp else None)
+    notes = ["The score axis is compressed at the ends."] if axis.warp else []
+    if beyond := np.count_nonzero((scores < axis.low) | (scores > axis.high)):
+        notes.append(f"Its edges hold {beyond:,} beyond it.")
+    return card(heading, plot.html(), note=" ".join(notes))
 
 
 def _alarms(status: Figures, changes: Sequence[Figures]) -> Html:
@@ -130,8 +133,8 @@ def _alarms(status: Figures, changes: Sequence[Figures]) -> Html:
 
 def _driver(feature: Figures) -> Html:
     low, high = feature["normal"]
-    value = tag("b", "", f" {feature['value']:.4g} ")
-    return tag("span", "driver", name(feature["name"]), value, muted(f"({low:.4g} to {high:.4g})"))
+    value = tag("b", "", f" {reading(feature['value'], low, high)} ")
+    return tag("span", "driver", name(feature["name"]), value, muted(f"({normal_range(low, high)})"))
 
 
 def _health(status: Figures, total: int) -> Html | None:

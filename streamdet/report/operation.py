@@ -33,7 +33,7 @@ def rule_tile(alarms: Figures) -> Html:
 def achieved_tile(levels: Sequence[Figures], pfa: float) -> Html:
     """At the level nearest to the alarms' `pfa`."""
     level = min(levels, key=lambda level: max(level["pfa"] / pfa, pfa / level["pfa"]))
-    detail = f"{percent(level['pfa'])} asked" + ("; no labels yet" if level["achieved_pfa"] is None else "")
+    detail = f"{percent(level['pfa'])} asked" + ("; needs labels" if level["achieved_pfa"] is None else "")
     return tile(
         "False alarms achieved", percent(level["achieved_pfa"]), detail, "bad" if is_over(level) else ""
     )
@@ -58,7 +58,7 @@ def achieved(levels: Sequence[Figures], counted: str = "that were served, then f
         for row, level in zip(rows, levels, strict=True):
             row += [percent(level["feed_rate"]), muted(percent(level["expected_rate"]))]
     elif not nontargets + targets:
-        return card("Asked against achieved", muted(f"There are no samples {counted} to measure it on."))
+        return card("Asked against achieved", muted(f"This needs samples {counted}, and there are none."))
     note = f"On {nontargets:,} non-targets and {targets:,} targets {counted}."
     if nontargets:
         note += " The bar is the interval, on an axis from a tenth of the asked rate to ten times it."

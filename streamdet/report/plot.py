@@ -51,10 +51,10 @@ class Plot:
         steps = "".join(f"V{top}H{edge:.1f}" for top, edge in zip(tops, edges, strict=True))
         self._path(f"area {kind}", f"M{_LEFT} {self._foot}{steps}V{self._foot}")
 
-    def mark(self, x: float, y: float, label: str, tip: str) -> None:
+    def mark(self, x: float, y: float, label: str, tip: str, above: bool = False) -> None:
         [(left, top)] = self._at([x], [y])
         self._marks.append(tag("circle", "mark", tag("title", "", tip), cx=left, cy=top, r=4.5))
-        self._text("label", left + 7, top + (17 if top < self._foot - 24 else -8), label)
+        self._text("label", left + 7, top + (-8 if above or top > self._foot - 24 else 17), label)
 
     def verticals(self, kind: str, lines: Sequence[tuple[float, str]]) -> None:
         """Lines from left to right, each with its label on top if there is room."""

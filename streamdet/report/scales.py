@@ -55,13 +55,14 @@ def rates(least: float, most: float = 1.0) -> Scale:
     return Scale(10.0**first, 10.0**last, ticks, np.log10)
 
 
-def scores(bulk: ArrayLike, shown: ArrayLike) -> Scale:
-    """Holds the scores `shown`. If they reach far beyond the `bulk`, its ends are compressed (by asinh)."""
-    bulk, shown = (np.clip(np.asarray(values, float), -_HUGE, _HUGE) for values in (bulk, shown))
+def scores(bulk: ArrayLike, shown: ArrayLike, thresholds: ArrayLike = ()) -> Scale:
+    """Holds the thresholds, and all but the wildest of `shown`. Far from the `bulk` it is compressed, by asinh."""
+    bulk, shown, thresholds = (np.clip(np.ravel(own), -_HUGE, _HUGE) for own in (bulk, shown, thresholds))
     under, centre, over = np.quantile(bulk, [0.1, 0.5, 0.9], method="nearest").tolist()
     width = max(over - under or 1.0, 1e-5 * abs(centre), 1 / _HUGE)
-    low = min(max(float(shown.min()) - centre, -_FURTHEST * width), -width / 2) / width
-    high = max(min(float(shown.max()) - centre, _FURTHEST * width), width / 2) / width
+    width = max(width, float(abs(thresholds - centre).max(initial=0)) / _FURTHEST)
+    away = np.append(shown[abs(shown - centre) <= _FURTHEST * width] - centre, thresholds - centre) / width
+    low, high = float(away.min(initial=-0.5)), float(away.max(initial=0.5))
     if high - low <= _LINEAR_UP_TO:
         margin = (high - low) / 30
         return linear(centre + width * (low - margin), centre + width * (high + margin))

@@ -1,5 +1,6 @@
 """Names, rates and times in words, the same on a page as in a terminal."""
 
+import math
 from collections.abc import Sequence
 from datetime import datetime
 from zoneinfo import ZoneInfo
@@ -18,6 +19,17 @@ def percent(rate: float | None) -> str:
 
 def percent_range(interval: Sequence[float] | None) -> str:
     return "-" if interval is None else f"{percent(interval[0])} to {percent(interval[1])}"
+
+
+def reading(value: float, low: float, high: float) -> str:
+    """With enough digits to place it in its normal range, however far from zero that is."""
+    size = max(abs(low), abs(high))
+    digits = math.log10(size / (high - low)) + 3 if high > low else 0
+    return f"{float(f'{value:.{min(max(math.ceil(digits), 4), 15)}g}'):.15g}"
+
+
+def normal_range(low: float, high: float) -> str:
+    return f"{reading(low, low, high)} to {reading(high, low, high)}"
 
 
 def when(t: float | None, timezone: str) -> str:

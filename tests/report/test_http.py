@@ -1,7 +1,9 @@
 import json
+import re
 import socket
 import subprocess
 from contextlib import ExitStack
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import numpy as np
@@ -191,6 +193,13 @@ def test_the_number_of_series_does_not_grow_with_the_fleet(tmp_path):
 
     assert len(series(map(str, range(1000)))) == len(series(map(str, range(20)))) < 150
     assert len(series(["a\nb", "a\\nb"])) == len(series(["a"]))
+
+
+def test_the_manual_lists_every_metric(detector):
+    text = metrics.exposition(run_json("status", detector), False).decode()
+    manual = (Path(__file__).parents[2] / "docs" / "monitoring.md").read_text(encoding="utf-8")
+    names = set(re.findall(r"# TYPE (\w+)", text))
+    assert set(re.findall(r"streamdet_\w+", manual)) == names
 
 
 def test_in_a_browser_the_live_page_follows_the_server_and_names_stay_text(browser, tmp_path):

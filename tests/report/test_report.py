@@ -11,9 +11,9 @@ import streamdet
 from streamdet.folder.layout import Folder
 from streamdet.report import backtest_page, calibration_page, scales
 from streamdet.report.backtest import moving_rate
-from streamdet.report.text import percent
+from streamdet.report.text import normal_range, percent
 from tests.report.pages import AWKWARD, axis, cards, make_fleet, points, rows_of, text_of, write_fleet
-from tests.support import make_detector, run, run_json, simulate, write_csv
+from tests.support import FREE, Server, make_detector, run, run_json, simulate, write_csv
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -78,6 +78,11 @@ def test_a_feature_that_moves_only_in_targets_has_an_effect(tmp_path):
     assert rows_of(cards(page)["Coefficients"])[0][0] == "c"
 
 
+def test_a_narrow_range_far_from_zero_keeps_its_digits():
+    assert normal_range(101_324.512, 101_326.049) == "101324.51 to 101326.05"
+    assert normal_range(-2.71828, 31_415.9) == "-2.718 to 31420"
+
+
 def test_a_one_class_calibration_shows_false_alarms_by_threshold(tmp_path):
     found = cards(report(saved(tmp_path / "d", *simulate(0, 1000, share=0), density="novelty")))
     assert "ROC curve" not in found and "Coefficients" not in found
@@ -95,12 +100,13 @@ def test_wild_scores_leave_the_non_targets_visible(tmp_path, density):
 
 
 @settings(max_examples=300, derandomize=True, deadline=None)
-@given(st.lists(st.floats(allow_nan=False), min_size=1, max_size=20))
-def test_any_scores_get_an_ordered_axis_with_distinct_ticks(scores):
+@given(st.lists(st.floats(allow_nan=False), min_size=1, max_size=20), st.floats(-1e300, 1e300))
+def test_any_scores_get_an_ordered_axis_with_distinct_ticks(scores, threshold):
     with warnings.catch_warnings(action="error"):
-        scale = scales.scores(scores, scores)
+        scale = scales.scores(scores, scores, threshold)
         places = scale(sorted(scores))
     assert places.min() >= 0 and places.max() <= 1 and (np.diff(places) >= 0).all()
+    assert scale.low < threshold < scale.high
     values, labels = zip(*scale.ticks, strict=True)
     assert len(set(labels)) == len(labels) >= 2
     assert (np.diff(scale(values)) > 0).all()
@@ -115,6 +121,7 @@ def test_a_fleet_is_shown_whole_or_by_source(tmp_path):
     fleet = make_fleet(tmp_path / "fleet", {"sharp": 2.0, "dull": 0.5, "new": None})
     listed = [row[0] for row in rows_of(cards(report(fleet))["Sources, worst first"])]
     assert listed == [entry["source"] for entry in run_json("status", fleet)["sources"]]
+    assert f"the worst {percent(streamdet.load(fleet, 'dull').levels[1].pd)}" in report(fleet)
     own = cards(report(fleet, "--source", "dull"))
     assert rows_of(own["Levels"])[1][4] == percent(streamdet.load(fleet, "dull").levels[1].pd)
     assert "the fleet's detection probability" in text_of(
@@ -142,6 +149,25 @@ def test_live_figures_are_shown_only_for_the_version_that_serves(server):
     earlier = report(server.path, "--version", 1)
     assert "This is version 1; 2 is the newest" in earlier and "Asked against achieved" not in earlier
     assert "no version 9" in run("report", server.path, "--version", 9, "--out", "-", status=1).output
+
+
+def test_a_key_file_serves_for_the_folder(detector, tmp_path):
+    key = tmp_path / "viewer.key"
+    run(
+        "keys",
+        "create",
+        detector,
+        "first",
+        "--role",
+        "send",
+        "--host",
+        "127.0.0.1",
+        "--out",
+        tmp_path / "first.key",
+    )
+    with Server(detector, "--control", FREE, "--http", "0"):
+        run("keys", "create", detector, "viewer", "--role", "read", "--host", "127.0.0.1", "--out", key)
+        assert rows_of(cards(report(key))["Levels"]) == rows_of(cards(report(detector))["Levels"])
 
 
 def test_the_file_goes_where_it_says(detector, tmp_path, monkeypatch):
