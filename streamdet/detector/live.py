@@ -136,7 +136,8 @@ class Detector:
             named = ", ".join(f'"{name}"' for name in features[:5]) + (
                 " and more" if len(features) > 5 else ""
             )
-            self._tell(onset.kind, onset.code, onset.t, f"has trouble: {named} {MEANING[onset.kind]}.")
+            which = f"each of {named}" if len(features) > 1 else named
+            self._tell(onset.kind, onset.code, onset.t, f"has trouble: {which} {MEANING[onset.kind]}.")
             self.events[-1] |= {"feature": features[0], "features": features}
 
     def _tell(self, kind: str, code: int, t: float, what: str) -> None:
