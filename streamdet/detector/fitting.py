@@ -13,7 +13,7 @@ from streamdet.detector.method import Method
 from streamdet.detector.normal import Normal
 from streamdet.detector.operating import operating_point
 from streamdet.detector.rows import Rows
-from streamdet.detector.step import brought_forward, find_step
+from streamdet.detector.step import brought_forward, find_steps
 from streamdet.detector.surge import meeting_surges
 from streamdet.detector.version import Setup
 
@@ -47,11 +47,11 @@ class Fitter:
         calibration = self.calibration(rows)
         if self.rolling:
             scores = calibration.score(rows.X)
-            if step := find_step(rows, scores):
-                rows = brought_forward(rows, step)
+            if steps := find_steps(rows, scores):
+                rows = brought_forward(rows, steps)
                 calibration = self.calibration(rows)
                 note = (
-                    f"Both classes shifted together before the newest {len(rows) - step} rows, "
+                    f"Both classes shifted together before the newest {len(rows) - steps[-1]} rows, "
                     "so the older rows were moved by as much."
                 )
                 calibration = replace(calibration, notes=(*calibration.notes, note))

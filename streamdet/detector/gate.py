@@ -1,6 +1,7 @@
 """Holds back a candidate that would blind a working detector, and says why."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamdet.calibration import Calibration, Rate
 from streamdet.detector.operating import nearest_level
@@ -23,7 +24,7 @@ def objection(candidate: Setup, incumbent: Setup, rows: Rows) -> str | None:
     if not np.nanmax(scores, initial=-np.inf) > np.nanmin(scores, initial=np.inf):
         return "It gives every sample the same score, so it can detect nothing."
     anchor = incumbent.anchor or incumbent
-    for reference in dict.fromkeys([incumbent, anchor]):
+    for reference in dict.fromkeys([anchor, incumbent]):
         has_targets = candidate.calibration.targets and reference.calibration.targets
         found = _lost_pd(candidate, reference, anchor, rows) if has_targets else _rise(reference, rows)
         if found:
@@ -58,9 +59,8 @@ def _lost_pd(candidate: Setup, reference: Setup, anchor: Setup, rows: Rows) -> s
         return None
     # A reference that floods on these rows must give way, unless it really does detect twice as many of them.
     detected = reference.calibration.score(rows.X) > old.threshold
-    if detected[~rows.y].mean() > _FLOOD * old.pfa and new.pd >= max(
-        detected[rows.y].mean() / 2, 2 * new.pfa
-    ):
+    pfa, pd = detected[~rows.y].mean(), detected[rows.y].mean()
+    if pfa > _FLOOD * old.pfa and new.pd >= max(pd / 2, 2 * new.pfa):
         return None
     return (
         f"At P_FA {new.pfa:g} it detects {new.pd:.0%} of targets, "
@@ -72,12 +72,25 @@ def _recent_pd(candidate: Setup, threshold: float, anchor: Setup, rows: Rows) ->
     """The P_D that the newest targets vouch for. When both classes shift, missing the old ones is no loss."""
     if rows.part is None or len(candidate.calibration.held_out) != len(rows):
         return 0.0
-    scores = candidate.calibration.held_out[rows.y & (rows.part > anchor.parts.max(initial=0))]
+    newest = np.flatnonzero(rows.y & (rows.part > anchor.parts.max(initial=0)))
     best = 0.0
-    while len(scores) >= _FEWEST_NEW_TARGETS:
-        best = max(best, Rate.of(scores > threshold, scores).interval[0])
-        scores = scores[len(scores) // 2 :]
+    while len(newest) >= _FEWEST_NEW_TARGETS:
+        if not _swapped(anchor, rows, newest):
+            scores = candidate.calibration.held_out[newest]
+            best = max(best, Rate.of(scores > threshold, scores).interval[0])
+        newest = newest[len(newest) // 2 :]
     return best
+
+
+def _swapped(anchor: Setup, rows: Rows, targets: NDArray[np.intp]) -> bool:
+    """Whether the anchor takes most of these `targets` for plainly normal, and the non-targets since for faults."""
+    old, quiet = anchor.calibration, np.flatnonzero(~rows.y)
+    since = quiet[min(int(quiet.searchsorted(targets[0])), max(len(quiet) - len(targets), 0)) :]
+    low, high = np.nanmin(old.held_out[~old.labels]), nearest_level(old, anchor.point.pfa).threshold
+    scores = old.score(rows.X[targets])
+    return bool(
+        np.mean((low <= scores) & (scores <= high)) > 0.5 and np.mean(old.score(rows.X[since]) > high) > 0.5
+    )
 
 
 def _rise(reference: Setup, rows: Rows) -> str | None:

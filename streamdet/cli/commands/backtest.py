@@ -80,7 +80,8 @@ def backtest(
         from streamdet.report import backtest_page
 
         title = ", ".join(file.name for file in files[:3]) + (", ..." if len(files) > 3 else "")
-        report.write_text(backtest_page(result, replay.last.calibration(source), title), encoding="utf-8")
+        page = backtest_page(result, replay.last.calibration(source), title, replay.last.setup(source).normal)
+        report.write_text(page, encoding="utf-8")
     if as_json:
         say_json(result)
         return
