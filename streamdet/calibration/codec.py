@@ -57,7 +57,8 @@ _AS_THEY_ARE = [name for name in Record.__struct_fields__ if name not in _CONVER
 @contextmanager
 def reading(what: str) -> Iterator[None]:
     try:
-        yield
+        with np.errstate(all="ignore"):
+            yield
     except (msgspec.MsgspecError, ValueError, TypeError, LookupError, OverflowError, RecursionError) as error:
         raise StreamdetError(f"{what} is damaged: {str(error)[:200]}.", "damaged") from None
 
@@ -81,9 +82,10 @@ def split(calibration: Calibration) -> tuple[Record, Model]:
 
 
 def join(record: Record, model: Model) -> Calibration:
+    centre = record.centre
     with reading("The calibration"):
         calibration = Calibration(
-            model=model if record.centre is None else centred(model, record.centre.value()),
+            model=model if centre is None else centred(model, centre.value().reshape(len(record.features))),
             options=record.options,
             held_out=record.held_out.value().astype(np.float64, copy=False).ravel(),
             labels=record.labels.value().astype(bool, copy=False).reshape(record.held_out.value().size),
@@ -125,3 +127,15 @@ def _check(calibration: Calibration) -> None:
         rates = [level.pd or 0.0, *level.pfa_interval, *(level.pd_interval or ())]
         if not 0 < level.pfa < 1 or not all(0 <= rate <= 1 for rate in rates):
             raise ValueError("a rate is not between 0 and 1")
+        for rate in filter(None, (level.false_alarms, level.detections)):
+            if not (0 <= rate.count <= rate.total and 0 <= rate.effective_total < np.inf):
+                raise ValueError("a rate's counts are impossible")
+    options = calibration.options.values()
+    numbers = [calibration.confidence, *(x for o in options for x in (o if isinstance(o, list) else [o]))]
+    if any(isinstance(number, float) and not abs(number) < np.inf for number in numbers):
+        raise ValueError("its confidence or an option is not finite")
+    if len(set(calibration.features)) < len(calibration.features):
+        raise ValueError("two features have one name")
+    coefficients = getattr(calibration.model, "coefficients", None)
+    if coefficients is not None and np.size(coefficients) != len(calibration.features):
+        raise ValueError("its model is for another number of features")

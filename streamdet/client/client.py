@@ -53,6 +53,12 @@ def connect(
     file = detector or key
     found = read_key(file) if file else None
     endpoints = {**(found.endpoints if found else {}), **given}
+    if not endpoints.keys() & {"request", "control", "publish"}:
+        raise StreamdetError(
+            f"{file} names no endpoint that its roles can use. Set server.control, and add it to that file."
+            if file
+            else "Say what to connect to: a detector's folder, a key file, or endpoints such as request=..."
+        )
     return Client({name: Address(endpoint, found) for name, endpoint in endpoints.items()}, timeout_s)
 
 
@@ -66,7 +72,7 @@ class Client(Control):
         self._control: Link | None = None
         self._scorer: Sender | None = None
         try:
-            if set(addresses) != {"publish"}:
+            if "control" in addresses or "request" in addresses:
                 self.greeting = self._greet("control" if "control" in addresses else "request")
         except StreamdetError:
             self.close()
@@ -80,6 +86,11 @@ class Client(Control):
 
     def close(self) -> None:
         self._context.destroy(0)
+
+    @property
+    def timezone(self) -> str:
+        """The detector's; UTC for a client that can only listen."""
+        return str(vars(self).get("greeting", {}).get("timezone", "UTC"))
 
     def score(self, X: Any, source: str = "", t: Any = None) -> Decisions:
         """Send samples to be detected on like any others, and wait for their decisions."""
@@ -128,8 +139,8 @@ class Client(Control):
             self._addresses[name] = Address(greeting["endpoints"][name], key)
         if name not in self._addresses:
             raise StreamdetError(
-                f"That needs the server's {name} endpoint, and none was given. Pass {name}=..., or set "
-                f"server.{name} in streamdet.toml and add it to the key file."
+                f"That needs the server's {name} endpoint, and none was given. Pass {name}=..., or add it to "
+                f"the key file, which lacks it if the key's roles cannot use it or server.{name} was not set."
             )
         return Link(self._context, zmq.SUB if name == "publish" else zmq.DEALER, self._addresses[name])
 

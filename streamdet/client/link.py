@@ -1,6 +1,7 @@
 """One connection to one endpoint. It never reconnects by itself, so a broken link is always noticed."""
 
 import contextlib
+import itertools
 from typing import Any, NamedTuple
 
 import msgpack
@@ -15,6 +16,7 @@ from streamdet.wire.replies import raise_if_error
 _REFUSED = zmq.EVENT_HANDSHAKE_FAILED_AUTH
 _MISMATCHED = zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL | zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
 _ENDED = zmq.EVENT_DISCONNECTED | zmq.EVENT_CLOSED
+_NUMBERS = itertools.count()
 
 
 class Address(NamedTuple):
@@ -34,7 +36,10 @@ class Link:
         self.address = address
         host = host_of(address.endpoint)
         self.socket: zmq.Socket[bytes] = context.socket(kind)
-        self._monitor = self.socket.get_monitor_socket(_REFUSED | _MISMATCHED | _ENDED)
+        # pyzmq would name it after a file descriptor, which a link that is still closing may have had.
+        self._monitor = self.socket.get_monitor_socket(
+            _REFUSED | _MISMATCHED | _ENDED, f"inproc://link-{next(_NUMBERS)}"
+        )
         try:
             self.socket.linger, self.socket.reconnect_ivl, self.socket.tcp_keepalive = 0, -1, 1
             self.socket.ipv6 = ":" in (host or "")
@@ -53,9 +58,10 @@ class Link:
         self._watched = [(self.socket, zmq.POLLIN), (self._monitor, zmq.POLLIN)]
 
     def close(self) -> None:
-        self.socket.disable_monitor()
-        self._monitor.close(0)
-        self.socket.close(0)
+        if not self.socket.closed:  # Closing a client closes all its links.
+            self.socket.disable_monitor()
+            self._monitor.close(0)
+            self.socket.close(0)
 
     def send(self, frame: bytes) -> None:
         with contextlib.suppress(zmq.Again):  # The link is down, which `wait` reports with its cause.

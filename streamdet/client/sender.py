@@ -49,8 +49,9 @@ class Sender:
         self._link: Link | None = None
         self._run = int.from_bytes(os.urandom(7))
         self._seqs: dict[str, int] = {}
-        self._sent, self._poll_at = 0, 0.0
+        self._sent, self._poll_at, self._waiting_since = 0, 0.0, 0.0
         self._unanswered: dict[int, bytes] = {}
+        self._early: dict[int, dict[str, Any]] = {}  # After a resend, answers may overtake each other.
 
     def __enter__(self) -> Self:
         return self
@@ -65,6 +66,7 @@ class Sender:
     def close(self) -> None:
         """Forget whatever is unanswered."""
         self._unanswered.clear()
+        self._early.clear()
         self._hang_up()
 
     def send(self, X: Any, source: str = "", t: Any = None) -> None:
@@ -87,21 +89,23 @@ class Sender:
                 self._drain(_WINDOW // 2)
             seq = self._seqs[source] = self._seqs.get(source, -1) + 1
             self._sent += 1
+            if not self._unanswered:
+                self._waiting_since = time.monotonic()
             message |= {"source": str(source), "run": self._run, "seq": seq, "id": self._sent}
             frame = self._unanswered[self._sent] = encode(message)
             if self._link:
                 self._link.send(frame)
-        if (
-            time.monotonic() >= self._poll_at
-        ):  # A slow feed must not wait for a full window to be looked after.
+        if time.monotonic() >= self._poll_at:  # A slow feed must not wait for its window to fill.
             self.poll()
 
     def poll(self) -> None:
         """Take the answers that have come, and reconnect if need be, without waiting for the server."""
         self._poll_at = time.monotonic() + _RETRY_S
         try:
-            while self._unanswered and self._connected().wait(0):
+            while self._unanswered and self._ready(0):
                 self._take()
+            if self._unanswered and time.monotonic() - self._waiting_since > self._timeout_s:
+                self._hang_up()  # A link can die without a word, as when the server's machine loses power.
         except Unreachable:
             self._hang_up()
 
@@ -113,9 +117,8 @@ class Sender:
         since = time.monotonic()
         while len(self._unanswered) > left:
             try:
-                link = self._connected()
-                if not link.wait(self._timeout_s):
-                    raise link.timed_out(self._timeout_s)
+                if not self._ready(self._timeout_s):
+                    raise self._connected().timed_out(self._timeout_s)
             except Unreachable:
                 self._hang_up()
                 if time.monotonic() - since >= self._patience_s:
@@ -125,16 +128,28 @@ class Sender:
                 self._take()
                 since = time.monotonic()
 
+    def _ready(self, timeout_s: float) -> bool:
+        """Whether the oldest message has its answer."""
+        oldest = next(iter(self._unanswered))
+        while oldest not in self._early:
+            if not (link := self._connected()).wait(timeout_s):
+                return False
+            reply = link.receive()
+            if (id := reply.get("id", oldest)) in self._unanswered:
+                self._early[id] = reply
+        return True
+
     def _take(self) -> None:
-        reply = self._connected().receive()
-        self._unanswered.pop(reply.get("id", 0), None)
+        oldest = next(iter(self._unanswered))
+        del self._unanswered[oldest]
+        reply, self._waiting_since = self._early.pop(oldest), time.monotonic()
         if raise_if_error(reply) and self.on_decisions:
             score, level = np.frombuffer(reply["score"], "<f8"), np.frombuffer(reply["level"], np.int8)
             self.on_decisions(Decisions(score, level, reply["version"], reply["pfa"], reply["source"][0]))
 
     def _connected(self) -> Link:
         if self._link is None:
-            self._link = self._open_link()
+            self._link, self._waiting_since = self._open_link(), time.monotonic()
             for frame in self._unanswered.values():
                 self._link.send(frame)
         return self._link

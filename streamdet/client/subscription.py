@@ -30,15 +30,22 @@ class Subscription:
         timeout_s: float,
     ) -> None:
         self._open_link, self._alarms_after = open_link, alarms_after
-        self._topics = [ALARM, EVENT, *([DECISION] if decisions else [])]
+        self._topics = [*([DECISION] if decisions else []), ALARM, EVENT]
         self._link: Link | None = None
         self._ready: deque[Item] = deque()
         self._cursor = after  # Of the last alarm taken in.
-        self._newest = 0  # The highest cursor that the server is known to have published.
+        self._newest = 0  # The cursor to catch up to, from the store.
+        self._held: dict[str, Any] | None = None  # An alarm that waits for those before it.
+        self._announced = 0  # The highest cursor that the server is known to have published.
         self._heard, self._lost = time.monotonic(), False
         try:
-            if not self._connected().wait(max(timeout_s, 2.0)):  # Anything at all shows that it is live.
-                raise self._connected().timed_out(timeout_s)
+            link = self._connected()
+            if not link.wait(max(timeout_s, 2.0)):  # Anything at all shows that it is live.
+                raise link.timed_out(timeout_s)
+            while self._cursor is None:  # Or a restart before the first alarm would leave no place to resume.
+                if not link.wait(_SILENCE_S):
+                    raise link.timed_out(_SILENCE_S)
+                self._take(*link.socket.recv_multipart())
         except StreamdetError:
             self.close()
             raise
@@ -66,6 +73,9 @@ class Subscription:
             try:
                 if self._cursor is not None and self._cursor < self._newest:
                     self._catch_up(self._cursor)
+                elif self._held and self._cursor is not None:
+                    self._alarm(self._held, self._cursor)
+                    self._held = None
                 elif (link := self._connected()).wait(min(deadline - time.monotonic(), 1.0)):
                     self._take(*link.socket.recv_multipart())
                     continue
@@ -76,7 +86,7 @@ class Subscription:
                 self._heard = time.monotonic()
                 if not self._lost:
                     self._lost = True
-                    self._tell("server_lost", f"{error} Trying again; no alarm will be skipped.")
+                    self._tell("server_lost", f"{error} Trying again.")
                 time.sleep(_RETRY_S)
             if time.monotonic() >= deadline:
                 break
@@ -96,17 +106,29 @@ class Subscription:
             self._lost = False
             self._tell("server_back", "The server is answering again.")
         if topic == ALARM:
+            self._announced = max(self._announced, message["cursor"])
             if self._cursor is None:
                 self._cursor = message["previous"]
-            self._newest = max(self._newest, message["cursor"])
-            if message["previous"] <= self._cursor or not message["stored"]:
+            if message["previous"] <= self._cursor:
                 self._alarm(message, self._cursor)
+            else:
+                self._newest, self._held = message["previous"], message
         elif topic == EVENT and message["kind"] == "heartbeat":
-            self._newest = message["cursor"]
-            if self._cursor is None:
-                self._cursor = self._newest
+            self._heartbeat(message["cursor"])
         else:
             self._ready.append((topic.decode(), message))
+
+    def _heartbeat(self, cursor: int) -> None:
+        if cursor < self._announced:
+            self._tell(
+                "cursor_reset",
+                f"The server's cursor went back from {self._announced} to {cursor}: the detector "
+                "was replaced or restored. Following on from there; `streamdet alarms` lists what came before.",
+            )
+            self._cursor = None
+        self._newest = self._announced = cursor
+        if self._cursor is None:
+            self._cursor = self._newest
 
     def _catch_up(self, cursor: int) -> None:
         stored = self._alarms_after(cursor) if self._alarms_after else []

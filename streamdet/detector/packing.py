@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import cache
 
 import msgspec
+import numpy as np
 
 from streamdet.calibration import codec
 from streamdet.densities.contract import Model
@@ -73,14 +74,17 @@ def unpack(manifest: bytes, blob_named: Callable[[bytes], bytes], anchors: bool 
     @cache
     def get_setup(name: bytes) -> Setup:
         record = decode(get(name))
+        point = record.point
+        if not (abs(point.threshold) < np.inf and 0 <= point.pfa <= 1 and 0 <= (point.pd or 0) <= 1):
+            raise ValueError("its alarm threshold is not finite, or a rate there is not between 0 and 1")
         if record.model not in models:
             models[record.model] = codec.load_model(get(record.model), record.calibration)
         return Setup(
             codec.join(record.calibration, models[record.model]),
-            record.point,
-            Normal(*record.normal.value().reshape(-1, len(record.calibration.features))),
+            point,
+            Normal(*record.normal.value().astype(float).reshape(-1, len(record.calibration.features))),
             record.period_s,
-            record.parts.value(),
+            record.parts.value().astype(np.int64).ravel(),
             record.borrowed,
             record.made,
             record.changes,

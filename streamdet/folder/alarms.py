@@ -1,5 +1,6 @@
 """The stored alarms, in the order of their cursors."""
 
+import zlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -31,7 +32,7 @@ class AlarmLog:
         with database.transaction():
             database.run_many(
                 "INSERT OR IGNORE INTO alarms VALUES (?, ?, ?)",
-                [(alarm["cursor"], alarm["id"], data) for alarm, data in zip(alarms, packed, strict=True)],
+                [(a["cursor"], a["id"], _sealed(data)) for a, data in zip(alarms, packed, strict=True)],
             )
             database.run_many(
                 "INSERT OR REPLACE INTO open_alarms VALUES (?, ?)",
@@ -79,4 +80,11 @@ class AlarmLog:
 
     def _select(self, clause: str, *values: object) -> list[Alarm]:
         rows = self._database.run(f"SELECT alarm FROM alarms {clause}", *values)
-        return [msgspec.msgpack.decode(alarm) for (alarm,) in rows]
+        if any(_sealed(alarm[:-4]) != alarm for (alarm,) in rows):
+            raise self._database.damaged("an alarm's checksum is wrong")
+        return [msgspec.msgpack.decode(alarm[:-4]) for (alarm,) in rows]
+
+
+def _sealed(data: bytes) -> bytes:
+    """SQLite checks its own structure, and not the bytes of a value."""
+    return data + zlib.crc32(data).to_bytes(4)

@@ -1,8 +1,9 @@
 """The SQLite store. A commit is on disk when it returns, and a store that cannot be read is left untouched."""
 
+import os
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from streamdet.errors import StreamdetError
 FORMAT_VERSION = 1
 _APPLICATION_ID = int.from_bytes(b"sdet")
 _PAGE = 4096
+_LONGEST_PATH = 504
 
 _SCHEMA = f"""
 PRAGMA page_size = {_PAGE};
@@ -42,6 +44,11 @@ CREATE TABLE keys (name TEXT PRIMARY KEY, public TEXT UNIQUE, roles TEXT);
 class Database:
     def __init__(self, path: Path, mode: str) -> None:
         self.path = path
+        if (length := len(bytes(path.resolve()))) > _LONGEST_PATH:
+            raise StreamdetError(
+                f"The path of the store has {length} bytes, and SQLite's limit is {_LONGEST_PATH}. "
+                "Keep the detector nearer the root; a link to it can stay here."
+            )
         with self._explained():
             # One thread at a time uses it, but not always the one that opened it.
             self._connection = sqlite3.connect(
@@ -64,14 +71,19 @@ class Database:
 
     @classmethod
     def read(cls, path: Path) -> "Database":
-        database = cls(path, "ro")
-        if database.value("PRAGMA application_id") != _APPLICATION_ID:
-            raise database._damaged("it is not a streamdet store")
-        if (version := database.value("PRAGMA user_version")) > FORMAT_VERSION:
-            raise StreamdetError(
-                f"{path} has format version {version}, and this streamdet reads up to {FORMAT_VERSION}: "
-                "it was written by a newer release. Upgrade streamdet."
-            )
+        # In a folder that it cannot write to, SQLite cannot make the files that readers and writers share.
+        at_rest = not os.access(path.parent, os.W_OK) and not Path(f"{path}-wal").exists()
+        database = cls(path, "ro&immutable=1" if at_rest else "ro")
+        with ExitStack() as on_failure:
+            on_failure.enter_context(database)
+            if database.value("PRAGMA application_id") != _APPLICATION_ID:
+                raise database.damaged("it is not a streamdet store")
+            if (version := database.value("PRAGMA user_version")) > FORMAT_VERSION:
+                raise StreamdetError(
+                    f"{path} has format version {version}, and this streamdet reads up to {FORMAT_VERSION}: "
+                    "it was written by a newer release. Upgrade streamdet."
+                )
+            on_failure.pop_all()
         return database
 
     @classmethod
@@ -79,7 +91,7 @@ class Database:
         """The caller holds the folder's write lock."""
         with cls.read(path) as reader:  # Merely closing a writing connection would change the file.
             if (verdict := reader.value("PRAGMA quick_check(1)")) != "ok":
-                raise reader._damaged(verdict.splitlines()[-1])
+                raise reader.damaged(verdict.splitlines()[-1])
         database = cls(path, "rw")
         for pragma in ("journal_mode = WAL", "synchronous = FULL", f"journal_size_limit = {16 << 20}"):
             database.run(f"PRAGMA {pragma}")
@@ -122,7 +134,8 @@ class Database:
             yield
             self.run("COMMIT")
         finally:
-            self._connection.rollback()
+            with self._explained():
+                self._connection.rollback()
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -130,16 +143,16 @@ class Database:
             yield
         except (sqlite3.OperationalError, sqlite3.DataError) as error:
             if getattr(error, "sqlite_errorname", "") == "SQLITE_ERROR":
-                raise self._damaged(str(error)) from None
+                raise self.damaged(str(error)) from None
             raise StreamdetError(
                 f"Cannot use {self.path}: {error}. Check that the disk has room, that the folder is writable, "
                 "and the setting storage.store_megabytes.",
                 "storage",
             ) from None
         except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
-            raise self._damaged(str(error)) from None
+            raise self.damaged(str(error)) from None
 
-    def _damaged(self, how: str) -> StreamdetError:
+    def damaged(self, how: str) -> StreamdetError:
         return StreamdetError(
             f"{self.path} is damaged ({how}), and was left as it is. Restore a backup, or calibrate afresh.",
             "damaged",

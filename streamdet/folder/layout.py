@@ -45,7 +45,15 @@ class Folder:
     def _descriptor(self) -> "_Descriptor":
         return _Descriptor(self.path)
 
+    def make_private(self) -> bool:
+        """Return whether it was not, as after a copy. Whoever reaches the control socket may do anything."""
+        if was_open := bool(self.path.stat().st_mode & 0o077):
+            self.path.chmod(0o700)
+        return was_open
+
     def is_served(self) -> bool:
+        if not (self.path / "server.lock").exists():  # Asking must work in a folder that cannot be written.
+            return False
         with lock(self.path / "server.lock", fcntl.LOCK_SH | fcntl.LOCK_NB) as free:
             return not free
 
@@ -56,7 +64,10 @@ class Folder:
             with lock(self.path / "server.lock", fcntl.LOCK_EX | fcntl.LOCK_NB) as held:
                 if held:
                     with lock(self.path / "write.lock", fcntl.LOCK_EX):
-                        yield
+                        try:
+                            yield
+                        finally:  # libzmq leaves it, and it would trip up a copy of the folder.
+                            (self.path / CONTROL).unlink(missing_ok=True)
                     return
             time.sleep(0.03)
         raise StreamdetError(f"A server is already running on {self.path}. Stop it first.")

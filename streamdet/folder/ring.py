@@ -4,8 +4,12 @@ import mmap
 import os
 from pathlib import Path
 
+import numpy as np
+
 from streamdet.detector.history import History, bytes_needed, sample_bytes
 from streamdet.errors import StreamdetError
+
+_LONGEST_BATCH = 1 << 21  # If it is longer than the ring, a kill can leave the tail this far past the head.
 
 
 def read(path: Path, features: int) -> History:
@@ -34,8 +38,11 @@ def write(path: Path, features: int, megabytes: int, settled: int) -> History:
         finally:
             fresh.unlink(missing_ok=True)
     history = _mapped(path, features, mmap.ACCESS_WRITE)
-    if history.head < settled:
-        history.skip_to(settled)
+    codes = history.column("code", history.tail, history.head)
+    if not np.isin(codes, list(history.sources().values())).all():
+        raise _damaged(path)
+    if history.head < max(settled, history.tail):
+        history.skip_to(max(settled, history.tail))
     return history
 
 
@@ -52,9 +59,14 @@ def _mapped(path: Path, features: int, access: int) -> History:
     if rows > 0 and not odd:
         with path.open("rb" if access == mmap.ACCESS_READ else "r+b") as file:
             history = History(mmap.mmap(file.fileno(), 0, access=access), features)
-        if 0 <= history.tail <= history.head <= history.tail + rows or access == mmap.ACCESS_READ:
+        tail, head = history.tail, history.head
+        if 0 <= tail <= head + _LONGEST_BATCH and 0 <= head <= min(history.tail + rows, 2**62):
             return history
-    raise StreamdetError(
+    raise _damaged(path)
+
+
+def _damaged(path: Path) -> StreamdetError:
+    return StreamdetError(
         f"{path} is damaged, and was left as it is. Delete it to start with an empty history; "
         "calibrations, labels and alarms are stored apart from it.",
         "damaged",

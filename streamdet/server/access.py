@@ -65,10 +65,13 @@ class Access:
                 )
                 if not allowed:
                     self._on_refusal(
-                        f"Refused a connection from {address.decode()}: its key may not {domain.decode()}."
+                        f"Refused a connection from {address.decode()}: its key is unknown, revoked or "
+                        f"lacks the role ({domain.decode()})."
                     )
         except zmq.ContextTerminated:
             pass
+        except Exception as error:
+            self._on_refusal(f"The authenticator failed ({error!r}), so no key gets in. Restart the server.")
         finally:
             self._socket.close(0)
 
@@ -97,13 +100,15 @@ def add_key(state: State, request: ops.AddKey) -> Reply:
         )
         public = server_key(database).public
     state.on_keys()
-    names = "ingest", "request", "publish", "control"
+    needs = {"ingest": "send", "request": "send", "publish": "read"}
+    names = [*(name for name, role in needs.items() if role in request.roles), "control"]
     endpoints = state.endpoints or {name: getattr(server, name) for name in names}
     return {"server": public, "endpoints": {name: endpoints[name] for name in names if endpoints.get(name)}}
 
 
 def revoke_key(state: State, request: ops.RevokeKey) -> Reply:
-    if not state.database.run("DELETE FROM keys WHERE name = ? RETURNING name", request.name):
-        raise StreamdetError(f'There is no key "{request.name}". See `streamdet keys list`.', "no_match")
+    with state.database.transaction():
+        if not state.database.run("DELETE FROM keys WHERE name = ? RETURNING name", request.name):
+            raise StreamdetError(f'There is no key "{request.name}". See `streamdet keys list`.', "no_match")
     state.on_keys()
     return {}

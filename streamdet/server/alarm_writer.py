@@ -30,7 +30,8 @@ class AlarmWriter:
         self._progress = threading.Condition()
         self._unstored: deque[Alarm] = deque(maxlen=_MOST_UNSTORED)
         self._settled = self._stored_settled = state.alarms.settled
-        self._retry_at, self._unpruned = 0.0, 0
+        self._retry_at = 0.0
+        self._unpruned = state.settings.storage.alarms  # Or a server that restarts often would never prune.
         self.abandoned = False
 
     def put(self, changes: Changes) -> None:

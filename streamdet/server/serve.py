@@ -21,7 +21,6 @@ from streamdet.folder.alarms import AlarmLog
 from streamdet.folder.database import Database
 from streamdet.folder.layout import Folder
 from streamdet.folder.settings import Settings
-from streamdet.folder.versions import Versions
 from streamdet.server import sockets
 from streamdet.server.access import Access
 from streamdet.server.alarm_writer import AlarmWriter
@@ -42,7 +41,10 @@ def serve(folder: Folder, settings: Settings, on_ready: Callable[[State], None])
     """Run in the main thread until SIGTERM or SIGINT."""
     with ExitStack() as stack:
         stack.enter_context(folder.serving())
+        was_open = folder.make_private()
         server = _Server(_open(folder, settings, stack), stack)
+        if was_open:
+            server.tell("folder", f"{folder.path} was open to other users, and is now private to its owner.")
         for number in (signal.SIGTERM, signal.SIGINT):
             stack.callback(signal.signal, number, signal.signal(number, lambda *_: server.stop()))
         if settings.server.http:
@@ -58,8 +60,8 @@ def serve(folder: Folder, settings: Settings, on_ready: Callable[[State], None])
 
 
 def _open(folder: Folder, settings: Settings, stack: ExitStack) -> State:
+    version = folder.version()  # First, so that a store with a damaged calibration is never opened to write.
     database = stack.enter_context(Database.write(folder.store, settings.storage.store_megabytes))
-    version = Versions(database).get()
     megabytes, settled = settings.storage.history_megabytes, AlarmLog(database).settled
     state = State(
         folder,
@@ -83,7 +85,7 @@ class _Server:
         context: zmq.Context[Any] = zmq.Context()
         for close in (self._log.close, self._to_loop.close, self._to_keeper.close, context.term):
             stack.callback(close)
-        self._access = access = Access(context, database, partial(self._tell, "refused"))
+        self._access = access = Access(context, database, partial(self.tell, "refused"))
 
         opened = {
             name: stack.enter_context(sockets.open_socket(context, plan, access))
@@ -144,7 +146,7 @@ class _Server:
 
         thread = threading.Thread(target=keep, name="keeper")
         thread.start()
-        self._tell("started", f"Serving version {self.state.version.number}.")
+        self.tell("started", f"Serving version {self.state.version.number}.")
         try:
             self._loop.run()
         finally:
@@ -153,7 +155,7 @@ class _Server:
             while thread.is_alive():
                 self._to_loop.run()
                 thread.join(0.01)
-            self._tell("stopped", "Stopped.")
+            self.tell("stopped", "Stopped.")
             self._to_loop.run()
         if failures:
             raise failures[0]
@@ -162,7 +164,7 @@ class _Server:
         if self._access.reload(self.state.database):
             self._in_loop(self._publisher.reopen)
 
-    def _tell(self, kind: str, message: str) -> None:
+    def tell(self, kind: str, message: str) -> None:
         self._event({"kind": kind, "t": time.time(), "message": message})
 
     def _event(self, event: Event) -> None:

@@ -26,7 +26,7 @@ class Hello(Request, tag="hello"):
 
 class Status(Request, tag="status"):
     source: Name | None = None
-    sources: Most | Literal[0] = 20
+    sources: Annotated[int, msgspec.Meta(ge=0, le=10_000)] = 20
     log: Most = 10
 
 
@@ -146,8 +146,9 @@ class RevokeKey(Request, tag="revoke_key"):
 
 
 _decode = msgspec.msgpack.Decoder(
-    Hello | Status | GetVersion | Alarms | Explain | Recent | GetBuffer | ListLabels | LabelRows | LabelInterval | Verdict
-    | Withdraw | Restore | Recalibrate | Install | Rollback | ListKeys | AddKey | RevokeKey
+    Hello | Status | GetVersion | Alarms | Explain | Recent | GetBuffer | ListLabels
+    | LabelRows | LabelInterval | Verdict | Withdraw | Restore | Recalibrate | Install
+    | Rollback | ListKeys | AddKey | RevokeKey
 ).decode  # fmt: skip
 
 

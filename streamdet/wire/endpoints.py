@@ -1,6 +1,7 @@
 """ZeroMQ endpoints, as far as safety depends on them."""
 
 import ipaddress
+import re
 
 from streamdet.errors import StreamdetError
 
@@ -11,7 +12,9 @@ def host_of(endpoint: str) -> str | None:
         return None
     host, _, port = endpoint.removeprefix("tcp://").rpartition(":")
     if not (
-        endpoint.startswith("tcp://") and host and (port == "*" or (port.isdecimal() and int(port) < 65_536))
+        endpoint.startswith("tcp://")
+        and host
+        and (port == "*" or (re.fullmatch("[0-9]{1,5}", port) and int(port) < 65_536))
     ):
         raise StreamdetError(f'"{endpoint}" is not an endpoint. Write tcp://HOST:PORT or ipc://PATH.')
     return host.removeprefix("[").removesuffix("]")

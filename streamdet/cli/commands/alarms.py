@@ -1,14 +1,17 @@
 """`streamdet alarms`."""
 
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import click
 
 from streamdet.cli.connection import control, detector_argument, json_option
 from streamdet.cli.output import say, say_json
 from streamdet.cli.show import alarm_line
+from streamdet.client import Control
 
-_NEWEST = 50
+_NEWEST, _PAGE = 50, 1000
 
 
 @click.command()
@@ -19,21 +22,28 @@ _NEWEST = 50
 @json_option
 def alarms(detector: Path, after: int | None, as_json: bool) -> None:
     """List stored raises and clears in order: the newest 50, or all after a cursor."""
+    found, count, cursor, pruned = [], 0, after or 0, False
     with control(detector) as client:
         timezone = client.greeting["timezone"]
-        found = client.alarms(None, _NEWEST) if after is None else client.alarms(after)
-        while after is not None and found and (more := client.alarms(found[-1]["cursor"])):
-            found += more
-    cursor = found[-1]["cursor"] if found else after or 0
-    pruned = after is not None and any(
-        alarm["previous"] > last
-        for alarm, last in zip(found, [after, *(a["cursor"] for a in found)], strict=False)
-    )
+        for alarm in client.alarms(None, _NEWEST) if after is None else _all_after(client, after):
+            pruned |= after is not None and alarm["previous"] > cursor
+            count, cursor = count + 1, alarm["cursor"]
+            if as_json:
+                found.append(alarm)
+            else:
+                say(alarm_line(alarm, timezone))
     if pruned:
         say("Some alarms after that cursor are no longer stored. See storage.alarms.", err=True)
     if as_json:
         say_json({"alarms": found, "cursor": cursor, "complete": not pruned})
-        return
-    for alarm in found:
-        say(alarm_line(alarm, timezone))
-    say(f"{len(found)} raises and clears; times are {timezone}. For later ones: --after {cursor}", err=True)
+    else:
+        say(f"{count} raises and clears; times are {timezone}. For later ones: --after {cursor}", err=True)
+
+
+def _all_after(client: Control, cursor: int) -> Iterator[dict[str, Any]]:
+    """It ends at the first short page, or a busy feed would keep it going for ever."""
+    while True:
+        yield from (page := client.alarms(cursor, _PAGE))
+        if len(page) < _PAGE:
+            return
+        cursor = page[-1]["cursor"]
