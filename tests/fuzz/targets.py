@@ -1,0 +1,187 @@
+"""What is fuzzed. A target takes any bytes, and raises only on a fault; its seeds are good inputs."""
+
+import json
+from contextlib import suppress
+from functools import cache
+
+import msgpack
+import numpy as np
+
+import streamdet
+from streamdet.calibration import codec
+from streamdet.detector import packing
+from streamdet.detector.fitting import setup_for
+from streamdet.detector.judge import Judge
+from streamdet.detector.method import Method
+from streamdet.detector.recalibration import version_of
+from streamdet.detector.rows import Rows
+from streamdet.errors import StreamdetError
+from streamdet.wire import control as ops
+from streamdet.wire.raw import RawDecoder
+from streamdet.wire.replies import error_reply
+from streamdet.wire.samples import LATEST_TIME, Decoder, id_of
+
+FEATURES = ("a", "b")
+MESSAGES = [
+    {"x": [1.5, 2], "source": "pump", "seq": 7, "run": "boot", "t": 1.7e9, "id": [1, {"k": None}], "v": 1},
+    {"x": {"a": 1.5, "b": None}, "run": 5},
+    {"x": [[1, 2], [None, 4.5]], "t": [1.0, 2.0], "features": ["b", "a"]},
+    {"x": [1, 2]},
+]
+BINARY = [{"x": bytes(16), "dtype": dtype, "features": 2} for dtype in ("f4", "f8")]
+REQUESTS = [
+    {"op": "hello"},
+    {"op": "status", "source": "", "sources": 5, "log": 2},
+    {"op": "version", "version": 1},
+    {"op": "alarms", "after": 0, "most": 5},
+    {"op": "explain", "alarm": 1, "around": 2},
+    {"op": "recent", "source": "", "most": 3},
+    {"op": "buffer", "source": "", "set_aside": True},
+    {"op": "labels", "set_aside": True, "most": 3},
+    {"op": "label", "x": [[1, 2], [3, None]], "y": [0, 1], "t": [1, 2], "source": ["p", "q"], "id": "l"},
+    {"op": "label", **BINARY[0], "y": b"\0\1", "t": bytes(16), "selected": True},
+    {"op": "label", "x": {"a": 1, "b": 2}, "y": True},
+    {"op": "label_interval", "start": 0, "end": 2e9, "y": 0, "source": "", "id": "i"},
+    {"op": "verdict", "alarm": 1, "y": 1},
+    {"op": "withdraw", "id": "l"},
+    {"op": "restore", "id": "l"},
+    {"op": "recalibrate", "source": "", "force": True},
+    {"op": "install", "calibration": b"", "base": 1},
+    {"op": "rollback", "to": 1},
+    {"op": "keys"},
+    {"op": "add_key", "name": "k", "public": "0" * 40, "roles": ["send", "read"]},
+    {"op": "revoke_key", "name": "k"},
+]
+_MSGPACK, _JSON = Decoder(FEATURES), Decoder(FEATURES, "json")
+_NAMES = b"the setup's name", b"the model's name"
+ODD = [
+    *(None, True, 0, 1, -1, 2, 3, 2**31, 2**63 - 1, 2**64 - 1, -(2**63)),
+    *(0.5, -0.5, 1e11 - 1, 1e308, 5e-324, float("inf"), float("-inf"), float("nan")),
+    *("", "a", "\0\x1b\N{SNOWMAN}", "x" * 300, "<f2", "|b1", ">f8", "<i8", "<f1", "lda", "qda", "novelty"),
+    *(b"", b"\1", bytes(8), b"\xff" * 16, np.full(2, 1e308).tobytes(), [], [[]], [0], [1, 2], ["a", "a"], {}),
+    *({"a": 1}, ["<f8", [], bytes(8)], ["<f8", [0], b""], ["<f8", [3], bytes(24)], msgpack.ExtType(1, b"")),
+]
+
+
+def mutated(data, chance):
+    """msgpack with one value changed, dropped or doubled, even inside msgpack that it holds as bin."""
+    pieces = data.split(b"|||")
+    index = chance.randrange(len(pieces))
+    pieces[index] = msgpack.packb(_changed(msgpack.unpackb(pieces[index]), chance))
+    return b"|||".join(pieces)
+
+
+def _changed(value, chance):
+    if isinstance(value, bytes) and len(value) > 200:
+        with suppress(ValueError):
+            return mutated(value, chance)
+    if not (isinstance(value, list | dict) and value) or chance.random() < 0.08:
+        return chance.choice(ODD)
+    key, how = chance.choice(list(value) if isinstance(value, dict) else range(len(value))), chance.random()
+    if how < 0.05:
+        del value[key]
+    elif how < 0.1 and isinstance(value, list):
+        value.append(value[key])
+    else:
+        value[key] = _changed(value[key], chance)
+    return value
+
+
+def _check_batch(batch, errors):
+    assert all(0 < len(str(error)) < 2000 for error in errors.values())
+    if batch.messages:
+        rows = batch.rows()
+        _, t = batch.times(rows, 1.0)
+        assert min(rows) > 0 and batch.samples().shape == (sum(rows), len(FEATURES)) == (len(t), 2)
+        assert t.min() >= 0 and t.max() < LATEST_TIME
+
+
+def samples_msgpack(data):
+    batch, errors = _MSGPACK.decode([data])
+    assert len(batch.messages) + len(errors) == 1
+    _check_batch(batch, errors)
+    if errors:
+        error_reply(errors[0], id_of(data))
+
+
+def samples_json(data):
+    batch, errors = _JSON.decode([data])
+    assert len(batch.messages) + len(errors) == 1
+    _check_batch(batch, errors)
+    if errors:
+        error_reply(errors[0])
+
+
+def raw(data):
+    frames = data.split(b"|")
+    batch, errors = RawDecoder(len(FEATURES), "f4", "").decode(frames)
+    taken = b"".join(frame for index, frame in enumerate(frames) if index not in errors)
+    assert b"".join(block.tobytes() for block in batch.blocks) == taken[: len(taken) // 8 * 8]
+
+
+def control(data):
+    try:
+        request = ops.decode(data)
+        if isinstance(request, ops.LabelRows):
+            assert _MSGPACK.block(request.values(), request.dtype, request.features).shape[1:] == (2,)
+    except StreamdetError as error:
+        assert len(error_reply(error, id_of(data))) < 10_000
+
+
+def _use(calibration):
+    """What loads can be shown, and it scores or says why not."""
+    X = np.ones((3, len(calibration.features)))
+    with suppress(StreamdetError):
+        assert calibration.level(calibration.score(X)).shape == (3,)
+    json.dumps(calibration.summary(), allow_nan=False)
+    return X
+
+
+def calibration(data):
+    try:
+        loaded = codec.loads(data)
+    except StreamdetError:
+        return
+    _use(loaded)
+
+
+def version(data):
+    """The checksums are put right, or nothing but the seeds would get past them."""
+    if len(pieces := data.split(b"|||")) != 3:
+        return
+    manifest, record, model = pieces
+    record = record.replace(_NAMES[1], packing._name(model))
+    blobs = {packing._name(blob): blob for blob in (record, model)}
+    try:
+        loaded = packing.unpack(manifest.replace(_NAMES[0], packing._name(record)), blobs.get)
+    except StreamdetError:
+        return
+    X = _use(loaded.calibration())
+    assert Judge(loaded)(X, np.zeros(3), np.zeros(3, np.int16)).detected.shape == (3,)
+    json.dumps(loaded.alarms(None), allow_nan=False)
+
+
+@cache
+def _fitted():
+    y = np.arange(30) >= 20
+    rows = Rows.of(np.random.default_rng(0).normal(size=(30, 2)) + 3 * y[:, None], y)
+    densities = "lda", "qda", "novelty"
+    return rows, [streamdet.calibrate(rows.X, y, [0.3, 0.1], density=name) for name in densities]
+
+
+def _versions():
+    rows, calibrations = _fitted()
+    for fitted in calibrations:
+        manifest, blobs = packing.pack(version_of({None: setup_for(fitted, rows, Method())}, Method()))
+        (model_name, model), (name, record) = blobs.items()
+        yield b"|||".join([manifest.replace(name, _NAMES[0]), record.replace(model_name, _NAMES[1]), model])
+
+
+SEEDS = {
+    samples_msgpack: lambda: [msgpack.packb(message) for message in MESSAGES + BINARY],
+    samples_json: lambda: [json.dumps(message).encode() for message in MESSAGES],
+    raw: lambda: [bytes(12) + b"|" + bytes(4), b"\xf0\x5f\x01" + bytes(17)],
+    control: lambda: [msgpack.packb(request) for request in REQUESTS],
+    calibration: lambda: [codec.dumps(fitted) for fitted in _fitted()[1]],
+    version: lambda: list(_versions()),
+}

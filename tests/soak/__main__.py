@@ -1,0 +1,3 @@
+from tests.soak.runs import main
+
+main()
