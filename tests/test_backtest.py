@@ -150,9 +150,10 @@ def test_many_faults_labelled_as_normal_are_held_back(with_targets):
 
 
 def test_swapped_labels_do_not_vouch_for_an_inverted_model():
-    X, y = simulate(2, 300)
-    outcome = recalibrated(simulate(1, 3000), (X, ~y), faults_as_normal(3, 60_000))
-    assert outcome.version is None
+    old, (X, y) = simulate(1, 3000), simulate(2, 200)
+    rows = labelled(old, (X, ~y), faults_as_normal(3, 3000))
+    rolled = rows[rows.y | (rows.part == 2)]
+    assert recalibrate(first_version(labelled(old), FITTER), {None: rolled}, {None}, ROLLING).version is None
 
 
 def test_the_rate_and_the_detections_return_after_several_steps():
