@@ -158,4 +158,4 @@ def _borrow(source: str, rows: Rows, lender: _Lender, fitter: Fitter) -> Setup:
     own = replace(
         lent, model=model, levels=levels, held_out=held_out, labels=rows.y, k=k, notes=(note, *lent.notes)
     )
-    return setup_for(own, rows, fitter.method, lender.targets)
+    return setup_for(own, rows, fitter.method, lender.targets, fitter.rolling)

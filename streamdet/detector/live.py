@@ -114,7 +114,7 @@ class Detector:
     ) -> Changes:
         """`samples` are those just before position `through`."""
         rows = np.array([row for row, _ in found], np.int64)
-        changed = Samples(*(column[rows] for column in samples))
+        changed = Samples._make(column[rows] for column in samples)
         positions, raised = (rows + (through - len(samples.t))).tolist(), [raised for _, raised in found]
         sources = [self.names[code] for code in changed.code.tolist()]
         return Changes(through, self.version, positions, raised, sources, changed, by)

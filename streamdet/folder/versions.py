@@ -6,6 +6,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from streamdet.calibration import codec
 from streamdet.detector import packing
 from streamdet.detector.version import Version
 from streamdet.errors import StreamdetError
@@ -64,7 +65,8 @@ class Versions:
     def log(self, most: int) -> list[dict[str, Any]]:
         """The newest entries, oldest first."""
         rows = self._database.run("SELECT entry FROM log ORDER BY number DESC LIMIT ?", most)
-        return [msgspec.json.decode(entry) for (entry,) in reversed(rows)]
+        with codec.reading("The log of recalibrations"):
+            return [msgspec.json.decode(entry) for (entry,) in reversed(rows)]
 
     def _manifest(self, number: int | None) -> bytes:
         kept = self.numbers()

@@ -10,7 +10,7 @@ import signal
 import sys
 import threading
 import time
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 
 import msgspec
 import numpy as np
@@ -95,15 +95,19 @@ def main() -> None:
     _die_with_parent(int(sys.argv[1]))
     reply = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # Whatever a plugin prints must not land in the result.
-    try:
-        result = run(msgspec.msgpack.decode(sys.stdin.buffer.read(), type=Job))
-    except StreamdetError as error:
-        result = Result(str(error), error=error.code)
-    except MemoryError:
-        result = Result("The worker ran out of memory. Try a smaller buffer.", error="worker")
-    reply.write(msgspec.msgpack.encode(result))
-    reply.close()
+    with suppress(BrokenPipeError), reply:  # A killed server's pipes close just before its signal comes.
+        if request := sys.stdin.buffer.read():
+            reply.write(msgspec.msgpack.encode(_attempt(msgspec.msgpack.decode(request, type=Job))))
     os._exit(0)  # A plugin's threads must not keep it alive.
+
+
+def _attempt(job: Job) -> Result:
+    try:
+        return run(job)
+    except StreamdetError as error:
+        return Result(str(error), error=error.code)
+    except MemoryError:
+        return Result("The worker ran out of memory. Try a smaller buffer.", error="worker")
 
 
 if __name__ == "__main__":
