@@ -29,6 +29,14 @@ def test_what_is_written_reads_back_exactly(tmp_path, small_blocks, name):
     assert [path.name for path in tmp_path.iterdir()] == [name]
 
 
+@pytest.mark.parametrize("name", ["out.csv", "out.parquet"])
+def test_written_times_read_back_in_any_zone(tmp_path, name):
+    times = np.array([1706711400_250000, 1706711401_000000], "datetime64[us]")
+    write_table(tmp_path / name, {"time": times, "x": np.array([1.5, 2.5]), "label": np.array([False, True])})
+    table = read_labelled([tmp_path / name], DataChoices(), "Asia/Tokyo")
+    assert table.t.tolist() == [1706711400.25, 1706711401]
+
+
 def test_no_written_cell_is_a_formula(tmp_path):
     write_table(
         tmp_path / "out.csv", {"=name": np.array(["=1+1", "+A1", "@x", "\t=1"]), "x": np.full(4, -1.5)}

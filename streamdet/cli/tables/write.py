@@ -59,10 +59,14 @@ def text_column(names: Sequence[str], codes: NDArray[np.intp]) -> pl.Series:
 
 
 def _frame(columns: Mapping[str, Any]) -> pl.DataFrame:
-    frame = pl.DataFrame(
-        {name: list(a) if getattr(a, "dtype", None) == "O" else a for name, a in columns.items()}
-    )
-    return frame.with_columns(pl.selectors.boolean().cast(pl.Int8))
+    return pl.DataFrame({name: _column(values) for name, values in columns.items()})
+
+
+def _column(values: Any) -> pl.Series:
+    column = pl.Series(list(values) if isinstance(values, np.ndarray) and values.dtype == object else values)
+    if column.dtype == pl.Datetime:  # numpy's are UTC. With no zone, they would be read back as local times.
+        return column.dt.replace_time_zone("UTC")
+    return column.cast(pl.Int8) if column.dtype == pl.Boolean else column
 
 
 def _write_csv(stream: BinaryIO, frame: pl.DataFrame, *, header: bool, shown: bool) -> None:
@@ -75,6 +79,8 @@ def _write_csv(stream: BinaryIO, frame: pl.DataFrame, *, header: bool, shown: bo
 
 
 def _as_text(text: pl.Series, shown: bool) -> pl.Series:
+    if not text.str.contains(f"{_CONTROL}|^{FORMULA}").any():
+        return text
     if shown and (odd := text.str.contains(_CONTROL)).any():
         text = text.replace({cell: printable(cell) for cell in text.filter(odd).unique()})
     if (risky := text.str.contains(f"^{FORMULA}")).any():
