@@ -113,6 +113,15 @@ def test_a_file_counts_once_and_the_export_calibrates_like_the_buffer(detector, 
     np.testing.assert_allclose(streamdet.load(tmp_path / "again").score(X), streamdet.load(detector).score(X))
 
 
+@pytest.mark.parametrize(("target", "other"), [("0", "1"), ("-1", "1"), ("fault", "ok"), ("2", "4")])
+def test_an_export_means_the_same_when_it_is_labelled_back(tmp_path, target, other):
+    X, y = simulate(1, 500)
+    file = write_csv(tmp_path / "rows.csv", X, label=np.where(y, target, other))
+    run("calibrate", file, "--out", tmp_path / "d", f"--target={target}")
+    run("export", tmp_path / "d", file)
+    assert run_json("label", tmp_path / "d", file)["labels"][0]["targets"] == y.sum()
+
+
 def test_an_export_of_timed_and_untimed_rows_reads_back_whole(server, tmp_path):
     X, y = simulate(1, 50)
     server.client.label(X, y, "pump", NOON + np.arange(50))

@@ -1,6 +1,7 @@
 from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
+import numpy as np
 import pytest
 
 from streamdet.cli.tables import DataChoices, Interval, parse_time, read_intervals
@@ -80,9 +81,9 @@ def test_numbers_are_times_only_when_their_unit_is_known(read):
     assert read(timed(1706711400250)).t.tolist() == [1706711400.25]
 
 
-def test_a_row_with_no_time_is_left_out_aloud(read):
+def test_a_row_with_no_time_is_kept_and_counted(read):
     table = read(timed("2024-01-01", "", "NaT", "2024-01-02"))
-    assert table.t.tolist() == [utc(2024, 1, 1), utc(2024, 1, 2)]
+    np.testing.assert_array_equal(table.t, [utc(2024, 1, 1), np.nan, np.nan, utc(2024, 1, 2)])
     assert "2 rows with no time" in table.notes[-1]
 
 

@@ -4,9 +4,10 @@ from pathlib import Path
 from typing import Any
 
 import click
+import numpy as np
 
 from streamdet.cli import tables
-from streamdet.cli.connection import control, detector_argument
+from streamdet.cli.connection import control, detector_argument, saved_choices
 from streamdet.cli.method import plugin_option
 from streamdet.cli.output import say
 
@@ -19,10 +20,10 @@ from streamdet.cli.output import say
 @plugin_option
 def export(detector: Path, file: str, source: str | None, set_aside: bool) -> None:
     """Write the buffer in time order, as CSV or, to a .parquet file, as Parquet. `calibrate` reads it back."""
-    import numpy as np
+    from streamdet.cli.tables.labels import as_read
 
     with control(detector) as client:
-        rows = client.buffer(source, set_aside)
+        rows, choices = client.buffer(source, set_aside), saved_choices(client)
     ours: dict[str, Any] = {}
     if not np.isnan(rows.t).all():
         ours["time"] = (1e6 * rows.t).round().astype("datetime64[us]")
@@ -33,7 +34,7 @@ def export(detector: Path, file: str, source: str | None, set_aside: bool) -> No
     taken = {name.lower() for name in rows.features}
     ours = {
         f"streamdet {name}" if name in taken else name: column
-        for name, column in (ours | {"label": rows.y}).items()
+        for name, column in (ours | {"label": as_read(rows.y, choices)}).items()
     }
     *first, last = ours.items()
     tables.write_table(file, dict([*first, *zip(rows.features, rows.X.T, strict=True), last]))

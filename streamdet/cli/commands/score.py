@@ -2,20 +2,21 @@
 
 from collections.abc import Callable
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any
 
 import click
 import numpy as np
 from numpy.typing import NDArray
 
+from streamdet.calibration import Calibration
 from streamdet.cli import tables
 from streamdet.cli.method import plugin_option
 from streamdet.cli.output import progress, say
+from streamdet.detector.rows import groups
+from streamdet.detector.version import Version
 from streamdet.errors import StreamdetError
 from streamdet.folder.layout import Folder
-
-if TYPE_CHECKING:
-    from streamdet.calibration import Calibration
 
 
 @click.command()
@@ -33,16 +34,15 @@ def score(directory: str, file: str, source: str | None, data: dict[str, Any]) -
     from streamdet.cli.tables.cells import fold, quoted
     from streamdet.cli.tables.write import print_csv, text_column
 
-    folder = Folder(directory)
-    version = folder.version()
+    version, saved = _detector(Path(directory))
 
     @cache
-    def calibration(name: str) -> "Calibration":
+    def calibration(name: str) -> Calibration:
         if version.per_source and name not in version.setups:
             say(f'There is no calibration of its own for "{name}": using that of all sources.', err=True)
         return version.calibration(name)
 
-    choices = tables.with_flags(folder.settings().data, data)
+    choices = tables.with_flags(saved, data)
     if {fold(name) for name in data.get("features", version.features)} != set(map(fold, version.features)):
         raise StreamdetError(
             f"This detector's features are {quoted(version.features, 30)}, and --features cannot change them."
@@ -73,15 +73,22 @@ def score(directory: str, file: str, source: str | None, data: dict[str, Any]) -
         )
 
 
-def _judge(
-    X: NDArray[np.float64], calibration: "Calibration"
-) -> tuple[NDArray[np.float64], NDArray[np.int8]]:
+def _detector(path: Path) -> tuple[Version, tables.DataChoices]:
+    if not path.is_file():
+        return Folder(path).version(), Folder(path).settings().data
+    from streamdet.cli.connection import control, saved_choices
+
+    with control(path) as client:
+        return client.version(), saved_choices(client)
+
+
+def _judge(X: NDArray[np.float64], calibration: Calibration) -> tuple[NDArray[np.float64], NDArray[np.int8]]:
     scores = calibration.score(X)
     return scores, calibration.level(scores)
 
 
 def _by_source(
-    table: "tables.Table", calibration: Callable[[str], "Calibration"]
+    table: "tables.Table", calibration: Callable[[str], Calibration]
 ) -> tuple[NDArray[np.float64], NDArray[np.int8]]:
     if table.source is None:
         raise StreamdetError(
@@ -89,8 +96,6 @@ def _by_source(
             "Give --source NAME, or --source-column COL."
         )
     scores, levels = np.empty(len(table.X)), np.empty(len(table.X), np.int8)
-    order = np.argsort(table.source, kind="stable")
-    for rows in np.split(order, np.flatnonzero(np.diff(table.source[order])) + 1):
-        name = table.source_names[table.source[rows[0]]]
-        scores[rows], levels[rows] = _judge(table.X[rows], calibration(name))
+    for code, rows in groups(table.source):
+        scores[rows], levels[rows] = _judge(table.X[rows], calibration(table.source_names[code]))
     return scores, levels

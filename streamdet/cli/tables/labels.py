@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from streamdet.cli.tables.cells import MISSING, fold, quoted
 from streamdet.errors import StreamdetError
+from streamdet.folder.data_choices import DataChoices
 
 _TRUTH = {"0": False, "-1": False, "false": False, "no": False, "1": True, "true": True, "yes": True}
 _CLASSES = {"none", "nil", "-", "missing"}  # As a label, each may be a class: a fault of "none".
@@ -59,6 +61,13 @@ def meanings(
     elif not standard and len(found) > 2:
         notes.append(f"Taken as non-targets: {quoted(found[key] for key in found if key not in targets)}.")
     return np.array([-1 if key in unknown else key in targets for key in keys], np.int8)
+
+
+def as_read(y: NDArray[np.bool_], choices: DataChoices) -> NDArray[Any]:
+    """Values for a column named `label` that a detector with these choices will read back as `y`."""
+    if choices.target is None or fold(choices.label or "label") != "label":
+        return y
+    return np.where(y, choices.target, "0" if _TRUTH.get(canonical(choices.target), True) else "1")
 
 
 def _is_number(label: str) -> bool:

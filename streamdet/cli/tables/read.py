@@ -114,8 +114,8 @@ def read_labelled(
             name for name, whole in zip(first.features, finite.all(axis=0), strict=True) if not whole
         )
         leave_out(~finite.all(axis=1), f"a missing or infinite value in {gaps}")
-    if t is not None:
-        leave_out(np.isnan(t), "no time")
+    if t is not None and (untimed := int(np.count_nonzero(np.isnan(t) & keep))):
+        notes.append(f"Kept {count(untimed, 'row')} with no time.")
     if not keep.any():
         raise StreamdetError(f"No row is left to use. {' '.join(notes)}")
     if not keep.all():
