@@ -1,8 +1,10 @@
 """The `streamdet` command. A subcommand's module is imported only when it runs, so `--help` is quick."""
 
+import gc
 import os
 import sys
 from importlib import import_module
+from typing import Any
 
 import click
 
@@ -32,6 +34,10 @@ COMMANDS = {
 
 
 class _Commands(click.Group):
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        gc.set_threshold(100_000)  # At the usual 700, collecting takes a tenth of the time spent importing.
+        return super().main(*args, **kwargs)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 

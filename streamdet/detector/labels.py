@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from streamdet.densities.contract import Floats
 from streamdet.detector.buffer import INDEX, Index
 from streamdet.detector.history import History, Positions
+from streamdet.detector.method import Method
 from streamdet.detector.rows import Rows, groups
 from streamdet.detector.version import Version
 from streamdet.errors import StreamdetError
@@ -24,18 +25,21 @@ class Label:
     rows: Rows
     index: Index
 
-    def parts(self, capacity: int, per_source: bool) -> Iterator[tuple[str, bool, Index, Floats]]:
-        """Split by source and class, leaving out what the buffer could never hold."""
-        rows = self.rows
-        pieces = 2 * rows.source + rows.y
-        if len(rows) > capacity:
-            pools = groups(pieces if per_source else rows.y)
-            for _, members in pools:
-                pieces[members[self.index["t"][members].argsort(kind="stable")[:-capacity]]] = -1
-        for piece, members in groups(pieces):
-            if piece >= 0:
-                name = rows.source_names[piece // 2]
-                yield name, bool(piece % 2), self.index.take(members), rows.X.take(members, axis=0)
+    def parts(self) -> Iterator[tuple[str, bool, Index, Floats]]:
+        """The label split by source and class."""
+        for piece, members in groups(2 * self.rows.source + self.rows.y):
+            name = self.rows.source_names[piece // 2]
+            yield name, bool(piece % 2), self.index.take(members), self.rows.X.take(members, axis=0)
+
+
+def that_fit(rows: Rows, method: Method, default_t: float) -> Rows:
+    """`rows`, less those too old for the buffer ever to hold."""
+    if len(rows) <= method.buffer.rows:
+        return rows
+    t, fit = np.where(np.isnan(rows.t), default_t, rows.t), np.zeros(len(rows), bool)
+    for _, members in groups(2 * rows.source + rows.y if method.calibration.per_source else rows.y):
+        fit[members[t[members].argsort(kind="stable")[-method.buffer.rows :]]] = True
+    return rows if fit.all() else rows[np.flatnonzero(fit)]
 
 
 def unserved(rows: Rows, default_t: float) -> Label:

@@ -11,7 +11,7 @@ import numpy as np
 
 from streamdet.detector import packing
 from streamdet.detector.history import MAX_NAME_LENGTH, MAX_SOURCES
-from streamdet.detector.labels import unserved
+from streamdet.detector.labels import that_fit, unserved
 from streamdet.detector.rows import Rows
 from streamdet.detector.version import Version
 from streamdet.errors import StreamdetError
@@ -86,9 +86,8 @@ def _remove_if_empty(path: Path) -> None:
 def _fill(database: Database, version: Version, rows: Rows) -> None:
     now, labels, versions = time.time(), Labels(database, len(version.features)), Versions(database)
     # Rows without a time count as older than any that come later.
-    parts = labels.add(
-        Heading("calibration", "rows", b"", b"", False), unserved(rows, 0.0), version.method, now
-    )
+    label = unserved(that_fit(rows, version.method, 0.0), 0.0)
+    parts = labels.add(Heading("calibration", "rows", b"", b"", False), label, now)
     numbers: dict[str | None, list[int]] = {None: [part.number for part in parts]}
     for part in parts:
         numbers.setdefault(part.source, []).append(part.number)

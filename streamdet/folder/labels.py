@@ -83,14 +83,14 @@ class Labels:
                 return Heading(*heading), parts
         return None
 
-    def add(self, heading: Heading, label: Label, method: Method, now: float) -> list[Part]:
+    def add(self, heading: Heading, label: Label, now: float) -> list[Part]:
         """Store a label, as fair or selected, in place of any other of its id."""
         database = self._database
         self.withdraw(heading.id)
         serial = database.value("INSERT INTO labels VALUES (NULL, ?, ?, ?, ?, ?) RETURNING serial", *heading)
         standing = Standing.SELECTED if heading.selected else Standing.FAIR
         changed, parts = self._count(len(label.rows)), []
-        for source, target, index, X in label.parts(method.buffer.rows, method.calibration.per_source):
+        for source, target, index, X in label.parts():
             fields = serial, source, target, standing, now, changed, index.tobytes()
             number = database.value(
                 "INSERT INTO parts (serial, source, target, standing, received, changed, row_index, rows) "

@@ -43,13 +43,14 @@ def label_rows(state: State, request: ops.LabelRows) -> Reply:
         check_limits((), new if all(map(state.labels.has_source, new)) else new | state.labels.sources())
     if (found := state.labels.find(heading.id)) and found[0].digest == heading.digest:
         return _receipt(heading.id, found[1], resent=True)
-    label = make.from_rows(rows[finite], state.history, state.version, time.time())
+    fitting = make.that_fit(rows[finite], state.version.method, time.time())
+    label = make.from_rows(fitting, state.history, state.version, time.time())
     with state.database.transaction():
-        parts = state.labels.add(heading, label, state.version.method, time.time())
+        parts = state.labels.add(heading, label, time.time())
         if not request.selected:
             _set_selected_aside(state, parts)
     note = "" if finite.all() else f"Left out {np.count_nonzero(~finite)} rows with a missing value."
-    return _stored(state, heading.id, note, len(label.rows))
+    return _stored(state, heading.id, note, int(np.count_nonzero(finite)))
 
 
 def label_interval(state: State, request: ops.LabelInterval) -> Reply:
@@ -138,7 +139,7 @@ def _of_history(state: State, heading: Heading, label: Label, source: str, targe
     if not len(label.rows):
         raise make.no_match(state.history, source, what, ZoneInfo(state.settings.timezone))
     with state.database.transaction():
-        state.labels.add(heading, label, state.version.method, time.time())
+        state.labels.add(heading, label, time.time())
     return _stored(state, heading.id, f"That is {what}.", len(label.rows))
 
 

@@ -24,7 +24,7 @@ class Stored:
         t = np.asarray(t, float)
         self.serial += 1
         label = unserved(Rows.of(t[:, None], np.broadcast_to(y, t.shape).astype(bool), t), 0.0)
-        for source, target, index, X in label.parts(10**6, False):
+        for source, target, index, X in label.parts():
             part = Part(
                 len(self.samples), self.serial, source, target, standing, received, 0, index.tobytes()
             )
