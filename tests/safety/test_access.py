@@ -1,7 +1,6 @@
 """Without the right key nothing gets in and nothing gets out. Every refusal is held against a key that works."""
 
 import json
-import shutil
 import socket
 import subprocess
 import time
@@ -314,8 +313,21 @@ def test_only_loopback_counts_as_local():
     assert not any(is_local(f"tcp://{host}:1") for host in hosts)
 
 
-def test_the_secure_settings_ask_for_keys_everywhere(detector):
-    shutil.copy(Path(__file__).parents[2] / "configs" / "secure.toml", detector / "streamdet.toml")
+def test_the_secure_settings_ask_for_keys_everywhere(tmp_path):
+    detector, config = tmp_path / "pump", Path(__file__).parents[2] / "configs" / "secure.toml"
+    run(
+        "calibrate",
+        write_csv(tmp_path / "rows.csv", *simulate(0, 500)),
+        "--out",
+        detector,
+        "--config",
+        config,
+    )
+    run("keys", "create", detector, "k", "--role", "read", "--host", "plant", "--out", tmp_path / "k.key")
+    assert read_key(tmp_path / "k.key").endpoints == {
+        "publish": "tcp://plant:5556",
+        "control": "tcp://plant:5558",
+    }
     planned = plans(Folder(detector), Folder(detector).settings(), has_keys=True)
     assert {name for name, plan in planned.items() if not plan.role} == {"private"}
     assert "control" in planned

@@ -220,7 +220,25 @@ def test_a_deeply_nested_folder_with_an_awkward_name(tmp_path):
         make_detector(tmp_path.joinpath(*["y" * 100] * 6))
 
 
-def test_a_backup_of_a_running_detector_serves_and_consumers_are_told(server, tmp_path):
+def restore(detector, backup):
+    for name in ("store.sqlite-wal", "store.sqlite-shm"):
+        (detector / name).unlink(missing_ok=True)
+    backup.replace(detector / "store.sqlite")
+
+
+def test_a_backup_beside_its_history_rebuilds_the_later_alarms(server, tmp_path):
+    with closing(sqlite3.connect(server.path / "store.sqlite")) as connection:
+        connection.execute("VACUUM INTO ?", [str(tmp_path / "backup")])
+    server.client.score([*EPISODE, LOUD])
+    eventually(lambda: server.client.alarms(11))
+    alarms = server.client.alarms(0)
+    server.stop()
+    restore(server.path, tmp_path / "backup")
+    server.start()
+    assert server.client.alarms(0) == alarms
+
+
+def test_a_backup_alone_serves_and_consumers_are_told(server, tmp_path):
     detector, client = server.path, streamdet.connect(server.path)
     with client, client.watch() as subscription:
         client.score(EPISODE)
@@ -231,9 +249,8 @@ def test_a_backup_of_a_running_detector_serves_and_consumers_are_told(server, tm
         client.score(EPISODE)
         next_alarms(subscription, 2)
         assert server.stop() == 0
-        for name in ("history.ring", "store.sqlite-wal", "store.sqlite-shm"):
-            (detector / name).unlink(missing_ok=True)
-        (tmp_path / "backup").replace(detector / "store.sqlite")
+        (detector / "history.ring").unlink()
+        restore(detector, tmp_path / "backup")
         server.start()
         eventually(lambda: (subscription.next(1) or ("", {}))[1].get("kind") == "cursor_reset", 10)
         client.score([LOUD])

@@ -13,6 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import streamdet
+from streamdet.calibration import codec
 from streamdet.cli.connection import control
 from streamdet.detector.history import History, Samples, bytes_needed
 from streamdet.detector.streams import Streams
@@ -46,6 +47,23 @@ def test_any_input_is_taken_or_refused_with_a_reason(target):
     if target not in (targets.raw, targets.samples_json):
         for data in mutants(seeds, 3000):
             target(data)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"features": ["a"]},
+        {"features": ["a", "a"]},
+        {"confidence": float("nan")},
+        {"options": {"shrinkage": float("inf")}},
+        {"centre": ["<f8", [3], bytes(24)]},
+    ],
+    ids=str,
+)
+def test_a_calibration_at_odds_with_itself_is_refused(change):
+    record, model = msgpack.unpackb(targets.SEEDS[targets.calibration]()[0])
+    with pytest.raises(streamdet.StreamdetError, match="damaged"):
+        codec.loads(msgpack.packb([record | change, model]))
 
 
 @seeded

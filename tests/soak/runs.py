@@ -22,7 +22,13 @@ import psutil
 import zmq
 
 import streamdet
-from tests.support import PFA, Server, edit_settings, simulate
+from streamdet.detector.fitting import setup_for
+from streamdet.detector.method import BufferSettings
+from streamdet.detector.recalibration import version_of
+from streamdet.detector.rows import Rows
+from streamdet.folder.create import create
+from streamdet.folder.settings import Settings
+from tests.support import Server, simulate
 
 MEGABYTE = 1e6
 LIMIT_MB, FLAT = 300, 1.1
@@ -84,20 +90,27 @@ def recalibrate_until(end, path):
     return took
 
 
+def make_detector(path, size):
+    """With a full buffer, and otherwise on default settings."""
+    rows, settings = (
+        Rows.of(*labelled(0, 2 * size.buffer, size)),
+        Settings(buffer=BufferSettings(size.buffer)),
+    )
+    setup = setup_for(streamdet.calibrate(rows.X, rows.y), rows, settings.method)
+    create(path, settings, version_of({None: setup}, settings.method), rows)
+
+
 def measure(size, seconds, rows):
     with tempfile.TemporaryDirectory(prefix="streamdet-soak-") as scratch:
         path = Path(scratch) / "detector"
-        X, y = labelled(0, 2 * size.buffer, size)
-        streamdet.save(streamdet.calibrate(X, y, PFA), path, X)
-        del X
-        edit_settings(path, buffer={"rows": size.buffer})
+        make_detector(path, size)
         with (
             Server(path) as server,
             server.context.socket(zmq.SUB) as stalled,
             ThreadPoolExecutor(2) as threads,
         ):
             stalled.rcvhwm, stalled.linger = 1, 0
-            stalled.subscribe(b"")
+            stalled.subscribe(b"decision")  # Alarms are small, and would fill its queue cheaply.
             stalled.connect(server.endpoints["publish"])
             sender = multiprocessing.get_context("spawn").Process(
                 target=flood, args=(server.endpoints["ingest"], size, rows), daemon=True
