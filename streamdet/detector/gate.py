@@ -3,10 +3,12 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from streamdet.calibration import Calibration, Rate
-from streamdet.detector.operating import nearest_level
+from streamdet.calibration import Calibration, Level, Rate
+from streamdet.detector.operating import OperatingPoint, nearest_level
 from streamdet.detector.rows import Rows
 from streamdet.detector.version import Setup
+
+_Point = OperatingPoint | Level
 
 _WORKING_PD = 0.5
 _FEWEST_NEW_TARGETS = 20
@@ -15,7 +17,7 @@ _LARGE_RISE = 2.0  # In distances from the non-targets' median score to the thre
 _CAUSE = "Faults labelled as normal do that: check the newest labels, or adopt it anyway with --force."
 
 
-def objection(candidate: Setup, incumbent: Setup, rows: Rows) -> str | None:
+def objection(candidate: Setup, incumbent: Setup, rows: Rows, same_rule: bool) -> str | None:
     """Why `candidate`, fitted to `rows`, should not serve; None if it may.
 
     It is held against the incumbent's anchor too, or many small losses would add up to a large one.
@@ -25,8 +27,13 @@ def objection(candidate: Setup, incumbent: Setup, rows: Rows) -> str | None:
         return "It gives every sample the same score, so it can detect nothing."
     anchor = incumbent.anchor or incumbent
     for reference in dict.fromkeys([anchor, incumbent]):
-        has_targets = candidate.calibration.targets and reference.calibration.targets
-        found = _lost_pd(candidate, reference, anchor, rows) if has_targets else _rise(reference, rows)
+        points = _comparable(candidate, reference, same_rule)
+        if points is None:
+            continue
+        if points[0].pd is None or points[1].pd is None:
+            found = _rise(reference, *points, rows)
+        else:
+            found = _lost_pd(candidate, reference, anchor, *points, rows)
         if found:
             return f"{found} {_CAUSE}"
     return None
@@ -48,11 +55,19 @@ def misfit(calibration: Calibration, rows: Rows) -> str | None:
     return None
 
 
-def _lost_pd(candidate: Setup, reference: Setup, anchor: Setup, rows: Rows) -> str | None:
+def _comparable(candidate: Setup, reference: Setup, same_rule: bool) -> tuple[_Point, _Point] | None:
+    """Their alarm thresholds or, if the alarm settings were edited, a level that both have."""
+    if same_rule:
+        return candidate.point, reference.point
     new = nearest_level(candidate.calibration, reference.point.pfa)
     old = nearest_level(reference.calibration, new.pfa)
-    if new.pfa < old.pfa / 2 or new.pd is None or old.pd is None:
-        return None  # The levels were edited, and a stricter one is meant to detect less.
+    return (new, old) if new.pfa >= old.pfa / 2 else None  # A stricter level is meant to detect less.
+
+
+def _lost_pd(
+    candidate: Setup, reference: Setup, anchor: Setup, new: _Point, old: _Point, rows: Rows
+) -> str | None:
+    assert new.pd is not None and old.pd is not None
     if old.pd < _WORKING_PD or new.pd >= old.pd / 2:
         return None
     if _recent_pd(candidate, new.threshold, anchor, rows) >= old.pd / 2:
@@ -63,7 +78,7 @@ def _lost_pd(candidate: Setup, reference: Setup, anchor: Setup, rows: Rows) -> s
     if pfa > _FLOOD * old.pfa and new.pd >= max(pd / 2, 2 * new.pfa):
         return None
     return (
-        f"At P_FA {new.pfa:g} it detects {new.pd:.0%} of targets, "
+        f"Its alarms would detect {new.pd:.0%} of targets, "
         f"under half of the {old.pd:.0%} of version {reference.made}."
     )
 
@@ -93,15 +108,14 @@ def _swapped(anchor: Setup, rows: Rows, targets: NDArray[np.intp]) -> bool:
     )
 
 
-def _rise(reference: Setup, rows: Rows) -> str | None:
+def _rise(reference: Setup, new: _Point, old: _Point, rows: Rows) -> str | None:
     """Scores of two models cannot be compared, so the rise is measured on the reference's own scale."""
-    old = reference.calibration
-    level = nearest_level(old, reference.point.pfa)
-    needed = float(np.nanquantile(old.score(rows.X[~rows.y]), 1 - level.pfa))
-    middle = float(np.nanmedian(old.held_out[~old.labels]))
-    if not needed - level.threshold > _LARGE_RISE * (level.threshold - middle):
+    calibration = reference.calibration
+    needed = float(np.nanquantile(calibration.score(rows.X[~rows.y]), 1 - new.pfa))
+    middle = float(np.nanmedian(calibration.held_out[~calibration.labels]))
+    if not needed - old.threshold > _LARGE_RISE * (old.threshold - middle):
         return None
     return (
         f"There are no targets to judge by, and these non-targets would lift the threshold of version "
-        f"{reference.made} from {level.threshold:.3g} to {needed:.3g}."
+        f"{reference.made} from {old.threshold:.3g} to {needed:.3g}."
     )

@@ -44,6 +44,12 @@ class AlarmSettings(Section, frozen=True):
         if self.budget_hours and self.prior:
             raise ValueError("alarms follow either a budget or a prior, and both are given")
 
+    def aims_as(self, other: "AlarmSettings") -> bool:
+        """Whether the two ask the same of the alarm threshold."""
+        if self.budget_hours or self.prior or other.budget_hours or other.prior:
+            return self == other
+        return (self.pfa or DEFAULT_ALARM_PFA) == (other.pfa or DEFAULT_ALARM_PFA)
+
 
 class BufferSettings(Section, frozen=True):
     rows: Count = 100_000

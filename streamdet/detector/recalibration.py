@@ -123,16 +123,18 @@ def _through_gate(
 ) -> Outcome:
     adopted: dict[Scope, Setup] = {}
     held: dict[Scope, str] = {}
+    same_rule = method.alarms.aims_as(serving.method.alarms)
     for scope, candidate in fitted.items():
         incumbent = serving.setup(scope)
         if isinstance(candidate, StreamdetError):
             # A source that never had enough labels is no news, unless it is all that was asked for.
             if scope in serving.setups or len(fitted) == 1 or not isinstance(candidate, NotEnoughData):
                 held[scope] = str(candidate)
-        elif not force and (reason := gate.objection(candidate, incumbent, rows[scope])):
+        elif not force and (reason := gate.objection(candidate, incumbent, rows[scope], same_rule)):
             held[scope] = reason
         else:
-            anchor = None if force or scope not in serving.setups else incumbent.anchor or incumbent
+            by_hand = force or not same_rule or scope not in serving.setups
+            anchor = None if by_hand else incumbent.anchor or incumbent
             adopted[scope] = replace(candidate, made=serving.number + 1, changes=changes, anchor=anchor)
 
     first = fitted.get(None) or next(iter(fitted.values()), None)

@@ -141,6 +141,15 @@ def test_many_small_losses_are_stopped_as_one_large_one_is(detector, tmp_path):
     assert "version 1." in run_json("status", detector)["log"][-1]["reason"]
 
 
+def test_under_a_budget_the_gate_looks_at_the_alarm_threshold(tmp_path):
+    path, file = tmp_path / "detector", write_csv(tmp_path / "rows.csv", *simulate(0, 20_000, separation=2.5))
+    run("calibrate", file, "--out", path, "--pfa", "1%", "--budget", "1h", "--samples-per-second", 1)
+    X = simulate(1, 2000, share=0)[0]
+    X[::100] += 3.5  # Too few faults to move the 1% level, and enough to use up the budget many times.
+    run("label", path, write_csv(file, X), "--as", "non-target")
+    assert "under half" in run_json("recalibrate", path, status=3)["reason"]
+
+
 def test_with_no_targets_a_large_rise_of_the_threshold_is_held_back(tmp_path):
     path = tmp_path / "detector"
     normal = write_csv(tmp_path / "normal.csv", simulate(0, 2000, share=0)[0])
