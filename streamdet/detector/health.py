@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from streamdet.calibration.scoring import finite_rows
 from streamdet.densities.contract import Floats
-from streamdet.detector.history import MAX_SOURCES, Codes, Flags
+from streamdet.detector.history import MAX_SOURCES, Codes
 from streamdet.detector.normal import DRIFT_WINDOW, Normal
 
 _PIECE = 32
@@ -81,11 +81,12 @@ class Health:
         before = self._seen[sources]
         seen = total + (before - (total - pieces.length)[pieces.first]).repeat(counts)
         finite = np.isfinite(pieces.low) & np.isfinite(pieces.high)
+        means = self._window_means(pieces, sources, seen)
         found = {
             "stuck": self._runs(pieces, sources, total, counts) > each(normal.stuck_after),
             "missing": ~finite,
             "outside": finite & ((pieces.low < each(normal.floor)) | (pieces.high > each(normal.ceiling))),
-            "drift": self._drifted(pieces, sources, normal),
+            "drift": (means < each(normal.drift_low)) | (means > each(normal.drift_high)),
         }
         onsets = []
         for kind, flags in found.items():
@@ -125,19 +126,25 @@ class Health:
         self._run[sources] = runs[pieces.last]
         return runs
 
-    def _drifted(self, pieces: _Pieces, sources: Codes, normal: Normal) -> Flags:
-        """Judge each source whose window has filled, at its last piece."""
+    def _window_means(self, pieces: _Pieces, sources: Codes, seen: NDArray[np.int64]) -> Floats:
+        """At each piece that ends one of its source's windows, the mean over that window; elsewhere NaN."""
         totals, whole = pieces.total, finite_rows(pieces.total)
         if not whole.all():
             totals = np.where(whole[:, None], totals, 0)
-        sums = self._sum[sources] + np.add.reduceat(totals, pieces.first, dtype=float)
-        summed = self._summed[sources] + np.add.reduceat(pieces.length * whole, pieces.first)
-        full = summed >= DRIFT_WINDOW
-        self._sum[sources], self._summed[sources] = np.where(full[:, None], 0, sums), summed * ~full
-        mean = sums / summed[:, None]
-        drifted = np.zeros(pieces.low.shape, bool)
-        drifted[pieces.last] = full[:, None] & ((mean < normal.drift_low) | (mean > normal.drift_high))
-        return drifted
+        closes = seen % DRIFT_WINDOW < pieces.length
+        opens = np.roll(closes, 1)
+        opens[pieces.first] = True
+        starts, window = opens.nonzero()[0], opens.cumsum() - 1
+        sums = np.add.reduceat(totals, starts, dtype=float)
+        summed = np.add.reduceat(pieces.length * whole, starts)
+        sums[window[pieces.first]] += self._sum[sources]
+        summed[window[pieces.first]] += self._summed[sources]
+        newest, goes_on = window[pieces.last], ~closes[pieces.last]
+        self._sum[sources], self._summed[sources] = sums[newest] * goes_on[:, None], summed[newest] * goes_on
+        means = np.full(totals.shape, np.nan)
+        judged = (closes & (summed[window] > DRIFT_WINDOW // 2)).nonzero()[0]
+        means[judged] = sums[window[judged]] / summed[window[judged], None]
+        return means
 
 
 def _cut(X: NDArray[Any], t: Floats, codes: Codes) -> _Pieces:

@@ -48,6 +48,15 @@ def test_each_fault_is_reported_once_with_its_feature_and_source(kind, spoil, ba
     assert [(o.kind, o.code, o.features) for o in onsets(NORMAL, X, batch, codes)] == [(kind, 1, [2])]
 
 
+@pytest.mark.parametrize("batch", [1, 100, 10**6])
+def test_a_short_drift_is_found_where_it_is_whatever_the_batches(batch):
+    X = noise(3, 1500 if batch == 1 else 30_000)
+    X[600:1200, 0] += 2
+    [onset] = onsets(NORMAL, X, batch)
+    assert (onset.kind, onset.features) == ("drift", [0])
+    assert 600 < onset.t < 1100
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_a_run_is_never_overcounted_nor_undercounted_by_two_pieces(seed):
     rng, limit = np.random.default_rng(seed), int(NORMAL.stuck_after[0])
