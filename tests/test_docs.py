@@ -1,0 +1,128 @@
+"""The manual says what the product does: its references are complete and its examples run."""
+
+import re
+import runpy
+import shlex
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import click
+import msgspec
+import pytest
+
+from streamdet.cli.main import COMMANDS, main
+from streamdet.folder.settings import InputSettings, Settings
+from tests.support import Server, run, run_json
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("plugins/*/README.md"))]
+
+
+def page(name):
+    return (ROOT / name).read_text(encoding="utf-8")
+
+
+def blocks(name, language):
+    return re.findall(rf"```{language}\n(.*?)```", page(name), re.DOTALL)
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_the_command_reference_names_every_flag_and_no_other(name):
+    def flags(command):
+        own = {option.opts[0] for option in command.params if isinstance(option, click.Option)}
+        return own.union(*map(flags, getattr(command, "commands", {}).values()))
+
+    text = page("docs/commands.md")
+    usage = " ".join(re.findall(r"^    .*", text.split(f"\n## {name}\n")[1].split("\n## ")[0], re.MULTILINE))
+    own = set(re.findall(r"--[a-z-]+", usage))
+    rows = dict(re.findall(r"^\| ([A-Z]+) \|(.*)", text, re.MULTILINE))
+    groups = [rows.get(group, "") for group in re.findall(r"\[([A-Z]+)\]", usage)]
+    real = flags(main.get_command(None, name)) - {"--plugin"}
+    assert own <= real <= own | set(re.findall(r"--[a-z-]+", " ".join(groups)))
+
+
+def test_the_settings_reference_has_every_setting_with_its_default():
+    text = page("docs/settings.md")
+    documented = dict(re.findall(r"^\| `([\w.*]+)` \| (.*?) \|", text, re.MULTILINE))
+    real = {}
+    for section, value in msgspec.structs.asdict(Settings()).items():
+        if section == "data":
+            assert all(f"`{key}`" in text for key in value.__struct_fields__)
+            real["data.*"] = None
+        elif isinstance(value, msgspec.Struct):
+            real |= {f"{section}.{key}": default for key, default in msgspec.structs.asdict(value).items()}
+        else:
+            real[section] = value
+    assert documented.keys() == real.keys()
+    for key, default in real.items():
+        if isinstance(default, str | int | float):
+            assert documented[key] == f"`{msgspec.json.encode(default).decode()}`"
+
+
+def test_the_feeds_page_has_every_key_of_an_input():
+    keys = re.findall(r"^\| `(\w+)` \|", page("docs/feeds.md"), re.MULTILINE)
+    assert sorted(keys) == sorted(InputSettings.__struct_fields__)
+
+
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: str(path.relative_to(ROOT)))
+def test_every_link_leads_somewhere(path):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", path.read_text(encoding="utf-8")):
+        linked = path.parent / target if target else path
+        assert linked.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [
+                re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings
+            ]
+
+
+def test_the_python_examples_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (calibrating, serving), names = blocks("docs/python.md", "python"), {}
+    exec(calibrating, names)
+    with Server(tmp_path / "pump") as server:
+        exec(serving, names)
+        exec(*blocks("docs/recalibration.md", "python"), names)
+        status = server.client.status()
+    assert (status["samples"], status["calibration"]["version"], status["calibration"]["density"]) == (
+        200,
+        3,
+        "qda",
+    )
+
+
+def shows(output, shown):
+    lines = iter(output.splitlines())
+    return all(any(text.removesuffix("...") in line for line in lines) for text in shown if text != "...")
+
+
+def follow(name, folder):
+    """Run a page's commands. Each line that it shows must be in the real output, in that order."""
+    with ExitStack() as stack:
+        for step in re.split(r"^\$ ", "".join(blocks(name, "console")), flags=re.MULTILINE)[1:]:
+            line, *shown = step.splitlines()
+            program, *words = shlex.split(line, comments=True)
+            if program == "python":
+                runpy.run_path(ROOT / words[0])
+            elif words[0] == "serve":
+                stack.enter_context(Server(folder / words[1]))
+            else:
+                # Alarms and health checks follow the replies by a moment, so a command that reads may try again.
+                deadline = time.monotonic() + 10 * (words[0] in ("status", "explain"))
+                while not shows(output := run(*words, status=None).output, shown):
+                    assert time.monotonic() < deadline, output
+
+
+def test_the_tutorial(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    follow("docs/tutorial.md", tmp_path)
+    assert run_json("status", "pump")["samples"] == 4 * 36_000
+
+
+def test_the_readme(data, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for file in (data / "occupancy").iterdir():
+        (tmp_path / file.name).symlink_to(file)
+    follow("README.md", tmp_path)
+    assert run_json("status", "room")["samples"] == 9752
