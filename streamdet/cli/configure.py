@@ -12,8 +12,7 @@ from msgspec.structs import replace
 
 from streamdet.calibration.cluster import open_executor
 from streamdet.cli import tables
-from streamdet.cli.method import _parsed_by as parsed_by
-from streamdet.cli.method import method_options, parse_rate, plugin_option
+from streamdet.cli.method import method_options, parse_rate, parsed_by, plugin_option
 from streamdet.cli.output import progress, say
 from streamdet.densities import options, registry
 from streamdet.densities.contract import FastHeldOut

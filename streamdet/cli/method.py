@@ -34,7 +34,7 @@ def _pairs(texts: tuple[str, ...]) -> dict[str, str] | None:
     return {name.strip(): value for name, _, value in (text.partition("=") for text in texts)} or None
 
 
-def _parsed_by(parse: Callable[[Any], object]) -> Callable[[click.Context, click.Parameter, Any], object]:
+def parsed_by(parse: Callable[[Any], object]) -> Callable[[click.Context, click.Parameter, Any], object]:
     def callback(context: click.Context, parameter: click.Parameter, value: Any) -> object:
         try:
             return None if value is None else parse(value)
@@ -48,7 +48,7 @@ _FLAGS = {
     "pfa": click.option(
         "--pfa",
         metavar="RATES",
-        callback=_parsed_by(lambda text: tuple(map(parse_rate, text.split(",")))),
+        callback=parsed_by(lambda text: tuple(map(parse_rate, text.split(",")))),
         help="False-alarm rates, such as 0.05,1%.  [default: 10%,5%,1%,0.1%, as the data supports]",
     ),
     "k": click.option(
@@ -60,7 +60,7 @@ _FLAGS = {
     "confidence": click.option(
         "--confidence",
         metavar="C",
-        callback=_parsed_by(parse_rate),
+        callback=parsed_by(parse_rate),
         help="Hold each rate with this confidence, such as 0.95, rather than on average.",
     ),
     "density": click.option(
@@ -71,7 +71,7 @@ _FLAGS = {
         "options",
         metavar="NAME=VALUE",
         multiple=True,
-        callback=_parsed_by(_pairs),
+        callback=parsed_by(_pairs),
         help="An option of the density. Repeatable.",
     ),
     "per_source": click.option(

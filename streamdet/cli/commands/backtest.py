@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from streamdet.cli.configure import fitter_for, read_rows, settings_options
-from streamdet.cli.method import _parsed_by as parsed_by
+from streamdet.cli.method import parsed_by
 from streamdet.cli.output import progress, say, say_json, say_table
 from streamdet.cli.show import Reply, say_alarm_rule
 from streamdet.detector import backtest as engine
