@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Callable
-from functools import cache
 
 import msgspec
 import numpy as np
@@ -38,49 +37,65 @@ class _Manifest(msgspec.Struct):
 
 def pack(version: Version) -> tuple[bytes, dict[bytes, bytes]]:
     """The manifest, and every blob that it needs by name."""
-    blobs: dict[bytes, bytes] = {}
-    models: dict[int, bytes] = {}
-
-    def put(blob: bytes) -> bytes:
-        blobs[name := _name(blob)] = blob
-        return name
-
-    @cache
-    def put_setup(setup: Setup) -> bytes:
-        record, model = codec.split(setup.calibration)
-        if id(model) not in models:
-            models[id(model)] = put(codec.dump_model(model, record.density))
-        anchor = None if setup.anchor is None else put_setup(setup.anchor)
-        normal, parts = codec.Array.of(setup.normal), codec.Array.of(setup.parts)
-        rest = setup.period_s, parts, setup.borrowed, setup.made, setup.changes, anchor
-        return put(msgspec.msgpack.encode(_Record(record, models[id(model)], setup.point, normal, *rest)))
-
-    sources = {source: put_setup(setup) for source, setup in version.setups.items() if source is not None}
-    shared = put_setup(version.setups[None])
+    packer = _Packer()
+    sources = {source: packer.setup(setup) for source, setup in version.setups.items() if source is not None}
+    shared = packer.setup(version.setups[None])
     manifest = _Manifest(version.number, version.method, version.levels_since, shared, sources)
-    return msgspec.msgpack.encode(manifest), blobs
+    return msgspec.msgpack.encode(manifest), packer.blobs
 
 
 def unpack(manifest: bytes, blob_named: Callable[[bytes], bytes], anchors: bool = True) -> Version:
     """Only the gate needs the `anchors`."""
-    models: dict[bytes, Model] = {}
-    decode = msgspec.msgpack.Decoder(_Record).decode
+    unpacker = _Unpacker(blob_named, anchors)
+    with codec.reading("The stored calibration"):
+        read = msgspec.msgpack.decode(manifest, type=_Manifest)
+        setups = {scope: unpacker.setup(name) for scope, name in ((None, read.shared), *read.sources.items())}
+    return Version(read.number, setups, read.method, read.levels_since)
 
-    def get(name: bytes) -> bytes:
-        if _name(blob := blob_named(name)) != name:
-            raise ValueError("a checksum is wrong")
-        return blob
 
-    @cache
-    def get_setup(name: bytes) -> Setup:
-        record = decode(get(name))
+# These are classes because a closure that calls itself is a cycle, which would keep every old version in memory.
+class _Packer:
+    def __init__(self) -> None:
+        self.blobs: dict[bytes, bytes] = {}
+        self._models: dict[int, bytes] = {}
+        self._setups: dict[Setup, bytes] = {}
+
+    def setup(self, setup: Setup) -> bytes:
+        if setup not in self._setups:
+            record, model = codec.split(setup.calibration)
+            if id(model) not in self._models:
+                self._models[id(model)] = self._put(codec.dump_model(model, record.density))
+            anchor = None if setup.anchor is None else self.setup(setup.anchor)
+            normal, parts = codec.Array.of(setup.normal), codec.Array.of(setup.parts)
+            rest = setup.period_s, parts, setup.borrowed, setup.made, setup.changes, anchor
+            whole = _Record(record, self._models[id(model)], setup.point, normal, *rest)
+            self._setups[setup] = self._put(msgspec.msgpack.encode(whole))
+        return self._setups[setup]
+
+    def _put(self, blob: bytes) -> bytes:
+        self.blobs[name := _name(blob)] = blob
+        return name
+
+
+class _Unpacker:
+    def __init__(self, blob_named: Callable[[bytes], bytes], anchors: bool) -> None:
+        self._blob_named, self._anchors = blob_named, anchors
+        self._models: dict[bytes, Model] = {}
+        self._setups: dict[bytes, Setup] = {}
+
+    def setup(self, name: bytes) -> Setup:
+        if name not in self._setups:
+            self._setups[name] = self._setup_of(msgspec.msgpack.decode(self._get(name), type=_Record))
+        return self._setups[name]
+
+    def _setup_of(self, record: _Record) -> Setup:
         point = record.point
         if not (abs(point.threshold) < np.inf and 0 <= point.pfa <= 1 and 0 <= (point.pd or 0) <= 1):
             raise ValueError("its alarm threshold is not finite, or a rate there is not between 0 and 1")
-        if record.model not in models:
-            models[record.model] = codec.load_model(get(record.model), record.calibration)
+        if record.model not in self._models:
+            self._models[record.model] = codec.load_model(self._get(record.model), record.calibration)
         return Setup(
-            codec.join(record.calibration, models[record.model]),
+            codec.join(record.calibration, self._models[record.model]),
             point,
             Normal(*record.normal.value().astype(float).reshape(-1, len(record.calibration.features))),
             record.period_s,
@@ -88,13 +103,13 @@ def unpack(manifest: bytes, blob_named: Callable[[bytes], bytes], anchors: bool 
             record.borrowed,
             record.made,
             record.changes,
-            get_setup(record.anchor) if record.anchor and anchors else None,
+            self.setup(record.anchor) if record.anchor and self._anchors else None,
         )
 
-    with codec.reading("The stored calibration"):
-        read = msgspec.msgpack.decode(manifest, type=_Manifest)
-        setups = {scope: get_setup(name) for scope, name in ((None, read.shared), *read.sources.items())}
-    return Version(read.number, setups, read.method, read.levels_since)
+    def _get(self, name: bytes) -> bytes:
+        if _name(blob := self._blob_named(name)) != name:
+            raise ValueError("a checksum is wrong")
+        return blob
 
 
 def _name(blob: bytes) -> bytes:

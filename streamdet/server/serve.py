@@ -55,6 +55,7 @@ def serve(folder: Folder, settings: Settings, on_ready: Callable[[State], None])
         threadpool_limits(1)  # Batches are small, and BLAS threads that spin would starve the sockets.
         sys.setswitchinterval(_SWITCH_INTERVAL_S)
         gc.freeze()
+        gc.set_threshold(2000)  # Commands raise it to start sooner, and here a cycle may hold megabytes.
         on_ready(server.state)
         server.run()
 

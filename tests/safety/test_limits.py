@@ -1,6 +1,8 @@
 """Input past a limit is refused with a reason, and no client can make memory, disk or logs grow without end."""
 
+import gc
 import json
+import weakref
 
 import msgpack
 import numpy as np
@@ -8,7 +10,9 @@ import psutil
 import pytest
 import zmq
 
+from streamdet.detector import packing
 from streamdet.detector.history import MAX_SOURCES
+from streamdet.folder.layout import Folder
 from streamdet.server.sockets import LONGEST_FRAME
 from tests.safety.test_faults import EPISODE
 from tests.support import LOUD, QUIET, Server, ask, eventually, make_detector, run
@@ -82,6 +86,36 @@ def test_a_client_that_never_reads_holds_little_and_delays_nobody(small):
         assert growth(small, work)[0] < 16
         assert small.client.score([LOUD, *[QUIET] * 10]).level[0] == 2
     eventually(lambda: small.events("reply_dropped"))
+
+
+@pytest.mark.parametrize(("kind", "name"), [(zmq.PUSH, "ingest"), (zmq.DEALER, "request")])
+def test_large_refused_messages_are_not_kept(small, kind, name):
+    frames = [msgpack.packb(block([QUIET] * rows) | {"features": 3}) for rows in (60_000, 70_000)]
+    with small.socket(kind, name) as peer:
+
+        def work():
+            for _ in range(5):  # In all 40 MB, and never much at once.
+                refuse(frames * 4)
+
+        def refuse(frames):
+            target = small.client.status()["rejected_messages"] + len(frames)
+            for frame in frames:
+                peer.send(frame)
+            eventually(lambda: small.client.status()["rejected_messages"] == target)
+
+        assert growth(small, work)[0] < 30
+
+
+def test_a_version_is_freed_without_the_garbage_collector(detector):
+    gc.disable()
+    try:
+        version = Folder(detector).version()
+        packing.pack(version)
+        setup = weakref.ref(version.setups[None])
+        del version
+        assert setup() is None
+    finally:
+        gc.enable()
 
 
 def test_alarms_without_end_fill_neither_memory_nor_disk(small):
