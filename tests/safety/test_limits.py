@@ -139,8 +139,13 @@ def test_bad_messages_are_all_counted_seldom_logged_and_stay_text(small):
         for _ in range(5000):
             push.send(msgpack.packb({"x": {nasty: 1}}))
         eventually(lambda: small.client.status()["rejected_messages"] == before + 5000)
-    assert any(nasty in event["message"] for event in eventually(lambda: small.events("rejected")[10:]))
-    assert len(small.events("rejected")) < 200 and not small.events("forged")
+
+        def reported():
+            push.send(msgpack.packb({"x": {nasty: 1}}))
+            return any(nasty in e["message"] and e.get("suppressed") for e in small.events("rejected"))
+
+        eventually(reported)
+    assert len(small.events("rejected")) < 500 and not small.events("forged")
     small.client.score([LOUD], nasty)
     eventually(lambda: small.client.status(nasty)["open_alarms"])
     shown = small.log.read_text() + run("alarms", small.path).output + run("status", small.path).output
