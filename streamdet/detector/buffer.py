@@ -73,10 +73,10 @@ class Buffer:
         fair = of_parts((part.standing == Standing.FAIR for part in parts), bool)[owner]
         received = of_parts((part.received for part in parts), float)
         rows = np.lexsort((serial << 32 | index["order"], index["t"]))
-        self._superseded = owner[:0]
+        self._reserve = owner[:0]
         if len({part.serial for part in parts}) > 1:
             stands = _unsuperseded(index["key"], serial, y, fair)[rows]
-            rows, self._superseded = rows[stands], owner[rows[~stands][-2 * method.buffer.rows :]]
+            rows, self._reserve = rows[stands], owner[rows[~stands][-2 * method.buffer.rows :]]
 
         pool = (2 * fair.view(np.int8) + y)[rows]
         kept = np.zeros(len(rows), bool)
@@ -88,6 +88,7 @@ class Buffer:
                 older = members[:-floor]
                 kept[older] = now - received[owner[rows[older]]] <= method.buffer.max_age_days * 86_400
 
+        self._reserve = np.concatenate([self._reserve, owner[rows[~kept][-method.buffer.rows :]]])
         self._rows = rows = rows[kept]
         self._owner = owner = owner[rows]
         self.index: Index = index.take(rows)
@@ -101,8 +102,8 @@ class Buffer:
         return [self._parts[owner] for owner in np.flatnonzero(np.bincount(owners)).tolist()]
 
     def reserve(self) -> list[Part]:
-        """The parts whose rows would come back if the later labels of the same samples were withdrawn."""
-        return [self._parts[owner] for owner in np.unique(self._superseded).tolist()]
+        """The parts whose rows would come back if the labels that replaced or pushed them out were withdrawn."""
+        return [self._parts[owner] for owner in np.unique(self._reserve).tolist()]
 
     def rows(self, samples_of: Callable[[int], Floats], features: int, fair_only: bool = True) -> Rows:
         """The rows themselves; `samples_of(number)` gives a part's."""

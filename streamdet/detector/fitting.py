@@ -9,6 +9,7 @@ import numpy as np
 from streamdet.calibration import Calibration, calibrate
 from streamdet.densities.contract import Floats
 from streamdet.densities.registry import find
+from streamdet.detector.glitches import tamed
 from streamdet.detector.method import Method
 from streamdet.detector.normal import Normal
 from streamdet.detector.operating import operating_point
@@ -44,6 +45,7 @@ class Fitter:
         )
 
     def setup(self, rows: Rows) -> Setup:
+        rows, wild = tamed(rows) if self.rolling else (rows, [])
         calibration = self.calibration(rows)
         if self.rolling:
             scores = calibration.score(rows.X)
@@ -57,6 +59,11 @@ class Fitter:
                 calibration = replace(calibration, notes=(*calibration.notes, note))
                 scores = calibration.score(rows.X)
             calibration = meeting_surges(calibration, rows, scores)
+        if wild:
+            note = (
+                f"Wild values were pulled in before fitting, in: {', '.join(self.features[j] for j in wild)}."
+            )
+            calibration = replace(calibration, notes=(*calibration.notes, note))
         return setup_for(calibration, rows, self.method, recent=self.rolling)
 
 

@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, tzinfo
 from typing import Any
 
@@ -11,12 +11,13 @@ from numpy.typing import NDArray
 
 from streamdet.densities.contract import Floats
 from streamdet.detector.buffer import INDEX, Index
-from streamdet.detector.history import History, Positions
+from streamdet.detector.history import Flags, History, Positions
 from streamdet.detector.method import Method
 from streamdet.detector.rows import Rows, groups
 from streamdet.detector.version import Version
 from streamdet.errors import StreamdetError
 
+LARGEST = 1e150  # The square of a larger value is not finite.
 _SEARCH_STEP = 32_768
 
 
@@ -44,42 +45,48 @@ def that_fit(rows: Rows, method: Method, default_t: float) -> Rows:
 
 def unserved(rows: Rows, default_t: float) -> Label:
     """Rows that have no link to the history. Those without a time are ordered as if at `default_t`."""
-    index = np.zeros(len(rows), INDEX)
-    timed = ~np.isnan(rows.t)
+    index, timed = np.zeros(len(rows), INDEX), ~np.isnan(rows.t)
     index["t"], index["order"], index["position"] = (
         np.where(timed, rows.t, default_t),
         np.arange(len(rows)),
         -1,
     )
     if timed.any():
-        salts = np.array([zlib.crc32(name.encode()) for name in rows.source_names], np.uint64)
-        index["key"] = (
-            _fingerprints(rows.X) + _mixed(rows.t.view(np.uint64)) + salts[rows.source] | 1
-        ) * timed
+        index["key"] = _keys(rows)[0] * timed
     return Label(rows, index)
 
 
 def from_rows(rows: Rows, history: History, version: Version, now: float) -> Label:
     """Rows sent with their labels. They are looked up in the history by their values."""
-    label = unserved(rows, now)
-    index, codes = label.index, history.sources()
+    index, t, codes = (
+        unserved(replace(rows, t=np.full(len(rows), np.nan)), now).index,
+        rows.t.copy(),
+        history.sources(),
+    )
     for source, members in rows.indexes_by_source():
-        X, t = rows.X[members], rows.t[members]
+        X, given = rows.X[members], rows.t[members]
         calibration = version.setup(source).calibration
         index["level"][members] = calibration.level(calibration.score(X))
         feed = history.positions_of(codes.get(source))
-        places = _by_time(history, feed, t)
+        places = _by_time(history, feed, given)
         if (places >= 0).all():
             times = history.values("t", feed)
-            feed = feed[(times >= t.min() - 1) & (times <= t.max() + 1)]
-        found = _by_value(history, feed, X)
+            feed = feed[(times >= given.min() - 1) & (times <= given.max() + 1)]
+        found, alone = _by_value(history, feed, X)
         index["position"][members] = np.where(found >= 0, found, places)
         held, samples, versions = history.take(found[found >= 0])
-        served = members[np.isin(found, held)]
-        index["level"][served], index["version"][served] = samples.level, versions
+        served = np.isin(found, held)
+        index["level"][members[served]], index["version"][members[served]] = samples.level, versions
         if len(held):
-            index["t"][members[np.isnan(t)]] = samples.t.max()
-    return label
+            index["t"][members[np.isnan(given)]] = samples.t.max()
+            known = (alone & np.isnan(given))[served]  # These can only be those very samples.
+            t[members[served][known]] = samples.t[known]
+    if (timed := ~np.isnan(t)).any():
+        keys, repeats = _keys(replace(rows, t=t))
+        if repeats:  # Value and time do not tell these samples apart, so another label's may be other ones.
+            keys += _mixed(keys.sum(keepdims=True)) << 1
+        index["t"][timed], index["key"] = t[timed], keys * timed
+    return Label(rows, index)
 
 
 def from_interval(history: History, source: str, start: float, end: float, target: bool) -> Label:
@@ -136,10 +143,10 @@ def _by_time(history: History, feed: Positions, t: Floats) -> Positions:
     return np.where((t >= times[order[0]]) & (t <= times[order[-1]]), feed[after], -1)
 
 
-def _by_value(history: History, feed: Positions, X: Floats) -> Positions:
-    """The newest sample equal to each row, to float32 precision; -1 where there is none."""
+def _by_value(history: History, feed: Positions, X: Floats) -> tuple[Positions, Flags]:
+    """The newest sample equal to each row, to float32 precision, or -1; and whether each is its only match."""
     wanted, which = np.unique(_fingerprints(X), return_inverse=True)
-    found = np.full(len(wanted), -1)
+    found, matches = np.full(len(wanted), -1), np.zeros(len(wanted), int)
     # One varied feature rules out most of the history, at a fraction of the cost of whole samples.
     sieve = int(np.count_nonzero(np.diff(np.sort(X[:256], axis=0), axis=0), axis=0).argmax())
     values = np.unique(_narrowed(X[:, sieve]))
@@ -150,9 +157,22 @@ def _by_value(history: History, feed: Positions, X: Floats) -> Positions:
         slots = np.minimum(wanted.searchsorted(prints), len(wanted) - 1)
         same = wanted[slots] == prints
         np.maximum.at(found, slots[same], held[same])
+        np.add.at(matches, slots[same], 1)
         if found.min() >= 0:
             break
-    return found[which]
+    return found[which], ((matches == 1) & (np.bincount(which) == 1))[which]
+
+
+def _keys(rows: Rows) -> tuple[NDArray[np.uint64], bool]:
+    """An odd number for each row, from its source, time and values; and whether any rows share all three."""
+    salts = np.array([zlib.crc32(name.encode()) for name in rows.source_names], np.uint64)
+    keys = _fingerprints(rows.X) + _mixed(rows.t.view(np.uint64)) + salts[rows.source]
+    timed = np.flatnonzero(~np.isnan(rows.t))
+    ordered = np.sort(keys[timed])
+    if repeats := bool((ordered[1:] == ordered[:-1]).any()):  # Each is told apart by how many came before it.
+        earlier = np.arange(len(timed)) - ordered.searchsorted(ordered)
+        keys[timed[keys[timed].argsort(kind="stable")]] += _mixed(earlier.astype(np.uint64))
+    return keys | np.uint64(1), repeats
 
 
 def _narrowed(values: Floats) -> NDArray[np.uint32]:

@@ -35,7 +35,7 @@ class Normal(NamedTuple):
         cut = ranked.shape[1] // 200
         low, centre, high = ranked[:, cut], ranked[:, ranked.shape[1] // 2], ranked[:, -1 - cut]
 
-        least, most = _extremes(X)
+        least, most = extremes(X)
         constant = least == most
         rounding = np.where(constant, 1e-5 * np.abs(centre), 0)  # A feed may send it as float32.
         reach = most - least + rounding
@@ -52,7 +52,7 @@ class Normal(NamedTuple):
         )
 
 
-def _extremes(X: Floats) -> tuple[Floats, Floats]:
+def extremes(X: Floats) -> tuple[Floats, Floats]:
     # numpy reduces long rows many times faster than short ones, so 32 samples are laid end to end.
     whole = len(X) - len(X) % 32
     wide, d = X[:whole].reshape(-1, 32 * X.shape[1]), X.shape[1]

@@ -1,13 +1,16 @@
 """Makes the next version: fits each buffer, and adopts only what passes the gate."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import msgspec
+import numpy as np
 
-from streamdet.calibration import DEFAULT_PFA, Calibration
+from streamdet.calibration import DEFAULT_PFA, Calibration, nontargets_needed
 from streamdet.calibration.inputs import numbered
+from streamdet.densities.contract import Floats
 from streamdet.detector import gate
 from streamdet.detector.fitting import Fitter, setup_for
 from streamdet.detector.fleet import default_levels, fit_fleet, pool
@@ -66,8 +69,12 @@ def recalibrate(
     fitter: Fitter,
     force: bool = False,
     changes: int = 0,
+    unlabelled: Callable[[Scope], Floats] | None = None,
 ) -> Outcome:
-    """Refit `scopes`. `rows` holds the fair rows of the shared buffer, or of every source's."""
+    """Refit `scopes`. `rows` holds the fair rows of the shared buffer, or of every source's.
+
+    `unlabelled` gives the newest samples of a feed that have no label.
+    """
     method = fitter.method
     if not method.calibration.pfa:
         fitter = replace(fitter, method=_with_levels(method, tuple(serving.pfa)))
@@ -82,7 +89,7 @@ def recalibrate(
             fitted = {None: fitter.setup(rows[None])}
     except NotEnoughData as error:
         return Outcome(None, str(error))
-    return _through_gate(serving, fitted, rows, method, force, changes)
+    return _through_gate(serving, fitted, rows, method, force, changes, unlabelled)
 
 
 def install(
@@ -120,17 +127,30 @@ def _through_gate(
     method: Method,
     force: bool,
     changes: int,
+    unlabelled: Callable[[Scope], Floats] | None = None,
 ) -> Outcome:
     adopted: dict[Scope, Setup] = {}
     held: dict[Scope, str] = {}
     same_rule = method.alarms.aims_as(serving.method.alarms)
+    emptied: set[Scope] = set()  # Sources that no longer have the labels for a calibration of their own.
+
+    def objection(scope: Scope, candidate: Setup) -> str | None:
+        incumbent = serving.setup(scope)
+        found = gate.objection(candidate, incumbent, rows[scope], same_rule)
+        if found or not (unlabelled and same_rule and scope in serving.setups):
+            return found
+        return gate.flood(candidate, incumbent, rows[scope], partial(unlabelled, scope))
+
     for scope, candidate in fitted.items():
         incumbent = serving.setup(scope)
         if isinstance(candidate, StreamdetError):
+            too_few = np.count_nonzero(~rows[scope].y) < nontargets_needed(serving.pfa[-1])
+            if too_few and scope in serving.setups:
+                emptied.add(scope)
             # A source that never had enough labels is no news, unless it is all that was asked for.
-            if scope in serving.setups or len(fitted) == 1 or not isinstance(candidate, NotEnoughData):
+            elif scope in serving.setups or len(fitted) == 1 or not isinstance(candidate, NotEnoughData):
                 held[scope] = str(candidate)
-        elif not force and (reason := gate.objection(candidate, incumbent, rows[scope], same_rule)):
+        elif not force and (reason := objection(scope, candidate)):
             held[scope] = reason
         else:
             by_hand = force or not same_rule or scope not in serving.setups
@@ -149,11 +169,15 @@ def _through_gate(
     refusals = [f"{_name(scope)}: {reason}" for scope, reason in held.items()]
     evidence |= {"held_back": refusals[:_IN_EVIDENCE]} if held else {}
     reason = " ".join([f"{len(adopted)} calibrations adopted, {len(held)} held back.", *refusals[:_NAMED]])
+    if emptied:
+        reason += f" {len(emptied)} now have too few labels, so the fleet's calibration serves them."
     # One block of decisions has one list of levels, so a source that cannot follow an edit joins the fleet.
-    setups = {**serving.setups, **adopted}
+    setups = {scope: setup for scope, setup in {**serving.setups, **adopted}.items() if scope not in emptied}
     levels = {scope: [level.pfa for level in setup.calibration.levels] for scope, setup in setups.items()}
-    if not adopted or any(levels[scope] != levels[None] for scope in adopted):
-        return Outcome(None, reason if held else "The levels were edited: recalibrate all sources.", evidence)
+    if not (adopted or emptied):
+        return Outcome(None, reason if held else "That source has no fair labels.", evidence)
+    if any(levels[scope] != levels[None] for scope in adopted):
+        return Outcome(None, f"The levels were edited, and the fleet's must follow first. {reason}", evidence)
     setups = {scope: setup for scope, setup in setups.items() if levels[scope] == levels[None]}
     return Outcome(serving.succeeded_by(setups, method), reason, evidence)
 

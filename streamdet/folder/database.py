@@ -30,10 +30,12 @@ CREATE TABLE labels (
 CREATE INDEX labels_by_id ON labels (id);
 CREATE TABLE parts (
     number INTEGER PRIMARY KEY AUTOINCREMENT, serial INTEGER, source TEXT, target INTEGER, standing TEXT,
-    received REAL, changed INTEGER, rows INTEGER, pool INTEGER, shelved INTEGER DEFAULT 0, row_index BLOB
+    received REAL, changed INTEGER, rows INTEGER, first INTEGER, last INTEGER, pool INTEGER,
+    shelved INTEGER DEFAULT 0, row_index BLOB
 );
 CREATE INDEX parts_by_serial ON parts (serial);
-CREATE INDEX parts_by_pool ON parts (source, pool);
+CREATE INDEX parts_by_pool ON parts (source, target, pool);
+CREATE INDEX parts_by_position ON parts (source, last);
 CREATE TABLE samples (part INTEGER, piece INTEGER, x BLOB, PRIMARY KEY (part, piece));
 CREATE TABLE alarms (cursor INTEGER PRIMARY KEY, id INTEGER, alarm BLOB);
 CREATE TABLE open_alarms (source TEXT PRIMARY KEY, id INTEGER);

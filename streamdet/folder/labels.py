@@ -42,13 +42,17 @@ class Labels:
         """How many rows were ever added or had their standing changed."""
         return int(self._database.fact("changes"))
 
-    def parts(self, standings: Collection[Standing] = _IN_BUFFER, source: str | None = None) -> list[Part]:
-        marks = ", ".join("?" * len(standings))
-        where = f"standing IN ({marks}) AND NOT shelved" + ("" if source is None else " AND source = ?")
-        return self._select(where, *standings, *([] if source is None else [source]))
+    def parts(self, standings: Collection[Standing] = _IN_BUFFER) -> list[Part]:
+        return self._select(f"{_any_of(standings)} AND NOT shelved")
 
-    def buffers(self, method: Method, now: float, source: str | None = None) -> dict[Scope, Buffer]:
-        return buffers(self.parts(source=source), method, now)
+    def between(self, source: str, first: int, last: int, standings: Collection[Standing]) -> list[Part]:
+        """The source's parts that reach into that stretch of the history."""
+        return self._select(
+            f"source = ? AND last >= ? AND first <= ? AND {_any_of(standings)}", source, first, last
+        )
+
+    def buffers(self, method: Method, now: float) -> dict[Scope, Buffer]:
+        return buffers(self.parts(), method, now)
 
     def rows(self, buffer: Buffer, fair_only: bool = True) -> Rows:
         return buffer.rows(self.samples, self._features, fair_only)
@@ -92,11 +96,13 @@ class Labels:
         changed, parts = self._count(len(label.rows)), []
         for source, target, index, X in label.parts():
             fields = serial, source, target, standing, now, changed, index.tobytes()
+            placed = index["position"][index["position"] >= 0]
             number = database.value(
-                "INSERT INTO parts (serial, source, target, standing, received, changed, row_index, rows) "
-                "VALUES (?, ?, ?, ?, ?, ?, ?, ?) RETURNING number",
+                "INSERT INTO parts (serial, source, target, standing, received, changed, row_index, "
+                "rows, first, last) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING number",
                 *fields,
                 len(index),
+                *((int(placed.min()), int(placed.max())) if len(placed) else (-1, -1)),
             )
             data = X.astype("<f8", copy=False).data.cast("B")
             pieces = [(number, at, data[at : at + _PIECE_BYTES]) for at in range(0, len(data), _PIECE_BYTES)]
@@ -121,7 +127,7 @@ class Labels:
             self._database.run("UPDATE parts SET shelved = 0 WHERE shelved")  # What it pushed out comes back.
 
     def reinstate(self, numbers: Iterable[int], standing: Standing) -> None:
-        """A person vouches for these parts, so they also leave their pools, never to be judged again."""
+        """These parts are vouched for, so they also leave their pools, never to be judged again."""
         chosen = list(numbers)
         self.set_standing(chosen, standing)
         self._database.run(
@@ -130,14 +136,14 @@ class Labels:
         )
 
     def join_pool(self, part: Part, full: int) -> list[Part]:
-        """Put a short part with its source's other recent ones, until they have `full` rows; return them all."""
-        database = self._database
-        pool = database.value("SELECT max(pool) FROM parts WHERE source = ?", part.source)
-        where = f"source = ? AND pool = ? AND standing IN ('{Standing.FAIR}', '{Standing.SUSPECT}')"
-        if not 0 < database.value(f"SELECT total(rows) FROM parts WHERE {where}", part.source, pool) < full:
+        """Put a short part with the recent ones of its source and class, up to `full` rows; return them all."""
+        database, kind = self._database, (part.source, part.target)
+        pool = database.value("SELECT max(pool) FROM parts WHERE source = ? AND target = ?", *kind)
+        where = f"source = ? AND target = ? AND pool = ? AND {_any_of([Standing.FAIR, Standing.SUSPECT])}"
+        if not 0 < database.value(f"SELECT total(rows) FROM parts WHERE {where}", *kind, pool) < full:
             pool = part.number
         database.run("UPDATE parts SET pool = ? WHERE number = ?", pool, part.number)
-        return self._select(where, part.source, pool)
+        return self._select(where, *kind, pool)
 
     def roll_back(self, version: Version, source: str | None) -> None:
         """Make the buffer, or one source's, what it was in `version`."""
@@ -190,6 +196,10 @@ class Labels:
     def _count(self, rows: int) -> int:
         self._database.set_fact("changes", changes := self.changes + rows)
         return changes
+
+
+def _any_of(standings: Collection[Standing]) -> str:
+    return f"standing IN ({', '.join(repr(standing.value) for standing in standings)})"
 
 
 def index_of(parts: Iterable[Part]) -> Index:

@@ -11,12 +11,14 @@ import sys
 import threading
 import time
 from contextlib import nullcontext, suppress
+from functools import partial
 
 import msgspec
 import numpy as np
 
 from streamdet.calibration import codec
 from streamdet.calibration.cluster import open_executor
+from streamdet.densities.contract import Floats
 from streamdet.detector import packing
 from streamdet.detector.buffer import Buffer, Standing
 from streamdet.detector.fitting import Fitter
@@ -24,11 +26,14 @@ from streamdet.detector.recalibration import Outcome, install, recalibrate
 from streamdet.detector.selection import ADVICE
 from streamdet.detector.version import Scope, Version
 from streamdet.errors import StreamdetError
+from streamdet.folder import ring
 from streamdet.folder.database import Database
 from streamdet.folder.labels import Labels
 from streamdet.folder.layout import Folder
 from streamdet.folder.versions import Versions
 from streamdet.server.worker import Job, Result
+
+_FED_SAMPLES = 5000
 
 
 def run(job: Job) -> Result:
@@ -36,6 +41,8 @@ def run(job: Job) -> Result:
         serving = Versions(database).get(anchors=True)
         labels = Labels(database, len(serving.features))
         changes, buffers = labels.changes, labels.buffers(job.method, time.time())
+        if job.method.calibration.per_source:  # A source may have lost every label that it had.
+            buffers |= {s: Buffer([], job.method, 0) for s in serving.setups.keys() - buffers.keys() - {None}}
         rows = {scope: labels.rows(buffer) for scope, buffer in buffers.items()}
         fitted_changes = database.fact("fitted_changes")
 
@@ -57,8 +64,24 @@ def run(job: Job) -> Result:
     scopes = fresh if job.periodic and not edited else set(asked)
     with open_executor(job.scheduler) if job.scheduler else nullcontext() as executor:
         fitter = Fitter(serving.features, job.method, rolling=True, executor=executor)
-        outcome = recalibrate(serving, rows, {*scopes, job.source}, fitter, job.force, changes)
+        outcome = recalibrate(
+            serving,
+            rows,
+            {*scopes, job.source},
+            fitter,
+            job.force,
+            changes,
+            partial(_unlabelled, job, serving, buffers),
+        )
     return _result(outcome, changes, note if aside else "")
+
+
+def _unlabelled(job: Job, serving: Version, buffers: dict[Scope, Buffer], scope: Scope) -> Floats:
+    history = ring.read(Folder(job.folder).history, len(serving.features))
+    code = None if scope is None else history.sources().get(scope, -1)
+    labelled = [buffer.index["position"] for own, buffer in buffers.items() if scope in (None, own)]
+    newest = history.positions_of(code)[-2 * _FED_SAMPLES :]
+    return history.take(newest[~np.isin(newest, np.concatenate(labelled))][-_FED_SAMPLES:])[1].X
 
 
 def _has_news(serving: Version, scope: Scope, buffer: Buffer, fitted_changes: int) -> bool:

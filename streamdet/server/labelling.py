@@ -9,23 +9,23 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from streamdet.calibration.scoring import finite_rows
 from streamdet.detector import labels as make
 from streamdet.detector.buffer import INDEX, Part, Standing
 from streamdet.detector.labels import Label
 from streamdet.detector.rows import Rows
-from streamdet.detector.selection import ADVICE, POOL_ROWS, looks_selected
+from streamdet.detector.selection import ADVICE
 from streamdet.errors import StreamdetError
 from streamdet.folder.create import check_limits
 from streamdet.folder.labels import Heading, index_of
+from streamdet.server.screening import screen
 from streamdet.server.state import Reply, State
 from streamdet.wire import control as ops
 from streamdet.wire.samples import LATEST_TIME, Decoder
 
 _WHY_ASIDE = {
     Standing.SELECTED: f"are selected, so they count towards neither the thresholds nor P_D. {ADVICE}",
-    Standing.SUSPECT: "are set aside: they alarm far more often than the feed round them, so they seem to have "
-    f"been picked for alarming, and thresholds set from them would blind the detector. {ADVICE}",
+    Standing.SUSPECT: "are set aside: they seem to have been picked for alarming, "
+    f"and such rows would blind the detector and flatter its P_D. {ADVICE}",
     Standing.ROLLED_BACK: "were set aside by a rollback. `streamdet label DIR --restore ID` brings them back.",
 }
 
@@ -34,7 +34,7 @@ def label_rows(state: State, request: ops.LabelRows) -> Reply:
     rows = _rows(state, request)
     subject = _digest(rows.X, rows.t, rows.source, repr(rows.source_names).encode())
     heading = _heading(request.id, "rows", subject, rows.y, request.selected)
-    finite = finite_rows(rows.X)
+    finite = np.asarray((np.abs(rows.X) < make.LARGEST).all(axis=1))
     if not finite.any():
         raise StreamdetError(
             "Every row has a missing or non-finite value, so none can be labelled.", "no_match"
@@ -48,8 +48,12 @@ def label_rows(state: State, request: ops.LabelRows) -> Reply:
     with state.database.transaction():
         parts = state.labels.add(heading, label, time.time())
         if not request.selected:
-            _set_selected_aside(state, parts)
-    note = "" if finite.all() else f"Left out {np.count_nonzero(~finite)} rows with a missing value."
+            screen(state, parts, sent_as_rows=True)
+    note = (
+        ""
+        if finite.all()
+        else f"Left out {np.count_nonzero(~finite)} rows with a missing or non-finite value."
+    )
     return _stored(state, heading.id, note, int(np.count_nonzero(finite)))
 
 
@@ -139,26 +143,10 @@ def _of_history(state: State, heading: Heading, label: Label, source: str, targe
     if not len(label.rows):
         raise make.no_match(state.history, source, what, ZoneInfo(state.settings.timezone))
     with state.database.transaction():
-        state.labels.add(heading, label, time.time())
+        parts = state.labels.add(heading, label, time.time())
+        if not heading.selected:
+            screen(state, parts, sent_as_rows=False)
     return _stored(state, heading.id, f"That is {what}.", len(label.rows))
-
-
-def _set_selected_aside(state: State, parts: list[Part]) -> None:
-    suspects = set()
-    for part in parts:
-        if not part.target:
-            short = len(index_of([part])) < POOL_ROWS
-            pool = state.labels.join_pool(part, POOL_ROWS) if short else [part]
-            selected = looks_selected(index_of(pool), state.history, part.source)
-            state.labels.set_standing(
-                [p.number for p in pool], Standing.SUSPECT if selected else Standing.FAIR
-            )
-            suspects |= {part.source} if selected else set()
-    # Targets that came with such rows, and all alarmed, were picked in the same way.
-    alike = [
-        p.number for p in parts if p.target and p.source in suspects and index_of([p])["level"].min() > 0
-    ]
-    state.labels.set_standing(alike, Standing.SUSPECT)
 
 
 def _stored(state: State, id: str, note: str, rows: int) -> Reply:

@@ -145,6 +145,11 @@ def _advice(state: State, report: Reply) -> list[str]:
         )
     if report["log"] and not report["log"][-1]["adopted"]:
         advice.append(f"The last recalibration was not adopted. {report['log'][-1]['reason']}")
+    elif report["log"] and (held := report["log"][-1].get("held_back")):
+        whose = "" if report["source"] is None else f'Source "{report["source"]}": '
+        advice += [f"Held back at the last recalibration. {text}" for text in held if text.startswith(whose)][
+            :5
+        ]
     if report.get("served_by") == "fleet":
         advice.append(
             "This source has no calibration of its own yet, so the fleet's serves it. Label more of it."

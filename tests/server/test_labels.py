@@ -130,6 +130,22 @@ def test_an_export_of_timed_and_untimed_rows_reads_back_whole(server, tmp_path):
     assert (again["nontargets"] + again["targets"], again["features"]) == (3050, list("abcd"))
 
 
+def test_served_rows_and_an_interval_over_them_count_once_and_the_later_decides(server):
+    client, before, X = server.client, counts(server.client), simulate(1, 1000, share=0)[0]
+    client.score(X, t=NOON + np.arange(1000))
+    client.label(X, 0)
+    client.label_interval(NOON, NOON + 99, 1)
+    assert (counts(client) - before).tolist() == [900, 100]
+
+
+def test_equal_rows_with_one_time_are_all_kept(server):
+    X, y = simulate(1, 4000)
+    before = counts(server.client)
+    for rows in np.split(np.arange(4000), 8):
+        server.client.label(X[rows].round(), y[rows], t=NOON)
+    assert (counts(server.client) - before).tolist() == np.bincount(y).tolist()
+
+
 def test_a_verdict_is_kept_but_sets_no_threshold(server):
     client, before = server.client, counts(server.client)
     client.score([QUIET, LOUD, QUIET, LOUD, *[QUIET] * 10])

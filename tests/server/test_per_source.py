@@ -5,6 +5,7 @@ import pytest
 
 import streamdet
 from streamdet import StreamdetError
+from streamdet.folder.layout import Folder
 from tests.support import Server, edit_settings, run, run_json, simulate, write_csv
 
 SOURCES = {
@@ -85,6 +86,25 @@ def test_the_gate_and_rollback_act_on_one_source_and_spare_the_rest(fleet):
         run("rollback", fleet, "--to", 1)
         assert thresholds(fleet) == first
         assert len(client.buffer().X) == 4520
+
+
+def test_a_borrower_is_not_recentred_on_faults_labelled_as_normal(fleet, tmp_path):
+    faults = write_csv(tmp_path / "faults.csv", simulate(1, 5000, share=1, shift=3)[0])
+    run("label", fleet, faults, "--as", "non-target", "--source", "borrower")
+    run("recalibrate", fleet)
+    assert streamdet.load(fleet, "borrower").detect(simulate(2, 1000, share=1, shift=3)[0]).mean() > 0.8
+    assert "Held back" in run("status", fleet, "--source", "borrower").stdout
+    assert "Held back" not in run("status", fleet, "--source", "own").stdout
+
+
+def test_a_source_whose_labels_are_withdrawn_goes_back_to_the_fleets_calibration(fleet, tmp_path):
+    rows = write_csv(tmp_path / "rows.csv", simulate(1, 500, share=1)[0])
+    run("label", fleet, rows, "--as", "non-target", "--source", "late", "--id", "wrong")
+    run("recalibrate", fleet)
+    assert run_json("status", fleet, "--source", "late")["served_by"] == "borrowed"
+    run("label", fleet, "--withdraw", "wrong")
+    assert "too few labels" in run_json("recalibrate", fleet)["reason"]
+    assert "late" not in Folder(fleet).version().setups
 
 
 def test_the_worst_source_is_listed_first(fleet):

@@ -4,6 +4,7 @@ import threading
 
 import msgpack
 import numpy as np
+import pandas as pd
 import pytest
 import zmq
 
@@ -72,11 +73,73 @@ def test_labelling_only_what_alarmed_does_not_blind_it(weak, how, feed):
         else:
             rows = alarmed if how == "batches" else alarmed[~y[alarmed]]
             client.label(X[rows], y[rows])
-    outcome = run_json("recalibrate", weak.path, status=0 if how == "row by row" else 3)
+    outcome = run_json("recalibrate", weak.path, status=3)
     assert "whole stretch of time" in outcome["reason"]
     run("recalibrate", weak.path, "--force")
     assert abs(rates(weak.path)[1] - start) < 0.1
     assert any("--from START" in advice for advice in client.status()["advice"])
+
+
+def test_labelling_only_what_alarmed_on_the_pump_neither_floods_nor_flatters_it(data, tmp_path):
+    frame = pd.concat(pd.read_csv(data / f"skab/valve1/{i}.csv", sep=";") for i in range(16))
+    X, y, first = frame.iloc[:, 1:9].to_numpy(), frame["anomaly"].to_numpy() > 0, len(frame) // 4
+    streamdet.save(start := streamdet.calibrate(X[:first], y[:first], PFA), tmp_path / "pump", X[:first])
+    with Server(tmp_path / "pump") as server:
+        for count, rows in enumerate(np.array_split(np.arange(first, len(X)), 70), 1):
+            if len(alarmed := rows[server.client.score(X[rows]).level > 1]):
+                server.client.label(X[alarmed], y[alarmed])
+            if count % 14 == 0:
+                server.client.recalibrate()
+    X, y = X[first:], y[first:]
+    before, after = start.detect(X), streamdet.load(tmp_path / "pump").detect(X)
+    assert after[~y].mean() < 0.015
+    assert abs(after[y].mean() - before[y].mean()) < 0.1
+
+
+def test_a_log_of_faults_alone_cannot_teach_it_that_drift_is_the_fault(server):
+    X = simulate(1, 9000, share=0)[0]
+    X[3000:6000] += 2
+    X[:, 0] -= 4  # A drift that lowers the score, until a model takes it for the mark of a fault.
+    X[:, 1] += 4
+    server.client.score(X, t=np.arange(9000.0))
+    server.client.label_interval(3000, 5999, 1)
+    assert "unlabelled samples" in run_json("recalibrate", server.path, status=3)["reason"]
+    server.client.label_interval(6000, 8999, 0)
+    run("recalibrate", server.path)
+
+
+@pytest.mark.parametrize("alarms_first", [False, True])
+def test_what_alarmed_and_what_did_not_are_fair_together(weak, alarms_first):
+    for seed in range(1, 4):
+        X, y = simulate(seed, 3000, separation=1.4)
+        alarmed = weak.client.score(X).level > 1
+        for rows in (alarmed == alarms_first, alarmed != alarms_first):
+            weak.client.label(X[rows], y[rows])
+    assert weak.client.status()["buffer"]["set_aside"] == 0
+
+
+def test_rows_that_cannot_be_found_in_the_feed_are_judged_by_where_their_scores_start(weak):
+    X, y = simulate(1, 20_000, separation=1.4)
+    alarmed = weak.client.score(X).level > 1
+    assert weak.client.label(X[alarmed].round(4), y[alarmed]).set_aside == alarmed.sum()
+    for shift in (1.0, 2.0, 2.5, 4.0):
+        assert weak.client.label(*simulate(2, 2000, shift=shift)).set_aside == 0
+
+
+def test_a_weak_detector_is_not_blinded_either(tmp_path):
+    path = make_detector(tmp_path / "detector", separation=1.05)
+    assert 0.3 < streamdet.load(path).levels[1].pd < 0.5
+    faults = write_csv(tmp_path / "faults.csv", simulate(1, 1000, share=1, separation=1.05)[0] + 0.5)
+    run("label", path, faults, "--as", "non-target")
+    run("recalibrate", path, status=3)
+
+
+def test_a_glitch_in_a_label_does_not_cost_a_feature(detector, tmp_path):
+    X, y = simulate(1, 3000)
+    X[[5, 900], 0] = 65535
+    run("label", detector, write_csv(tmp_path / "rows.csv", X, y))
+    assert "pulled in before fitting, in: a" in run("recalibrate", detector).stdout
+    assert rates(detector, separation=2.0)[1] > 0.92
 
 
 def test_fair_labels_get_through_a_row_at_a_time_or_as_a_sparse_sample(weak):

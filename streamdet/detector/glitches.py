@@ -1,0 +1,36 @@
+"""Pulls in a sensor's glitches, one of which can swamp a feature's variance and so cost the model that feature.
+
+They are pulled in rather than left out, so a glitch among the non-targets still counts as the false alarm it is.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from streamdet.detector.normal import extremes
+from streamdet.detector.rows import Rows
+
+_WILD, _TAME = 50.0, 3.0  # Distances from a class's median, in widths of the range that holds 98% of it.
+_SAMPLE = 200
+
+
+def tamed(rows: Rows) -> tuple[Rows, list[int]]:
+    """`rows` without wild values, and the features that had some."""
+    least, most = extremes(rows.X)
+    X, touched = rows.X, set()
+    for members in (np.flatnonzero(~rows.y), np.flatnonzero(rows.y)):
+        if len(members) < _SAMPLE // 2:
+            continue
+        ranked = np.sort(X.take(members[:: -(-len(members) // _SAMPLE)], axis=0), axis=0)
+        cut = -(-len(ranked) // 100)
+        centre, width = ranked[len(ranked) // 2], ranked[-1 - cut] - ranked[cut]
+        doubtful = (width > 0) & (np.maximum(most - centre, centre - least) > _WILD * width)
+        for feature in np.flatnonzero(doubtful).tolist():
+            departure = X[members, feature] - centre[feature]
+            if (wild := np.abs(departure) > _WILD * width[feature]).any():
+                X = X.copy() if X is rows.X else X
+                X[members[wild], feature] = (
+                    centre[feature] + np.sign(departure[wild]) * _TAME * width[feature]
+                )
+                touched.add(feature)
+    return replace(rows, X=X) if touched else rows, sorted(touched)
