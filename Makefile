@@ -22,6 +22,12 @@ bench: .venv/bench
 
 soak: .venv/dev
 	STREAMDET_SOAK=1 $(BIN)/pytest tests/safety -m soak
+	$(BIN)/python -m tests.soak memory
+	$(BIN)/python -m tests.soak scale
+
+fuzz: .venv/dev
+	$(BIN)/pip install -q atheris
+	$(BIN)/python -m tests.fuzz
 
 .venv/core: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -8,6 +8,10 @@ class StreamdetError(Exception):
         super().__init__(message)
         self.code = code
 
+    def detached(self) -> "StreamdetError":
+        """A copy to keep. The original's traceback would keep every frame's variables alive with it."""
+        return StreamdetError(str(self), self.code)
+
 
 class NotEnoughData(StreamdetError):
     """The labelled rows cannot support what was asked for; the message says how many would."""

@@ -1,3 +1,4 @@
+import io
 import re
 import stat
 import subprocess
@@ -5,6 +6,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import streamdet
@@ -122,8 +124,72 @@ def test_commands_that_need_a_server_or_a_detector_say_so(detector, file, tmp_pa
     run("label", detector, status=2)
 
 
+@pytest.mark.parametrize("columns", ["iabcdy", "bcd"])
+def test_a_file_without_a_header_must_have_the_columns_that_calibration_had(tmp_path, columns):
+    X, y = simulate(0, 500)
+    values = dict(zip("abcd", X.T, strict=True), y=y, i=np.arange(500))
+
+    def saved(names):
+        np.savetxt(tmp_path / names, np.array([values[name] for name in names]).T, "%.6g", ",")
+        return tmp_path / names
+
+    run("calibrate", saved("abcdy"), "--out", tmp_path / "d")
+    assert (
+        run("score", tmp_path / "d", saved("abcd")).stdout
+        == run("score", tmp_path / "d", saved("abcdy")).stdout
+    )
+    assert "roles had 5" in run("score", tmp_path / "d", saved(columns), status=1).stderr
+    with pytest.raises(streamdet.StreamdetError, match="5 features"):
+        streamdet.load(tmp_path / "d").score(pd.read_csv(saved("abcdy"), header=None))
+
+
+def test_the_decimal_mark_is_remembered(tmp_path):
+    rpm = np.random.default_rng(0).integers(2900, 3000, 400) + 300 * (np.arange(400) % 4 == 0)
+    file = tmp_path / "rows.csv"
+    file.write_text("rpm;label\n" + "".join(f"{value / 1000:.3f};{int(value > 3100)}\n" for value in rpm))
+    run("calibrate", file, "--decimal", ",", "--out", tmp_path / "d")
+    scores = pd.read_csv(io.StringIO(run("score", tmp_path / "d", file).stdout))["score"]
+    np.testing.assert_allclose(scores, streamdet.load(tmp_path / "d").score(rpm))
+
+
+def test_files_out_of_time_order_are_pointed_out(tmp_path):
+    X, y = simulate(0, 300)
+    early, late = (
+        write_csv(tmp_path / f"{i}.csv", X, y, time=1.7e9 + 300 * i + np.arange(300)) for i in (0, 1)
+    )
+    assert "steps back" not in run("calibrate", early, late, "--out", tmp_path / "a").stdout
+    assert f"(first: {early}, line 2)" in run("calibrate", late, early, "--out", tmp_path / "b").stdout
+
+
+def test_labelling_the_calibrations_own_file_changes_nothing(file, tmp_path):
+    run("calibrate", file, "--out", tmp_path / "d")
+    assert run_json("label", tmp_path / "d", file)["labels"][0]["resent"]
+
+
+def test_a_density_that_fails_in_a_fold_ends_the_command(file, tmp_path):
+    source = (CONFIGS.parent / "examples/laplace.py").read_text()
+    failing = "        assert len(samples) in (199_893, 207)\n        median = "
+    (tmp_path / "plugin.py").write_text(source.replace("        median = ", failing, 1))
+    file = write_csv(file, simulate(0, 200_100)[0], np.arange(200_100) < 207)
+    words = (
+        "calibrate",
+        file,
+        "--out",
+        tmp_path / "d",
+        "--density",
+        "laplace",
+        "--plugin",
+        tmp_path / "plugin.py",
+    )
+    result = subprocess.run(command(*words), capture_output=True, text=True, timeout=60)
+    assert (result.returncode, "Traceback" in result.stderr) == (1, False)
+    assert "fit and score a fold" in result.stderr
+
+
 def test_help_loads_no_heavy_library():
-    code = "import sys; from streamdet.cli.main import main; main(['--help'], standalone_mode=False); print(*sys.modules)"
+    code = (
+        "import sys, streamdet.cli.main as m; m.main(['--help'], standalone_mode=False); print(*sys.modules)"
+    )
     loaded = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     ).stdout.split()

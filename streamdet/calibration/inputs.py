@@ -7,10 +7,10 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from streamdet.densities.contract import Mask as Mask
 from streamdet.errors import StreamdetError
 
 Samples: TypeAlias = NDArray[np.floating[Any]]
-Mask: TypeAlias = NDArray[np.bool_]
 
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 
@@ -85,6 +85,8 @@ def _by_name(X: Any, features: Sequence[str]) -> Any:
     columns = _columns(X)
     if columns is None or (names := [str(column) for column in columns]) == list(features):
         return X
+    if columns == list(range(len(columns))) and "0" not in features:
+        return X  # pandas numbers unnamed columns from 0, and streamdet from 1: these are places, not names.
     found = dict(zip(names, columns, strict=True))
     if missing := [name for name in features if name not in found]:
         if tuple(features) == numbered(len(columns)):
@@ -98,6 +100,10 @@ def _by_name(X: Any, features: Sequence[str]) -> Any:
 
 def _as_floats(X: Any) -> Samples:
     try:
+        if hasattr(X, "schema") and any(
+            getattr(kind, "is_temporal", bool)() for kind in getattr(X, "dtypes", ())
+        ):
+            raise TypeError("it holds times")  # polars would turn them into numbers.
         array = np.asarray(X)
         if array.dtype.kind in "cmMV":
             raise TypeError(f"it holds {array.dtype}")

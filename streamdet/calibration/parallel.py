@@ -82,11 +82,8 @@ class _Job:
 
 def _on_executor(executor: Executor, job: _Job, parts: list[list[Any]]) -> _Finished:
     futures = {executor.submit(job, part): i for i, part in enumerate(parts)}
-    try:
-        yield from ((futures[future], future) for future in as_completed(futures))
-    finally:
-        for future in futures:
-            future.cancel()
+    # They are not cancelled on an error: before Python 3.12, a pool that is then killed never shuts down.
+    yield from ((futures[future], future) for future in as_completed(futures))
 
 
 def _on_dask(executor: Any, job: _Job, parts: list[list[Any]]) -> _Finished:

@@ -4,13 +4,14 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from functools import cached_property
+from numbers import Real
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from streamdet.calibration.inputs import Mask, as_samples
-from streamdet.calibration.levels import Level
+from streamdet.calibration.levels import Level, requested
 from streamdet.calibration.scoring import Scorer, read_only
 from streamdet.densities.contract import Floats, Model
 from streamdet.errors import StreamdetError
@@ -73,8 +74,9 @@ class Calibration:
         return np.append(self.thresholds, np.inf), np.array([*range(len(self.levels) + 1), -1], np.int8)
 
     def threshold(self, pfa: float) -> float:
+        [pfa] = requested([pfa])
         for level in self.levels:
-            if math.isclose(level.pfa, pfa, rel_tol=1e-9):
+            if math.isclose(level.pfa, pfa, rel_tol=1e-6):  # It may have been asked for as float32.
                 return level.threshold
         raise StreamdetError(
             f"This calibration has no level for P_FA {pfa:g}. Use one of "
@@ -93,7 +95,7 @@ class Calibration:
                 f'The density "{self.density}" has no model of targets, which Bayes\' rule needs. '
                 "Use `detect`."
             )
-        if not 0 < prior < 1:
+        if not (isinstance(prior, Real) and 0 < prior < 1):
             raise StreamdetError(f"prior is {prior!r}. Give the share of targets, between 0 and 1.")
         return self._judged(X) >= math.log((1 - prior) / prior)
 

@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 
 from streamdet.calibration.inputs import Mask, Samples
+from streamdet.densities.columns import EPS32
 from streamdet.densities.contract import Floats, Model
 from streamdet.densities.moments import block_rows, blocks
 from streamdet.errors import PluginError, StreamdetError
-
-EPS32 = float(np.finfo(np.float32).eps)
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """Settings from a file and from flags, for the commands that start from labelled files. A flag wins."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import wraps
 from pathlib import Path
@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from streamdet.calibration.cluster import open_executor
 from streamdet.cli import tables
-from streamdet.cli.method import method_options, parse_rate, parsed_by, plugin_option
+from streamdet.cli.method import Command, method_options, parse_rate, parsed_by, plugin_option
 from streamdet.cli.output import progress, say
 from streamdet.densities import options, registry
 from streamdet.densities.contract import FastHeldOut
@@ -23,13 +23,14 @@ from streamdet.folder import settings as settings_file
 from streamdet.folder.create import check_limits
 from streamdet.folder.settings import Settings, changed
 
-Command = Callable[..., Any]
-
+_POSITIVE = click.FloatRange(0, min_open=True)
 _HOURS = {"m": 1 / 60, "min": 1 / 60, "h": 1, "d": 24, "w": 168}
 
 
 def _hours(text: str) -> float:
-    if not (match := re.fullmatch(r"(\d*\.?\d+) *(m|min|h|d|w)", text.strip().lower())):
+    if not (match := re.fullmatch(r"(\d*\.?\d+) *(m|min|h|d|w)", text.strip().lower())) or not float(
+        match[1]
+    ):
         raise StreamdetError(f'"{text}" is not a time such as 30m, 8h or 7d.')
     return float(match[1]) * _HOURS[match[2]]
 
@@ -40,7 +41,8 @@ def _m_of_n(text: str) -> tuple[int, int]:
     return int(match[1]), int(match[2] or match[1])
 
 
-_ALARM_FLAGS: dict[str, tuple[str, Callable[[str], object] | type, str, str]] = {
+# Each flag, its click type or parser, its metavar and its help.
+_ALARM_FLAGS: dict[str, tuple[str, Any, str, str]] = {
     "alarm_pfa": (
         "--alarm-pfa",
         parse_rate,
@@ -53,16 +55,21 @@ _ALARM_FLAGS: dict[str, tuple[str, Callable[[str], object] | type, str, str]] = 
         "TIME",
         "Alarm falsely once in this long, such as 8h, for each source.",
     ),
-    "samples_per_second": ("--samples-per-second", float, "N", "For --budget, if the files have no times."),
+    "samples_per_second": (
+        "--samples-per-second",
+        _POSITIVE,
+        "N",
+        "For --budget, if the files have no times.",
+    ),
     "prior": ("--prior", parse_rate, "P", "Alarm by Bayes' rule, with this share of targets."),
     "miss_cost": (
         "--miss-cost",
-        float,
+        _POSITIVE,
         "C",
         "For --prior: what a miss costs, in false alarms.  [default: 1]",
     ),
     "confirm": ("--confirm", _m_of_n, "M/N", "Raise an alarm at M detections in N samples.  [default: 1/1]"),
-    "clear": ("--clear", int, "N", "Clear it after N quiet samples.  [default: 10]"),
+    "clear": ("--clear", click.IntRange(1), "N", "Clear it after N quiet samples.  [default: 10]"),
 }
 
 
@@ -79,7 +86,9 @@ def settings_options(command: Command) -> Command:
 
     result: Command = gathered
     for name, (flag, parse, metavar, text) in reversed(_ALARM_FLAGS.items()):
-        how: dict[str, Any] = {"type": parse} if isinstance(parse, type) else {"callback": parsed_by(parse)}
+        how: dict[str, Any] = (
+            {"type": parse} if isinstance(parse, click.ParamType) else {"callback": parsed_by(parse)}
+        )
         result = click.option(flag, name, metavar=metavar, help=text, **how)(result)
     result = click.option("--timezone", metavar="ZONE", help="Of times that name none.  [default: UTC]")(
         result

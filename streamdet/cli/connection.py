@@ -12,7 +12,6 @@ from streamdet.folder.data_choices import DataChoices
 from streamdet.folder.layout import Folder
 
 detector_argument = click.argument("detector", metavar="DIR", type=click.Path(path_type=Path))
-json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 
 _TIMEOUT_S = 30.0
 

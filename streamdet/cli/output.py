@@ -9,6 +9,8 @@ import click
 
 from streamdet.report.text import printable
 
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+
 
 def say(line: str = "", *, err: bool = False) -> None:
     click.echo(printable(line), err=err)

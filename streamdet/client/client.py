@@ -85,6 +85,7 @@ class Client(Control):
         self.close()
 
     def close(self) -> None:
+        self._control = self._scorer = None
         self._context.destroy(0)
 
     @property
@@ -132,6 +133,8 @@ class Client(Control):
         return Subscription(lambda: self._open("publish"), stored, after, decisions, self._timeout_s)
 
     def _open(self, name: str) -> Link:
+        if self._context.closed:
+            raise StreamdetError("This client is closed. Connect again.")
         if self._folder and name != "control":
             # Asked each time, since a server may come back on other ports.
             greeting = self.call(ops.Hello())

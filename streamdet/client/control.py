@@ -90,6 +90,8 @@ class Control:
         X, labels = as_samples(X, self.features), as_labels(y)
         if np.ndim(y) == 0:
             labels = labels.repeat(len(X))
+        if not np.iterable(source):
+            raise StreamdetError(f"source is {source!r}. Give its name as text, or a name for each row.")
         times = as_times(t, len(X), allow_missing=True)
         request = ops.LabelRows(
             x=msgspec.Raw(msgspec.msgpack.encode(X.astype(f"<f{X.itemsize}", copy=False).tobytes())),

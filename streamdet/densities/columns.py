@@ -6,15 +6,12 @@ from columns that merely share one wild row.
 """
 
 from collections.abc import Sequence
-from typing import TypeAlias, cast
+from typing import cast
 
 import numpy as np
-from numpy.typing import NDArray
 
-from streamdet.densities.contract import Floats
+from streamdet.densities.contract import Floats, Mask
 from streamdet.densities.moments import Moments, spaced
-
-Mask: TypeAlias = NDArray[np.bool_]
 
 EPS = float(np.finfo(np.float64).eps)
 EPS32 = float(np.finfo(np.float32).eps)

@@ -11,6 +11,7 @@ API_VERSION = 1
 DEFAULT_DENSITY = "lda"
 
 Floats: TypeAlias = NDArray[np.float64]
+Mask: TypeAlias = NDArray[np.bool_]
 Arrays: TypeAlias = Mapping[str, NDArray[Any]]
 
 hookspec = pluggy.HookspecMarker("streamdet")

@@ -17,8 +17,8 @@ from typing import Any, cast
 
 import numpy as np
 
-from streamdet.densities.columns import Mask, healthy_root, own_scatter, residuals, square, varies
-from streamdet.densities.contract import Arrays, Floats
+from streamdet.densities.columns import healthy_root, own_scatter, residuals, square, varies
+from streamdet.densities.contract import Arrays, Floats, Mask
 from streamdet.densities.moments import Moments, triangle
 from streamdet.errors import NotEnoughData, StreamdetError
 

@@ -18,8 +18,8 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from streamdet.densities.columns import Mask, square
-from streamdet.densities.contract import Floats, Model
+from streamdet.densities.columns import square
+from streamdet.densities.contract import Floats, Mask, Model
 from streamdet.densities.covariance import Covariance, whiten
 from streamdet.densities.moments import Sums, stacks, tenth
 

@@ -56,6 +56,7 @@ class LDA(Gaussian[LinearModel]):
         choices, (covariance,) = estimate([moments], shrinkage, choices)
         means, T = np.array([c.mean for c in moments]), covariance.whitener
         coefficients = covariance.dof * (T @ ((means[1] - means[0]) @ T))
+        coefficients.setflags(write=False)
         return LinearModel(means, choices, [[Work(covariance, c.tenths) for c in moments]], coefficients)
 
     def _fold_scores(

@@ -65,7 +65,7 @@ class Judge:
         try:
             return calibration.score(X)
         except StreamdetError as error:
-            self.failure = error
+            self.failure = error.detached()
         scores, spans = np.full(len(X), np.nan), [(0, len(X))]
         for _ in range(_RETRIES // 2):
             if not spans:

@@ -21,6 +21,7 @@ _EXAMINE_BYTES = 1 << 21  # Health checks share their fixed cost over this much,
 _EXAMINE_BATCHES = 1024
 _SILENT_PERIODS = 5
 _RECLAIM_EVERY_S = 10.0
+_ORDINARY = 1e30  # A density may fairly overflow on values beyond this, which are reported as `outside`.
 _REPLAY_ROWS = 16_384
 
 
@@ -126,7 +127,11 @@ class Detector:
             for name in ("X", "t", "code", "level")
         )
         self._heard[codes[np.append(codes[1:] != codes[:-1], True)]] = self.ticked_at
-        if levels.min() < 0 and not self.judge.failure and np.isfinite(X[levels < 0]).all(axis=1).any():
+        if (
+            levels.min() < 0
+            and not self.judge.failure
+            and (np.abs(X[levels < 0]) < _ORDINARY).all(axis=1).any()
+        ):
             density = self.version.setups[None].calibration.density
             self.judge.failure = StreamdetError(
                 f'The density "{density}" gave no finite score for finite values.'

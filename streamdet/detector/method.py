@@ -4,6 +4,7 @@ from typing import Annotated, Any, TypeAlias
 
 import msgspec
 
+from streamdet.calibration.levels import MAX_LEVELS
 from streamdet.densities.contract import DEFAULT_DENSITY
 
 Probability: TypeAlias = Annotated[float, msgspec.Meta(gt=0, lt=1)]
@@ -18,7 +19,7 @@ class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defa
 
 
 class CalibrationSettings(Section, frozen=True):
-    pfa: Annotated[tuple[Probability, ...], msgspec.Meta(max_length=32)] = ()
+    pfa: Annotated[tuple[Probability, ...], msgspec.Meta(max_length=MAX_LEVELS)] = ()
     k: Count | None = None
     confidence: Probability | None = None
     density: str = DEFAULT_DENSITY

@@ -47,9 +47,12 @@ def operating_point(
         # Bayes' rule includes its threshold, and a detection is strictly above one.
         threshold = math.nextafter(math.log((1 - rule.prior) / (rule.prior * rule.miss_cost)), -math.inf)
     else:
-        if rule.pfa:
-            calibration.threshold(rule.pfa)  # Refuses a level that it lacks.
         level = nearest_level(calibration, rule.pfa or DEFAULT_ALARM_PFA)
+        if rule.pfa and not math.isclose(level.pfa, rule.pfa):
+            raise StreamdetError(
+                f"Alarms are to use P_FA {rule.pfa:g}, which is not one of the levels. "
+                "Add it to them, by --pfa or calibration.pfa, or alarm on one of them."
+            )
         return OperatingPoint(level.threshold, level.pfa, level.pd)
     above = np.count_nonzero(calibration.held_out[~calibration.labels] > threshold)
     pd = float(np.mean(targets > threshold)) if len(targets) else None

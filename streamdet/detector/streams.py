@@ -78,7 +78,7 @@ class Streams:
                 try:
                     stream = streams[name] = self._open(message.source, message.run)
                 except StreamdetError as error:
-                    admission.refused[len(codes)] = error
+                    admission.refused[len(codes)] = error.detached()
                     codes.append(0)
                     continue
             seq = message.seq

@@ -14,7 +14,7 @@ from streamdet.detector.rows import Rows
 from streamdet.errors import StreamdetError
 from streamdet.folder.create import create
 from streamdet.folder.layout import Folder
-from streamdet.folder.settings import Settings
+from streamdet.folder.settings import Settings, changed
 
 
 def load(
@@ -46,8 +46,13 @@ def save(
         )
     rows = Rows.of(X, calibration.labels)[np.isfinite(X).all(axis=1)]
     options = {name: value for name, value in calibration.options.items() if value is not None}
-    settings = Settings(
-        calibration=CalibrationSettings((), k, calibration.confidence, calibration.density, options)
+    asked = changed(
+        CalibrationSettings(),
+        k=k,
+        confidence=calibration.confidence,
+        density=calibration.density,
+        options=options,
     )
+    settings = Settings(calibration=asked)
     version = version_of({None: setup_for(calibration, rows, settings.method)}, settings.method)
     create(Path(directory), settings, version, rows, overwrite)

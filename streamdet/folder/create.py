@@ -87,7 +87,9 @@ def _fill(database: Database, version: Version, rows: Rows) -> None:
     now, labels, versions = time.time(), Labels(database, len(version.features)), Versions(database)
     # Rows without a time count as older than any that come later.
     label = unserved(that_fit(rows, version.method, 0.0), 0.0)
-    parts = labels.add(Heading("calibration", "rows", b"", b"", False), label, now)
+    # Those with a time are recognised by it if they are labelled again; the others only as this very label.
+    heading = Heading.of_rows(None, rows if np.isnan(rows.t).any() else label.rows)
+    parts = labels.add(heading._replace(kind="calibration"), label, now)
     numbers: dict[str | None, list[int]] = {None: [part.number for part in parts]}
     for part in parts:
         numbers.setdefault(part.source, []).append(part.number)

@@ -17,6 +17,7 @@ class DataChoices(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_
     source_column: str | None = None
     features: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
+    columns: int | None = None  # How many there were, if the file had no header and their names are places.
 
     # How the text is laid out, for files that do not show it.
     encoding: str | None = None

@@ -4,8 +4,9 @@ A part is deleted once neither the buffer nor a kept version needs it. One that 
 *shelved*, so that working out the buffer need not read it.
 """
 
+import hashlib
 from collections.abc import Collection, Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,6 +32,18 @@ class Heading(NamedTuple):
     subject: bytes
     digest: bytes
     selected: bool
+
+    @classmethod
+    def of(cls, id: str | None, kind: str, subject: bytes, y: Any, selected: bool) -> Self:
+        """Without an id, the same samples get the same one: a resend counts once, and other classes correct."""
+        return cls(
+            id or subject.hex()[:16], kind, subject, digest_of(subject, y, bytes([selected])), selected
+        )
+
+    @classmethod
+    def of_rows(cls, id: str | None, rows: Rows, selected: bool = False) -> Self:
+        subject = digest_of(rows.X, rows.t, rows.source, repr(tuple(rows.source_names)).encode())
+        return cls.of(id, "rows", subject, rows.y, selected)
 
 
 class Labels:
@@ -196,6 +209,13 @@ class Labels:
     def _count(self, rows: int) -> int:
         self._database.set_fact("changes", changes := self.changes + rows)
         return changes
+
+
+def digest_of(*pieces: Any) -> bytes:
+    digest = hashlib.sha256()
+    for piece in pieces:
+        digest.update(piece if isinstance(piece, bytes) else np.ascontiguousarray(piece).data)
+    return digest.digest()[:16]
 
 
 def _any_of(standings: Collection[Standing]) -> str:

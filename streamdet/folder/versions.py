@@ -72,12 +72,12 @@ class Versions:
         kept = self.numbers()
         if number is None and kept:
             number = kept[-1]
-        if number not in kept:
+        if number is None or number not in kept:
             raise StreamdetError(
                 f"There is no version {number}. Those kept are {', '.join(map(str, kept)) or 'none'}.",
                 "no_match",
             )
-        manifest: bytes = self._database.value("SELECT manifest FROM versions WHERE number = ?", number)
+        manifest: bytes = self._database.value("SELECT manifest FROM versions WHERE number = ?", int(number))
         return manifest
 
 

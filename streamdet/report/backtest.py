@@ -13,7 +13,7 @@ from streamdet.report.evidence import evidence
 from streamdet.report.markup import Html, card, document, name, notices, table, tag, tile, tiles
 from streamdet.report.operation import Figures
 from streamdet.report.plot import WIDE, Plot
-from streamdet.report.text import duration, percent, when
+from streamdet.report.text import alarm_cells, percent, when
 
 _LINES = 4  # The most levels that one plot shows.
 _FALSE_ALARMS, _TARGETS = 10, 50  # A window is wide enough to expect that many.
@@ -24,7 +24,7 @@ def backtest_page(result: Figures, calibration: Calibration, title: str, normal:
     """`result` is what `backtest --json` prints. Coefficients can only be compared given the `normal` ranges."""
     alarms, counts = result["alarms"], {key: result[key] for key in ("nontargets", "targets")}
     levels = [_as_in_status(level) | counts for level in result["levels"]]
-    caught, delay, raised = _alarm_cells(alarms)
+    caught, delay, raised = alarm_cells(alarms)
     hourly = alarms["false_alarms_per_hour_interval"]
     figures = tiles(
         operation.achieved_tile([_as_in_status(alarms)], alarms["pfa"]),
@@ -107,21 +107,12 @@ def _over_time(timeline: Sequence[Figures], asked: Sequence[float]) -> list[Html
     return cards
 
 
-def _alarm_cells(figures: Figures) -> tuple[str, str, str]:
-    samples, seconds, hourly = figures["delay_samples"], figures["delay_s"], figures["false_alarms_per_hour"]
-    return (
-        f"{figures['events_caught']:,} of {figures['events']:,}",
-        "-" if samples is None else f"{samples:g} samples" if seconds is None else duration(seconds),
-        f"{figures['false_alarms']:,}" if hourly is None else f"{float(f'{hourly:.3g}'):,g} an hour",
-    )
-
-
 def _alarms(levels: Sequence[Figures]) -> Html:
     rows = [
         [
             percent(level["pfa"]),
             percent((level["worst_stretch"] or {}).get("achieved_pfa")),
-            *_alarm_cells(level),
+            *alarm_cells(level),
         ]
         for level in levels
     ]
@@ -136,7 +127,7 @@ def _sources(sources: Sequence[Figures]) -> Html | None:
             name(entry["source"]),
             entry["served_by"],
             *(percent(entry["alarms"][rate]) for rate in ("achieved_pfa", "achieved_pd")),
-            *_alarm_cells(entry["alarms"]),
+            *alarm_cells(entry["alarms"]),
         ]
         for entry in sources[: operation.SOURCES]
     ]

@@ -1,8 +1,9 @@
 """Names, rates and times in words, the same on a page as in a terminal."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
+from typing import Any
 from zoneinfo import ZoneInfo
 
 
@@ -41,3 +42,13 @@ def duration(seconds: float) -> str:
         if seconds >= 2 * size:
             return f"{seconds / size:.0f} {unit}"
     return f"{seconds:.0f} s"
+
+
+def alarm_cells(figures: Mapping[str, Any]) -> tuple[str, str, str]:
+    """From a backtest: the events caught, the delay and the false alarms."""
+    samples, seconds, hourly = figures["delay_samples"], figures["delay_s"], figures["false_alarms_per_hour"]
+    return (
+        f"{figures['events_caught']:,} of {figures['events']:,}",
+        "-" if samples is None else f"{samples:g} samples" if seconds is None else duration(seconds),
+        f"{figures['false_alarms']:,}" if hourly is None else f"{float(f'{hourly:.3g}'):,g} an hour",
+    )

@@ -95,7 +95,7 @@ class Input:
                 if self._access:
                     self._access.check(frame, "send")
             except StreamdetError as error:
-                refused.append(error)
+                refused.append(error.detached())
                 continue
             frames.append(frame.bytes)
             if (size := size + len(frames[-1])) >= BATCH_BYTES:

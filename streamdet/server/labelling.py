@@ -1,6 +1,5 @@
 """Requests about labels. A receipt is returned only after the commit, and a resend changes nothing."""
 
-import hashlib
 import time
 from collections.abc import Callable
 from datetime import datetime
@@ -16,7 +15,7 @@ from streamdet.detector.rows import Rows
 from streamdet.detector.selection import ADVICE
 from streamdet.errors import StreamdetError
 from streamdet.folder.create import check_limits
-from streamdet.folder.labels import Heading, index_of
+from streamdet.folder.labels import Heading, digest_of, index_of
 from streamdet.server.screening import screen
 from streamdet.server.state import Reply, State
 from streamdet.wire import control as ops
@@ -32,8 +31,7 @@ _WHY_ASIDE = {
 
 def label_rows(state: State, request: ops.LabelRows) -> Reply:
     rows = _rows(state, request)
-    subject = _digest(rows.X, rows.t, rows.source, repr(rows.source_names).encode())
-    heading = _heading(request.id, "rows", subject, rows.y, request.selected)
+    heading = Heading.of_rows(request.id, rows, request.selected)
     finite = np.asarray((np.abs(rows.X) < make.LARGEST).all(axis=1))
     if not finite.any():
         raise StreamdetError(
@@ -66,8 +64,8 @@ def label_interval(state: State, request: ops.LabelInterval) -> Reply:
     if request.end < request.start:
         raise StreamdetError(f"The interval {span} ends before it starts.")
     label = make.from_interval(state.history, request.source, request.start, request.end, bool(request.y))
-    subject = _digest(repr((request.source, request.start, request.end)).encode())
-    heading = _heading(request.id, "interval", subject, np.array(bool(request.y)), False)
+    subject = digest_of(repr((request.source, request.start, request.end)).encode())
+    heading = Heading.of(request.id, "interval", subject, np.array(bool(request.y)), False)
     return _of_history(state, heading, label, request.source, bool(request.y), span)
 
 
@@ -76,7 +74,7 @@ def verdict(state: State, request: ops.Verdict) -> Reply:
     last = cleared[0]["cursor"] - 1 if cleared else state.history.head
     first = raised["cursor"] - 1
     label = make.from_alarm(state.history, raised["source"], first, last, bool(request.y))
-    heading = _heading(f"alarm-{request.alarm}", "verdict", b"", np.array(bool(request.y)), True)
+    heading = Heading.of(f"alarm-{request.alarm}", "verdict", b"", np.array(bool(request.y)), True)
     return _of_history(state, heading, label, raised["source"], bool(request.y), f"alarm {request.alarm}")
 
 
@@ -192,15 +190,3 @@ def _existing(state: State, id: str) -> tuple[Heading, list[Part]]:
         "`streamdet label DIR --list` shows those there are.",
         "no_match",
     )
-
-
-def _heading(id: str | None, kind: str, subject: bytes, y: Any, selected: bool) -> Heading:
-    """Without an id, the same samples get the same one: a resend counts once, and other labels correct."""
-    return Heading(id or subject.hex()[:16], kind, subject, _digest(subject, y, bytes([selected])), selected)
-
-
-def _digest(*pieces: Any) -> bytes:
-    digest = hashlib.sha256()
-    for piece in pieces:
-        digest.update(piece if isinstance(piece, bytes) else np.ascontiguousarray(piece).data)
-    return digest.digest()[:16]

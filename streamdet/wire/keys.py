@@ -34,5 +34,6 @@ def read_key(path: str | os.PathLike[str]) -> Key:
         return msgspec.convert(tomllib.loads(Path(path).read_text(encoding="utf-8-sig")), Key)
     except (OSError, ValueError, msgspec.ValidationError) as error:
         raise StreamdetError(
-            f"{path} is neither a detector's folder nor a key file from `streamdet keys create`: {error}."
+            f"{path} stands where the detector should, and is neither a detector's folder nor a key file from "
+            f"`streamdet keys create` ({error})."
         ) from None

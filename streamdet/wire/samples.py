@@ -128,7 +128,7 @@ class Decoder:
                 if message.run is not None and type(message.run) is not int:
                     _check_run(message.run)
             except StreamdetError as error:
-                errors[len(messages) + len(errors)] = error
+                errors[len(messages) + len(errors)] = error.detached()
             except DECODING_ERRORS as error:
                 errors[len(messages) + len(errors)] = explained(error)
             else:
@@ -202,6 +202,8 @@ def explained(error: Exception) -> StreamdetError:
     text = "It is nested too deeply" if isinstance(error, RecursionError) else str(error)[:300]
     key = text.rpartition("at `$.")[2][:2]
     hint = _HINTS.get(key[0], "") if key[1:] in ("`", "[") else ""
+    if text == "Expected `object`, got `int`":  # What "{" is in msgpack.
+        hint = 'If it is JSON, send it to an input with format = "json".'
     return StreamdetError(
         f"The message cannot be read: {text.replace('$.', '')}. {hint}".strip(), "bad_message"
     )

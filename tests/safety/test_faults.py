@@ -75,7 +75,7 @@ def fill_the_disk(disk):
         (disk / "filler").unlink()
         eventually(lambda: len(client.alarms(0)) == 64)
         assert client.alarms(0)[2:] == [alarm | {"stored": True} for alarm in live]
-        assert [label["id"] for label in client.labels()] == ["calibration"]
+        assert [label["kind"] for label in client.labels()] == ["calibration"]
         assert client.label(*simulate(1, 2000), id="refused").matched == 2000
 
 

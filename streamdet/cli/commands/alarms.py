@@ -6,8 +6,9 @@ from typing import Any
 
 import click
 
-from streamdet.cli.connection import control, detector_argument, json_option
-from streamdet.cli.output import say, say_json
+from streamdet.cli.connection import control, detector_argument
+from streamdet.cli.method import plugin_option
+from streamdet.cli.output import json_option, say, say_json
 from streamdet.cli.show import alarm_line
 from streamdet.client import Control
 
@@ -19,6 +20,7 @@ _NEWEST, _PAGE = 50, 1000
 @click.option(
     "--after", metavar="CURSOR", type=click.IntRange(0), help="All after this cursor; 0 for every one."
 )
+@plugin_option
 @json_option
 def alarms(detector: Path, after: int | None, as_json: bool) -> None:
     """List stored raises and clears in order: the newest 50, or all after a cursor."""

@@ -9,13 +9,13 @@ import click
 
 from streamdet.cli.configure import fitter_for, read_rows, settings_options
 from streamdet.cli.method import parsed_by
-from streamdet.cli.output import progress, say, say_json, say_table
+from streamdet.cli.output import json_option, progress, say, say_json, say_table
 from streamdet.cli.show import Reply, say_alarm_rule
 from streamdet.detector import backtest as engine
 from streamdet.detector.scorecard import scorecard
 from streamdet.errors import StreamdetError
 from streamdet.folder.settings import Settings
-from streamdet.report.text import duration, percent, percent_range
+from streamdet.report.text import alarm_cells, percent, percent_range
 
 Amount = Callable[[int], int]  # From the rows of the recording to a number of them.
 
@@ -49,7 +49,7 @@ def _rows_option(flag: str, default: str, text: str) -> Callable[[Callable[..., 
 @_rows_option("--delay", "1%", "How late each label comes.")
 @click.option("--source", metavar="NAME", help="Give the figures of this source alone.")
 @click.option("--report", metavar="FILE", type=Path, help="Also write the plots, as one HTML file.")
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@json_option
 def backtest(
     files: tuple[Path, ...],
     settings: Settings,
@@ -125,13 +125,13 @@ def _say_result(result: Reply) -> None:
                 percent_range(level["pfa_interval"]),
                 percent((level["worst_stretch"] or {}).get("achieved_pfa")),
                 percent(level["achieved_pd"]),
-                *_alarm_cells(level),
+                *alarm_cells(level),
             ]
             for level in result["levels"]
         ],
     )
     say_alarm_rule(alarms)
-    caught, _, false_alarms = _alarm_cells(alarms)
+    caught, _, false_alarms = alarm_cells(alarms)
     limits = alarms["false_alarms_per_hour_interval"]
     within = f" (95% interval {limits[0]:.3g} to {limits[1]:.3g})" if limits else ""
     say(f"They caught {caught} events. False alarms: {false_alarms}{within}.")
@@ -146,17 +146,8 @@ def _say_result(result: Reply) -> None:
                     entry["served_by"],
                     percent(entry["alarms"]["achieved_pfa"]),
                     percent(entry["alarms"]["achieved_pd"]),
-                    *_alarm_cells(entry["alarms"]),
+                    *alarm_cells(entry["alarms"]),
                 ]
                 for entry in listed
             ],
         )
-
-
-def _alarm_cells(figures: Reply) -> tuple[str, str, str]:
-    samples, seconds, hourly = figures["delay_samples"], figures["delay_s"], figures["false_alarms_per_hour"]
-    return (
-        f"{figures['events_caught']} of {figures['events']}",
-        "-" if samples is None else f"{samples:g} samples" if seconds is None else duration(seconds),
-        f"{figures['false_alarms']:,}" if hourly is None else f"{float(f'{hourly:.3g}'):,g} an hour",
-    )

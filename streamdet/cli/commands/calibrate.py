@@ -8,7 +8,7 @@ import click
 import msgspec
 
 from streamdet.cli.configure import fitter_for, read_rows, settings_options
-from streamdet.cli.output import progress, say, say_json, say_table
+from streamdet.cli.output import json_option, progress, say, say_json, say_table
 from streamdet.cli.show import say_alarm_rule, say_calibration
 from streamdet.detector.recalibration import first_version
 from streamdet.folder.create import check_vacant, create
@@ -16,6 +16,7 @@ from streamdet.folder.settings import Settings
 from streamdet.report.text import percent
 
 _SHOWN_SOURCES = 20
+_POOR_PD = 0.2
 
 
 @click.command()
@@ -23,7 +24,7 @@ _SHOWN_SOURCES = 20
 @click.option("--out", metavar="DIR", required=True, type=Path, help="The folder to make the detector in.")
 @settings_options
 @click.option("--overwrite", is_flag=True, help="Discard a detector in DIR, with its labels and alarms.")
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@json_option
 def calibrate(files: tuple[Path, ...], out: Path, settings: Settings, overwrite: bool, as_json: bool) -> None:
     """Make a detector from labelled files, read one after the other as one table in time order."""
     check_vacant(out, overwrite)
@@ -48,6 +49,11 @@ def calibrate(files: tuple[Path, ...], out: Path, settings: Settings, overwrite:
     say()
     say_calibration(summary)
     say_alarm_rule(summary["alarms"])
+    if (pd := summary["alarms"]["pd"]) is not None and pd < _POOR_PD:
+        say(
+            f"They would detect only {percent(pd)} of targets. A looser level would detect more, "
+            "and so might another density: try `streamdet compare`."
+        )
     if listed := summary.get("sources", [])[:_SHOWN_SOURCES]:
         say("That is the fleet's calibration, which serves sources with too few labels for their own.")
         say(f"Sources, worst first ({len(listed)} of {len(rows.source_names)}):")

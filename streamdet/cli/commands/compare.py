@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 from streamdet.calibration import Calibration, calibrate, parallel
 from streamdet.calibration.cluster import open_executor
 from streamdet.cli.method import method_flags, plugin_option
-from streamdet.cli.output import progress, say, say_json, say_table
+from streamdet.cli.output import json_option, progress, say, say_json, say_table
 from streamdet.cli.tables import DataChoices, data_options, read_labelled
 from streamdet.densities import options, registry
 from streamdet.densities.contract import FastHeldOut, Floats
@@ -31,7 +31,7 @@ _Candidate = tuple[Entry, dict[str, Any]]  # A density and its options.
 @click.option("--density", "names", metavar="A,B", multiple=True, help="Compare only these.  [default: all]")
 @method_flags("pfa", "k", "confidence", "options", "scheduler")
 @plugin_option
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@json_option
 def compare(
     files: tuple[Path, ...],
     data: dict[str, Any],

@@ -4,8 +4,9 @@ from pathlib import Path
 
 import click
 
-from streamdet.cli.connection import control, detector_argument, json_option
-from streamdet.cli.output import say, say_json, say_table
+from streamdet.cli.connection import control, detector_argument
+from streamdet.cli.method import plugin_option
+from streamdet.cli.output import json_option, say, say_json, say_table
 from streamdet.cli.show import alarm_line
 from streamdet.errors import StreamdetError
 from streamdet.report.text import when
@@ -15,6 +16,7 @@ from streamdet.report.text import when
 @detector_argument
 @click.argument("alarm", type=click.IntRange(0), required=False)
 @click.option("--around", metavar="N", default=5, type=click.IntRange(0, 1000), help="Samples on each side.")
+@plugin_option
 @json_option
 def explain(detector: Path, alarm: int | None, around: int, as_json: bool) -> None:
     """Show which features raised an alarm, by default the newest, and the samples round it."""

@@ -9,9 +9,9 @@ import click
 import zmq
 from msgspec.structs import replace
 
-from streamdet.cli.connection import control, detector_argument, json_option
+from streamdet.cli.connection import control, detector_argument
 from streamdet.cli.method import plugin_option
-from streamdet.cli.output import say, say_json, say_table
+from streamdet.cli.output import json_option, say, say_json, say_table
 from streamdet.errors import StreamdetError
 from streamdet.wire import control as ops
 from streamdet.wire.endpoints import at_host

@@ -8,9 +8,9 @@ import click
 import msgspec
 
 from streamdet.cli import tables
-from streamdet.cli.connection import control, detector_argument, json_option, saved_choices
+from streamdet.cli.connection import control, detector_argument, saved_choices
 from streamdet.cli.method import plugin_option
-from streamdet.cli.output import say, say_json, say_table
+from streamdet.cli.output import json_option, say, say_json, say_table
 from streamdet.client import Control, Receipt
 from streamdet.errors import StreamdetError
 from streamdet.report.text import when

@@ -5,16 +5,14 @@ from typing import Any
 import click
 
 from streamdet.cli.method import method_flags, plugin_option
-from streamdet.cli.output import say, say_json, say_table
+from streamdet.cli.output import json_option, say, say_json, say_table
 from streamdet.densities import options, registry
 from streamdet.errors import PluginError
-
-_json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 
 
 @click.group(invoke_without_command=True)
 @plugin_option
-@_json_option
+@json_option
 @click.pass_context
 def plugins(context: click.Context, as_json: bool) -> None:
     """List the installed densities with their options, and any plugin that failed to load."""
@@ -50,7 +48,7 @@ def _options(entry: registry.Entry) -> list[str]:
 @click.argument("name")
 @method_flags("options")
 @plugin_option
-@_json_option
+@json_option
 @click.pass_context
 def check(context: click.Context, name: str, method: dict[str, Any], as_json: bool) -> None:
     """Run the plugin contract's checks on the density NAME."""

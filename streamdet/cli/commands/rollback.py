@@ -4,8 +4,9 @@ from pathlib import Path
 
 import click
 
-from streamdet.cli.connection import control, detector_argument, json_option
+from streamdet.cli.connection import control, detector_argument
 from streamdet.cli.method import plugin_option
+from streamdet.cli.output import json_option
 from streamdet.cli.show import say_outcome
 
 

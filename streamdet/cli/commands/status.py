@@ -4,9 +4,9 @@ from pathlib import Path
 
 import click
 
-from streamdet.cli.connection import control, detector_argument, json_option
+from streamdet.cli.connection import control, detector_argument
 from streamdet.cli.method import plugin_option
-from streamdet.cli.output import say, say_json, say_table
+from streamdet.cli.output import json_option, say, say_json, say_table
 from streamdet.cli.show import Reply, alarm_line, say_alarm_rule, say_calibration, say_sources
 from streamdet.report.text import duration, percent, percent_range, when
 

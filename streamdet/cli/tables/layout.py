@@ -27,7 +27,7 @@ class Layout:
     delimiter: str
     names: tuple[str, ...]
     named: bool
-    least: int  # The fewest fields that a row may have. Some writers leave off empty ones at the end.
+    least: int  # The fields that a row must have. A header may name more, which then stay empty.
     above: int  # Lines above the first row of data.
 
 

@@ -15,6 +15,7 @@ from streamdet.cli.tables.labels import canonical, distinct, meanings
 from streamdet.cli.tables.numbers import Numbers
 from streamdet.cli.tables.roles import Roles, assign
 from streamdet.cli.tables.times import Times
+from streamdet.detector.rows import groups
 from streamdet.errors import StreamdetError
 from streamdet.folder.data_choices import DataChoices
 
@@ -88,12 +89,8 @@ def read_labelled(
 
     def leave_out(rows: NDArray[np.bool_], why: str) -> None:
         if (rows := rows & keep).any():
-            row = int(rows.argmax())
-            for cells in places:
-                if row < len(cells.lines):
-                    break
-                row -= len(cells.lines)
-            notes.append(f"Left out {count(int(rows.sum()), 'row')} with {why} (first: {cells.place(row)}).")
+            first_place = _place(places, int(rows.argmax()))
+            notes.append(f"Left out {count(int(rows.sum()), 'row')} with {why} (first: {first_place}).")
             keep[rows] = False
 
     keep, y = np.ones(len(X), bool), None
@@ -116,6 +113,11 @@ def read_labelled(
         leave_out(~finite.all(axis=1), f"a missing or infinite value in {gaps}")
     if t is not None and (untimed := int(np.count_nonzero(np.isnan(t) & keep))):
         notes.append(f"Kept {count(untimed, 'row')} with no time.")
+    if t is not None and len(back := _steps_back(t, source)):
+        notes.append(
+            f"Time steps back {count(len(back), 'time')} (first: {_place(places, int(back.min()))}). "
+            "Rows are taken in the order given, which should be that of time."
+        )
     if not keep.any():
         raise StreamdetError(f"No row is left to use. {' '.join(notes)}")
     if not keep.all():
@@ -180,11 +182,20 @@ def _resolved(choices: DataChoices, cells: Cells, roles: Roles, features: tuple[
     label, time, source = (
         None if i is None else cells.names[i] for i in (roles.label, roles.time, roles.source)
     )
-    return DataChoices(label, choices.no_label, choices.target, time, source, features, choices.ignore)
+    return structs.replace(
+        DataChoices(label, choices.no_label, choices.target, time, source, features, choices.ignore),
+        columns=None if cells.named else len(cells.names),
+        # These say what a cell means, so a later file read without them could be misread in silence.
+        decimal=choices.decimal,
+        date_order=choices.date_order,
+        time_unit=choices.time_unit,
+    )
 
 
 def _with_roles(choices: DataChoices, first: DataChoices) -> DataChoices:
-    return structs.replace(choices, label=first.label, time=first.time, source_column=first.source_column)
+    return structs.replace(
+        choices, label=first.label, time=first.time, source_column=first.source_column, columns=first.columns
+    )
 
 
 def _joined(
@@ -201,6 +212,21 @@ def _joined(
             )
         notes.append(f"No times are used, because {file} has none.")
     return None
+
+
+def _place(places: list[Cells], row: int) -> str:
+    for cells in places:
+        if row < len(cells.lines):
+            break
+        row -= len(cells.lines)
+    return cells.place(row)
+
+
+def _steps_back(t: NDArray[np.float64], source: NDArray[np.intp] | None) -> NDArray[np.intp]:
+    """The rows whose time is before that of their source's previous row."""
+    if source is None:
+        return np.flatnonzero(t[1:] < t[:-1]) + 1
+    return np.concatenate([rows[_steps_back(t[rows], None)] for _, rows in groups(source)])
 
 
 def _kept(values: NDArray[Scalar] | None, keep: NDArray[np.bool_]) -> NDArray[Scalar] | None:

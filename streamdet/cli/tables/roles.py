@@ -63,6 +63,13 @@ def assign(
             )
         return Roles(list(range(width)), None, None, None, None)
 
+    lacks_only_label = not labelled and (width + 1, str(width + 1)) == (choices.columns, choices.label)
+    if features is not None and not (cells.named or choices.columns in (None, width) or lacks_only_label):
+        raise StreamdetError(
+            f"{cells.file} has {width} columns and no header, and the file that set their roles had "
+            f"{choices.columns}. Give it the same columns{'' if labelled else ', or the features alone'}."
+        )
+
     def named(name: str | None, flag: str) -> int | None:
         if name is None:
             return None
