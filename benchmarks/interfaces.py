@@ -152,8 +152,13 @@ def run():
     X = feed(100_000, 16)
     frames = singles(X)
     with ExitStack() as stack:
-        path = stack.enter_context(detector())
-        plain = stack.enter_context(Pipe(stack.enter_context(product(path)), frames[0], True))
+        plain = stack.enter_context(
+            Pipe(stack.enter_context(product(stack.enter_context(detector()))), frames[0], True)
+        )
+        path = stack.enter_context(
+            detector()
+        )  # Another, or the client's decisions would reach that pipe too.
+        stack.enter_context(product(path))
         client = stack.enter_context(streamdet.connect(path))
         yield from forms(stack, plain, X, frames)
         yield from sender(client, plain, X, frames)

@@ -5,6 +5,7 @@ import json
 import math
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,11 @@ import numpy as np
 from streamdet.densities.registry import Entry
 from streamdet.errors import PluginError, StreamdetError
 
+_signature = lru_cache(inspect.signature)  # A fleet asks a thousand times.
+
 
 def declared(entry: Entry) -> dict[str, inspect.Parameter]:
-    parameters = inspect.signature(entry.density.fit).parameters
+    parameters = _signature(entry.density.fit).parameters
     return {name: p for name, p in parameters.items() if p.kind is p.KEYWORD_ONLY and name != "rng"}
 
 
@@ -22,7 +25,7 @@ def validated(entry: Entry, options: Mapping[str, Any] | None) -> dict[str, Any]
     """The given options, each as the type that `fit` declares. Text is converted, as a command line needs."""
     options = options or {}
     known = declared(entry)
-    takes_any = any(p.kind is p.VAR_KEYWORD for p in inspect.signature(entry.density.fit).parameters.values())
+    takes_any = any(p.kind is p.VAR_KEYWORD for p in _signature(entry.density.fit).parameters.values())
     for name in options:
         if name not in known and (name == "rng" or not takes_any):
             choices = f"Its options are: {', '.join(known)}." if known else "It takes none."

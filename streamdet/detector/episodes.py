@@ -1,5 +1,7 @@
 """Puts raises and clears into words: which episode each belongs to, and which features drove it."""
 
+from collections.abc import Iterable, Iterator
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +26,18 @@ class Changes(NamedTuple):
     source: list[str]
     samples: Samples
     scored_by: list[int]  # The numbers of their versions, which in a replay need not be `version`'s.
+
+
+def merged(batches: Iterable[Changes]) -> Iterator[Changes]:
+    """Neighbours under one version as one, so that they share the fixed cost of explaining them."""
+    for version, group in groupby(batches, lambda changes: changes.version):
+        same = list(group)
+        samples = Samples._make(map(np.concatenate, zip(*(changes.samples for changes in same), strict=True)))
+        position, raised, source, scored_by = (
+            [item for changes in same for item in getattr(changes, name)]
+            for name in ("position", "raised", "source", "scored_by")
+        )
+        yield Changes(same[-1].through, version, position, raised, source, samples, scored_by)
 
 
 class Episodes:

@@ -30,23 +30,18 @@ class AlarmLog:
         database = self._database
         latest = {alarm["source"]: alarm for alarm in alarms}.values()
         with database.transaction():
-            database.run_many(
-                "INSERT OR IGNORE INTO alarms VALUES (?, ?, ?)",
-                [(a["cursor"], a["id"], _sealed(data)) for a, data in zip(alarms, packed, strict=True)],
-            )
-            database.run_many(
-                "INSERT OR REPLACE INTO open_alarms VALUES (?, ?)",
-                [(alarm["source"], alarm["id"]) for alarm in latest if alarm["state"] == "raised"],
-            )
-            database.run_many(
-                "DELETE FROM open_alarms WHERE source = ?",
-                [(alarm["source"],) for alarm in latest if alarm["state"] == "cleared"],
+            rows = [(a["cursor"], a["id"], _sealed(data)) for a, data in zip(alarms, packed, strict=True)]
+            database.insert("alarms", rows)
+            database.insert("open_alarms", [(a["source"], a["id"]) for a in latest if a["state"] == "raised"])
+            cleared = [alarm["source"] for alarm in latest if alarm["state"] == "cleared"]
+            database.run(
+                f"DELETE FROM open_alarms WHERE source IN ({','.join('?' * len(cleared))})", *cleared
             )
             database.set_fact("settled", settled)
 
     def set_open(self, open_alarms: dict[str, int]) -> None:
         self._database.run("DELETE FROM open_alarms")
-        self._database.run_many("INSERT INTO open_alarms VALUES (?, ?)", list(open_alarms.items()))
+        self._database.insert("open_alarms", list(open_alarms.items()))
 
     def prune(self, keep: int) -> None:
         """Keep the newest `keep` raises and clears, and the raise of every open alarm."""

@@ -4,6 +4,7 @@ import os
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from streamdet.errors import StreamdetError
 FORMAT_VERSION = 1
 _APPLICATION_ID = int.from_bytes(b"sdet")
 _PAGE = 4096
+_ROWS_A_STATEMENT = 100
 _LONGEST_PATH = 504
 
 _SCHEMA = f"""
@@ -110,9 +112,12 @@ class Database:
         with self._explained():
             return self._connection.execute(sql, values).fetchall()  # An open cursor would pin the WAL.
 
-    def run_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
-        with self._explained():
-            self._connection.executemany(sql, rows)
+    def insert(self, into: str, rows: Sequence[Sequence[Any]]) -> None:
+        """Many rows in each statement: `executemany` would hand the GIL over and back for every row."""
+        for start in range(0, len(rows), _ROWS_A_STATEMENT):
+            some = rows[start : start + _ROWS_A_STATEMENT]
+            marks = ",".join([f"({','.join('?' * len(some[0]))})"] * len(some))
+            self.run(f"INSERT OR REPLACE INTO {into} VALUES {marks}", *chain.from_iterable(some))
 
     def value(self, sql: str, *values: Any) -> Any:
         rows = self.run(sql, *values)

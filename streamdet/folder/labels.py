@@ -119,7 +119,7 @@ class Labels:
             )
             data = X.astype("<f8", copy=False).data.cast("B")
             pieces = [(number, at, data[at : at + _PIECE_BYTES]) for at in range(0, len(data), _PIECE_BYTES)]
-            database.run_many("INSERT INTO samples VALUES (?, ?, ?)", pieces)
+            database.insert("samples", pieces)
             parts.append(Part(number, *fields))
         return parts
 

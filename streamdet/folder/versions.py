@@ -33,7 +33,8 @@ class Versions:
     def add(self, version: Version, packed: tuple[bytes, dict[bytes, bytes]], by_hand: bool) -> None:
         manifest, blobs = packed
         parts = np.unique(np.concatenate([setup.parts for setup in version.setups.values()]))
-        self._database.run_many("INSERT OR IGNORE INTO blobs VALUES (?, ?)", list(blobs.items()))
+        stored = {name for (name,) in self._database.run("SELECT name FROM blobs")}
+        self._database.insert("blobs", [blob for blob in blobs.items() if blob[0] not in stored])
         row = version.number, by_hand, manifest, msgspec.msgpack.encode(list(blobs)), parts.tobytes()
         self._database.run("INSERT INTO versions VALUES (?, ?, ?, ?, ?)", *row)
 
@@ -50,8 +51,9 @@ class Versions:
                 for (names,) in run("SELECT blobs FROM versions")
                 for name in msgspec.msgpack.decode(names)
             }
-            unused = [row for row in run("SELECT name FROM blobs") if row[0] not in used]
-            self._database.run_many("DELETE FROM blobs WHERE name = ?", unused)
+            for (name,) in run("SELECT name FROM blobs"):
+                if name not in used:
+                    run("DELETE FROM blobs WHERE name = ?", name)
         return np.unique(
             np.frombuffer(b"".join(parts for (parts,) in run("SELECT parts FROM versions")), np.int64)
         )

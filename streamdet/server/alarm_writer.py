@@ -5,7 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 
-from streamdet.detector.episodes import Changes
+from streamdet.detector.episodes import Changes, merged
 from streamdet.detector.history import History
 from streamdet.errors import StreamdetError
 from streamdet.folder.alarms import Alarm
@@ -15,6 +15,7 @@ from streamdet.wire.replies import encode
 _MOST_WAITING = 2000  # Raises and clears. Past this the hot loop waits, and with it the senders.
 _MOST_UNSTORED = 10_000
 _RETRY_S = 1.0
+BUSY_S = 0.01
 
 
 class AlarmWriter:
@@ -32,24 +33,28 @@ class AlarmWriter:
         self._settled = self._stored_settled = state.alarms.settled
         self._retry_at = 0.0
         self._unpruned = state.settings.storage.alarms  # Or a server that restarts often would never prune.
+        self.busy = False  # While it is, `write` is called every `BUSY_S` unasked, and commits are shared.
         self.abandoned = False
 
     def put(self, changes: Changes) -> None:
         self._put += len(changes.position)
         self._waiting.append(changes)
-        if len(self._waiting) == 1:
+        if not self.busy:
             self._wake()
 
     def keep_up(self, history: History) -> None:
         """Wait rather than overwrite samples whose alarms are not stored: a restart would need them."""
         if self._waiting and self._behind(history):
+            self._wake()
             with self._progress:
                 while self._behind(history) and not self.abandoned:
                     self._progress.wait(0.1)
 
     def write(self) -> None:
+        self.busy = False
         batches = list(self._waiting.copy())
-        alarms = [alarm for changes in batches for alarm in self.episodes.alarms(changes)]
+        self.busy = bool(batches)
+        alarms = [alarm for changes in merged(batches) for alarm in self.episodes.alarms(changes)]
         packed = [encode(alarm) for alarm in alarms]
         self._settled = batches[-1].through if batches else self._settled
         if alarms or (self._settled != self._stored_settled and time.monotonic() >= self._retry_at):
@@ -64,8 +69,6 @@ class AlarmWriter:
                     self._waiting.popleft()
                 self._written += len(alarms)
                 self._progress.notify()
-            if self._waiting:
-                self._wake()
 
     def _behind(self, history: History) -> bool:
         try:

@@ -11,7 +11,7 @@ import zmq
 from streamdet.errors import StreamdetError
 from streamdet.server import sockets
 from streamdet.server.access import Access
-from streamdet.server.alarm_writer import AlarmWriter
+from streamdet.server.alarm_writer import BUSY_S, AlarmWriter
 from streamdet.server.dispatch import dispatch
 from streamdet.server.mailbox import Mailbox
 from streamdet.server.recalibrator import Recalibrator
@@ -48,7 +48,7 @@ class Keeper:
         watched: list[Any] = [(socket, zmq.POLLIN) for socket in (*self._sockets, self._mailbox.fileno())]
         try:
             while not self.stopping:
-                ready = dict(zmq.zmq_poll(watched, int(1000 * _CHORES_S)))
+                ready = dict(zmq.zmq_poll(watched, int(1000 * (BUSY_S if self._alarms.busy else _CHORES_S))))
                 self._mailbox.run()
                 self._alarms.write()
                 for socket in self._sockets:

@@ -29,6 +29,7 @@ from streamdet.wire.samples import Batch, Decoder, Message, id_of
 _TICK_S, _HEARTBEAT_S = 0.1, 1.0
 _QUIET_MS, _DRAIN_S = 200, 10.0  # On a stop, read until it is this quiet, or for this long.
 _BATCH_REQUESTS = 128
+_READABLE = int(zmq.POLLIN)
 _KEPT_BYTES = 1 << 23
 
 
@@ -143,7 +144,7 @@ class HotLoop:
             samples, block = self._decide(batch, codes, admission.receipts)
             self._reply(envelopes, batch.messages, block)
             self._follow(samples, block)
-        self._backlog = len(frames) > 1 or bool(self._requests.poll(0))
+        self._backlog = len(frames) > 1 or bool(int(self._requests.get(zmq.EVENTS)) & _READABLE)
 
     def _receive_requests(self) -> tuple[list[list[bytes]], list[bytes]]:
         """Finding the queue empty takes time, so a lone request is answered before looking for a second."""
