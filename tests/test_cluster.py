@@ -226,7 +226,7 @@ def test_a_scheduler_that_goes_away_midway_is_a_clear_error(impatient, probe):
 
 def test_a_missing_extra_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
-    with pytest.raises(StreamdetError, match=r"streamdet\[dask\]"), open_executor("tcp://127.0.0.1:0"):
+    with pytest.raises(StreamdetError, match="`dask` extra"), open_executor("tcp://127.0.0.1:0"):
         pass
 
 

@@ -22,7 +22,9 @@ def _dask(address: str) -> Iterator[Executor]:
     try:
         import distributed
     except ImportError:
-        raise StreamdetError("A scheduler needs Dask: pip install 'streamdet[dask]'.") from None
+        raise StreamdetError(
+            "A scheduler needs Dask: install streamdet's `dask` extra, or pip install 'dask[distributed]'."
+        ) from None
     dask: Any = distributed
     try:
         _greet(dask, address)

@@ -4,14 +4,13 @@ It never touches the store, runs a fit or waits to fill a batch.
 """
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 import zmq
 
-from streamdet.detector.episodes import Changes
 from streamdet.detector.history import Samples
 from streamdet.detector.judge import Judge
 from streamdet.detector.live import Detector
@@ -20,16 +19,15 @@ from streamdet.folder.settings import Settings
 from streamdet.server import sockets
 from streamdet.server.access import Access
 from streamdet.server.alarm_writer import AlarmWriter
-from streamdet.server.inputs import BATCH_BYTES, Input
+from streamdet.server.inputs import Input
 from streamdet.server.mailbox import Mailbox
 from streamdet.server.publisher import Publisher
-from streamdet.wire.replies import HELLO, Block, encode, error_reply, greeting
-from streamdet.wire.samples import Batch, Decoder, Message, id_of
+from streamdet.server.requests import Requests
+from streamdet.wire.replies import Block, greeting
+from streamdet.wire.samples import Batch, Decoder
 
 _TICK_S, _HEARTBEAT_S = 0.1, 1.0
 _QUIET_MS, _DRAIN_S = 200, 10.0  # On a stop, read until it is this quiet, or for this long.
-_BATCH_REQUESTS = 128
-_READABLE = int(zmq.POLLIN)
 _KEPT_BYTES = 1 << 23
 
 
@@ -46,8 +44,10 @@ class HotLoop:
         settings: Settings,
     ) -> None:
         """`access` is given if the request socket takes keys."""
-        self._detector, self._inputs, self._requests, self._access = detector, inputs, requests, access
-        self._publisher, self._alarms, self._settings = publisher, alarms, settings
+        self._detector, self._inputs, self._publisher, self._alarms = detector, inputs, publisher, alarms
+        self._requests = Requests(
+            requests, access, lambda: greeting(detector.version, settings), self._reject, publisher.event
+        )
         self._decoder = Decoder(detector.version.features)
         self._pfa = detector.version.pfa
         self._handlers: dict[Any, Callable[[], object]] = {requests: self._answer}
@@ -58,7 +58,6 @@ class HotLoop:
         }
         self._handlers[mailbox.fileno()] = mailbox.run
         self._tick_at = self._beat_at = 0.0
-        self._backlog = False
         self.stopping = False
 
     def run(self) -> None:
@@ -78,9 +77,8 @@ class HotLoop:
         self._alarms.put(self._detector.checkpoint())
 
     def swap(self, judge: Judge) -> None:
-        self._alarms.put(
-            self._detector.checkpoint()
-        )  # The rule may change, and a replay must not cross that.
+        # The rule may change with the version, and a replay must not cross that.
+        self._alarms.put(self._detector.checkpoint())
         self._detector.swap(judge)
         self._pfa = judge.version.pfa
 
@@ -92,9 +90,7 @@ class HotLoop:
         detector.events.clear()
         for source in self._inputs:
             if source.mend(now):
-                self._reject(
-                    [StreamdetError("A frame was far over the limit, and cut the link.", "too_large")]
-                )
+                self._reject(StreamdetError("A frame was far over the limit, and cut the link.", "too_large"))
         if now >= self._beat_at:
             self._publisher.heartbeat(detector.version.number)
             self._beat_at = now + _HEARTBEAT_S
@@ -114,61 +110,35 @@ class HotLoop:
             batch, codes = batch.without(dropped), _without(codes, dropped)
         if codes:
             self._follow(*self._decide(batch, codes, admission.receipts))
-        if errors or admission.refused:
-            self._reject([*errors, *admission.refused.values()])
+        for error in (*errors, *admission.refused.values()):
+            self._reject(error)
 
     def _answer(self) -> None:
-        envelopes, frames = self._receive_requests()
+        requests = self._requests
+        envelopes, frames = requests.receive()
         batch, errors = self._decoder.decode(frames)
         if errors:
             for index, error in errors.items():
-                self._refuse(envelopes[index], frames[index], error)
+                requests.refuse(envelopes[index], frames[index], error)
             envelopes, frames = _without(envelopes, errors), _without(frames, errors)
         admission = self._detector.streams.admit(batch.messages)
         codes, resent = admission.codes, admission.resent
         for index, error in admission.refused.items():
-            self._refuse(envelopes[index], frames[index], error)
+            requests.refuse(envelopes[index], frames[index], error)
         if resent:  # Answered again, and neither recorded nor published again.
             others = set(range(len(codes))) - resent
             again = batch.without(others)
             _, block = self._decide(again, _without(codes, others), None)
-            self._reply(_without(envelopes, others), again.messages, block)
+            requests.reply(_without(envelopes, others), again.messages, block)
         if resent or admission.refused:
             dropped = resent | admission.refused.keys()
-            batch, codes, envelopes = (
-                batch.without(dropped),
-                _without(codes, dropped),
-                _without(envelopes, dropped),
-            )
+            batch = batch.without(dropped)
+            codes, envelopes = _without(codes, dropped), _without(envelopes, dropped)
         if codes:
             samples, block = self._decide(batch, codes, admission.receipts)
-            self._reply(envelopes, batch.messages, block)
+            requests.reply(envelopes, batch.messages, block)
             self._follow(samples, block)
-        self._backlog = len(frames) > 1 or bool(int(self._requests.get(zmq.EVENTS)) & _READABLE)
-
-    def _receive_requests(self) -> tuple[list[list[bytes]], list[bytes]]:
-        """Finding the queue empty takes time, so a lone request is answered before looking for a second."""
-        envelopes, frames, size = [], [], 0
-        try:
-            for _ in range(_BATCH_REQUESTS if self._backlog else 1):
-                envelope, frame = sockets.receive_request(self._requests)
-                try:
-                    if self._access:
-                        self._access.check(frame, "send")
-                    if len(envelope) > 1 and envelope[-1]:
-                        raise StreamdetError(
-                            "A message is one frame, after an empty one if any.", "bad_message"
-                        )
-                except StreamdetError as error:
-                    self._refuse(envelope[:1] if envelope[-1] else envelope, frame.bytes, error)
-                    continue
-                envelopes.append(envelope)
-                frames.append(frame.bytes)
-                if (size := size + len(frames[-1])) >= BATCH_BYTES:
-                    break
-        except zmq.Again:
-            pass
-        return envelopes, frames
+        requests.look_ahead(len(frames))
 
     def _decide(self, batch: Batch, codes: list[int], receipts: list[int] | None) -> tuple[Samples, Block]:
         """With `receipts` of None, the samples are not recorded."""
@@ -194,43 +164,18 @@ class HotLoop:
             self._publisher.published,
         )
 
-    def _reply(self, envelopes: list[list[bytes]], messages: list[Message], block: Block) -> None:
-        start = 0
-        for index, rows in enumerate(block.rows):
-            reply = block.part(index, index + 1, start, start + rows)
-            if id := messages[index].id:
-                reply.id = id
-            start += rows
-            if not sockets.send(self._requests, envelopes[index], encode(reply)):
-                self._dropped_reply()
-
     def _follow(self, samples: Samples, block: Block) -> None:
         self._publisher.decisions(block)
-        changes: Changes | None = self._detector.follow(samples)
-        if changes:
+        if changes := self._detector.follow(samples):
             self._alarms.put(changes)
         self._alarms.keep_up(self._detector.history)
 
-    def _refuse(self, envelope: list[bytes], frame: bytes, error: StreamdetError) -> None:
-        if frame == HELLO and error.code != "forbidden":
-            reply = encode(greeting(self._detector.version, self._settings))
-        else:
-            reply = error_reply(error, id_of(frame))
-            self._reject([error])
-        if not sockets.send(self._requests, envelope, reply):
-            self._dropped_reply()
-
-    def _reject(self, errors: list[StreamdetError]) -> None:
-        self._detector.history.count_rejected(len(errors))
-        for error in errors:
-            self._publisher.event(
-                {"kind": "rejected", "t": time.time(), "message": str(error), "code": error.code}
-            )
-
-    def _dropped_reply(self) -> None:
-        message = "A reply was dropped: its client has gone, or is not reading."
-        self._publisher.event({"kind": "reply_dropped", "t": time.time(), "message": message})
+    def _reject(self, error: StreamdetError) -> None:
+        self._detector.history.count_rejected()
+        self._publisher.event(
+            {"kind": "rejected", "t": time.time(), "message": str(error), "code": error.code}
+        )
 
 
-def _without(items: list[Any], indexes: Any) -> list[Any]:
+def _without(items: list[Any], indexes: Container[int]) -> list[Any]:
     return [item for index, item in enumerate(items) if index not in indexes]

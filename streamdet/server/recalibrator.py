@@ -3,12 +3,12 @@
 import time
 from collections import deque
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace as changed
 
 from streamdet.detector import packing
+from streamdet.detector.rollback import replaced, rolled_back
 from streamdet.detector.version import Version
 from streamdet.errors import StreamdetError
 from streamdet.folder.versions import log_entry
@@ -98,29 +98,13 @@ class Recalibrator:
                 order.answer(StreamdetError("The server stopped before the recalibration ended.", "stopped"))
 
     def rollback(self, request: ops.Rollback) -> Reply:
-        state, serving, source = self._state, self._state.version, self._state.scope(request.source)
-        number = request.to
-        if number is None:
-            current = serving.setups.values() if source is None else [serving.setup(source)]
-            number = max(setup.made for setup in current) - 1
-            if not number:
-                raise StreamdetError(
-                    "This is the first calibration, so there is none to go back to.", "no_match"
-                )
-        target = state.versions.get(number)
-        restored = {scope: replace(setup, anchor=None) for scope, setup in target.setups.items()}
-        if source is None:
-            version = serving.succeeded_by(restored, target.method)
-        elif target.pfa == serving.pfa:
-            others = {s: setup for s, setup in state.versions.get(anchors=True).setups.items() if s != source}
-            version = serving.succeeded_by(
-                others | {s: restored[s] for s in restored if s == source}, serving.method
-            )
-        else:
-            raise StreamdetError(f"Version {number} has other levels, so only all sources can go back to it.")
+        state, source = self._state, self._state.scope(request.source)
+        serving = state.versions.get(anchors=True)
+        target = state.versions.get(replaced(serving, source) if request.to is None else request.to)
+        version = rolled_back(serving, target, source)
         whose = "" if source is None else f' for source "{source}"'
         reason = (
-            f"Restored version {number}{whose}, with its buffer. Later labels are set aside: "
+            f"Restored version {target.number}{whose}, with its buffer. Later labels are set aside: "
             "`streamdet label DIR --list --set-aside` shows them."
         )
         with state.database.transaction():

@@ -9,13 +9,13 @@ import polars as pl
 from msgspec import structs
 from numpy.typing import NDArray
 
-from streamdet.cli.tables.cells import MISSING, Cells, as_written, count, fold, is_missing, quoted
+from streamdet.cli.tables.cells import Cells, as_written, count, fold, is_missing, quoted
 from streamdet.cli.tables.formats import FileName, Progress, read_cells
-from streamdet.cli.tables.labels import canonical, distinct, meanings
+from streamdet.cli.tables.labels import distinct, meanings
 from streamdet.cli.tables.numbers import Numbers
+from streamdet.cli.tables.remarks import check_spellings, check_switches, describe, steps_back
 from streamdet.cli.tables.roles import Roles, assign
 from streamdet.cli.tables.times import Times
-from streamdet.detector.rows import groups
 from streamdet.errors import StreamdetError
 from streamdet.folder.data_choices import DataChoices
 
@@ -98,7 +98,7 @@ def read_labelled(
         values, codes = distinct(pl.concat(labels))
         where = f'{places[0].file}, column "{first.choices.label}"'
         if features is None and not choices.features:
-            _check_switches(X, first, values, choices, where, notes)
+            check_switches(X, first.choices, values, choices, where, notes)
         # A target belongs to its column: it does not carry over to a plain `label` column in its place.
         same = choices.label is None or fold(choices.label) == fold(first.choices.label or "")
         meaning = meanings(values, choices.target if same else None, where, notes, must_occur=not features)[
@@ -113,7 +113,7 @@ def read_labelled(
         leave_out(~finite.all(axis=1), f"a missing or infinite value in {gaps}")
     if t is not None and (untimed := int(np.count_nonzero(np.isnan(t) & keep))):
         notes.append(f"Kept {count(untimed, 'row')} with no time.")
-    if t is not None and len(back := _steps_back(t, source)):
+    if t is not None and len(back := steps_back(t, source)):
         notes.append(
             f"Time steps back {count(len(back), 'time')} (first: {_place(places, int(back.min()))}). "
             "Rows are taken in the order given, which should be that of time."
@@ -122,8 +122,8 @@ def read_labelled(
         raise StreamdetError(f"No row is left to use. {' '.join(notes)}")
     if not keep.all():
         X, y, t, source = X[keep], _kept(y, keep), _kept(t, keep), _kept(source, keep)
-    _check_spellings(sources, notes)
-    said = (_describe(first.choices), *dict.fromkeys(notes))
+    check_spellings(sources, notes)
+    said = (describe(first.choices), *dict.fromkeys(notes))
     return Table(
         X, y, t, source, () if source is None else tuple(sources), first.features, first.choices, said
     )
@@ -222,63 +222,5 @@ def _place(places: list[Cells], row: int) -> str:
     return cells.place(row)
 
 
-def _steps_back(t: NDArray[np.float64], source: NDArray[np.intp] | None) -> NDArray[np.intp]:
-    """The rows whose time is before that of their source's previous row."""
-    if source is None:
-        return np.flatnonzero(t[1:] < t[:-1]) + 1
-    return np.concatenate([rows[_steps_back(t[rows], None)] for _, rows in groups(source)])
-
-
 def _kept(values: NDArray[Scalar] | None, keep: NDArray[np.bool_]) -> NDArray[Scalar] | None:
     return None if values is None else values[keep]
-
-
-def _check_switches(
-    X: NDArray[np.float64],
-    first: Table,
-    labels: list[str],
-    choices: DataChoices,
-    where: str,
-    notes: list[str],
-) -> None:
-    """A feature of 0s and 1s may be the real label, or a second one that gives the answer away."""
-
-    def is_switch(x: NDArray[np.float64]) -> bool:
-        return bool(((x == 0) | (x == 1) | np.isnan(x)).all())
-
-    switches = [
-        name
-        for name, x in zip(first.features, X.T, strict=True)
-        if is_switch(x[:100]) and is_switch(x) and (x == 0).any() and (x == 1).any()
-    ]
-    if not switches:
-        return
-    found = {canonical(label) for label in labels} - MISSING
-    was_named = choices.label is not None or fold(first.choices.label or "") == "label"
-    if not was_named and found and found <= {"0", "1"}:
-        raise StreamdetError(
-            f"{where} holds only 0 and 1, and so does {quoted(switches)}. Say which is the label "
-            "with --label, and --ignore any that is not a feature."
-        )
-    notes.append(f"Only 0 and 1 in {quoted(switches)}: --ignore a column that is not a reading.")
-
-
-def _check_spellings(sources: dict[str, int], notes: list[str]) -> None:
-    """A source's name is exact, as it is on the wire, so a slip of the pen makes another source."""
-    seen: dict[str, str] = {}
-    for name in sources:
-        if (other := seen.setdefault(fold(name).rstrip("."), name)) != name:
-            notes.append(
-                f"{quoted([other, name])} are taken as two sources. If they are one, spell them alike."
-            )
-
-
-def _describe(choices: DataChoices) -> str:
-    target = "" if choices.target is None else f' (target "{choices.target}")'
-    parts = [
-        f"Features: {quoted(choices.features, 12)}.",
-        choices.label and f'Label: "{choices.label}"{target}.',
-        choices.time and f'Time: "{choices.time}".',
-        choices.source_column and f'Source: "{choices.source_column}".',
-    ]
-    return " ".join(filter(None, parts))
