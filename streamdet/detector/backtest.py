@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamdet.densities.contract import Floats
-from streamdet.detector.buffer import Part, Standing, buffers
+from streamdet.detector.buffer import INDEX, Part, Standing, buffers
 from streamdet.detector.fitting import Fitter
 from streamdet.detector.history import Flags, Levels
 from streamdet.detector.judge import Judge
@@ -102,7 +102,7 @@ class _Labels:
         self.rows = replace(rows, part=np.zeros(len(rows), np.int64))  # A row's part is the label it came in.
         self.known = 0
         self._method = method
-        self._index = unserved(rows, 0.0).index
+        self._index = np.zeros(len(rows), INDEX)
         self._clock = np.nan_to_num(np.fmax.accumulate(rows.t))
         self._received: list[float] = []  # For each label.
         self._held: dict[Scope, NDArray[np.intp]] = {None: np.empty(0, np.intp)}
@@ -112,6 +112,8 @@ class _Labels:
         rows, label, new = self.rows, len(self._received), np.arange(self.known, stop)
         assert rows.part is not None
         rows.part[new], self.known = label, stop
+        self._index[new] = unserved(rows[new], 0.0).index
+        self._index["order"][new] = new
         self._received.append(float(self._clock[now - 1]))
         members = np.concatenate([*self._held.values(), new])
         serials = rows.part[members]

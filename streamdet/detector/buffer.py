@@ -72,7 +72,10 @@ class Buffer:
         y = of_parts((part.target for part in parts), bool)[owner]
         fair = of_parts((part.standing == Standing.FAIR for part in parts), bool)[owner]
         received = of_parts((part.received for part in parts), float)
-        rows = np.lexsort((serial << 32 | index["order"], index["t"]))
+        # Samples of one message share a time, and may have been labelled in any order.
+        served = (index["key"] != 0) & (index["version"] > 0)
+        arrival = np.where(served, index["position"], 1 << 62 | serial << 30 | index["order"])
+        rows = np.lexsort((arrival, index["t"]))
         self._reserve = owner[:0]
         if len({part.serial for part in parts}) > 1:
             stands = _unsuperseded(index["key"], serial, y, fair)[rows]

@@ -24,7 +24,7 @@ _CAUSE = (
     "Faults labelled as normal do that: check the newest labels. If the feed has really shifted, "
     f"label {_FEWEST_NEW_TARGETS} or more recent targets, or adopt it anyway with --force."
 )
-_LOST = 0.2  # The share of a weaker detector's P_D below which it is as good as blind.
+_LOST = 0.2  # The share of a half-working detector's P_D below which it is as good as blind.
 _FEWEST_FED = 200
 
 
@@ -101,7 +101,7 @@ def _lost_pd(
     candidate: Setup, reference: Setup, anchor: Setup, new: _Point, old: _Point, rows: Rows
 ) -> str | None:
     assert new.pd is not None and old.pd is not None
-    least = old.pd * (0.5 if old.pd >= _WORKING_PD else _LOST if _LOST * old.pd > 2 * old.pfa else 0)
+    least = old.pd * (0.5 if old.pd >= _WORKING_PD else _LOST if old.pd >= _WORKING_PD / 2 else 0)
     if new.pd >= least or _recent_pd(candidate, new.threshold, anchor, rows) >= least:
         return None
     # A reference that floods on these rows must give way, unless it really does detect twice as many of them.

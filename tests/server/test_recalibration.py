@@ -116,6 +116,7 @@ def test_what_alarmed_and_what_did_not_are_fair_together(weak, alarms_first):
         for rows in (alarmed == alarms_first, alarmed != alarms_first):
             weak.client.label(X[rows], y[rows])
     assert weak.client.status()["buffer"]["set_aside"] == 0
+    assert weak.client.buffer().X[-3000:].tolist() == X.tolist()
 
 
 def test_rows_that_cannot_be_found_in_the_feed_are_judged_by_where_their_scores_start(weak):
