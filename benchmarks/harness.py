@@ -1,11 +1,13 @@
 """Product and peers take turns, and medians are compared, so that a noisy machine slows all of them alike."""
 
 import statistics
+import time
 import timeit
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 PASSES = 7
+SETTLE_S = 0.12  # numpy and scipy each have a BLAS whose idle threads spin, and would slow whoever runs next.
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,12 @@ class Row:
 
 def medians(measures: Mapping[str, Callable[[], float]], passes: int = PASSES) -> dict[str, float]:
     """Take each measurement in turn, `passes` times over, and give each one's median."""
-    rounds = [[measure() for measure in measures.values()] for _ in range(passes)]
+
+    def settled(measure: Callable[[], float]) -> float:
+        time.sleep(SETTLE_S)
+        return measure()
+
+    rounds = [[settled(measure) for measure in measures.values()] for _ in range(passes)]
     return dict(zip(measures, map(statistics.median, zip(*rounds, strict=True)), strict=True))
 
 

@@ -13,6 +13,8 @@ from streamdet.densities.contract import Floats, Model
 from streamdet.densities.moments import block_rows, blocks
 from streamdet.errors import PluginError, StreamdetError
 
+_TWO_THREADS = 1 << 22  # Values.
+
 
 @contextmanager
 def blaming(density: str, doing: str) -> Iterator[None]:
@@ -95,8 +97,19 @@ class Scorer:
         if X.dtype == np.float64:
             return X @ a
         scores = np.empty(len(X))
-        for block in blocks(*X.shape):  # Widening float32 a block at a time keeps it in the cache.
-            np.matmul(X[block].astype(np.float64), a, out=scores[block])
+
+        @np.errstate(all="ignore")
+        def widen(rows: Samples, out: Floats) -> None:
+            for block in blocks(*rows.shape):  # Widening float32 a block at a time keeps it in the cache.
+                np.matmul(rows[block].astype(np.float64), a, out=out[block])
+
+        if X.size < _TWO_THREADS:
+            widen(X, scores)
+        else:  # BLAS shares a large float64 product between cores, and these blocks are too small for that.
+            from concurrent.futures import ThreadPoolExecutor
+
+            with ThreadPoolExecutor(2) as pool:
+                list(pool.map(widen, np.array_split(X, 2), np.array_split(scores, 2)))
         return scores
 
     def _by_model(self, X: Samples) -> Floats:

@@ -17,6 +17,7 @@ _RETRIES = 64  # Calls spent on finding the samples that a density fails on, so 
 
 
 class Judge:
+    @np.errstate(all="ignore")  # A model may work out its intercept here, and overflow.
     def __init__(self, version: Version) -> None:
         self.version = version
         self.failure: StreamdetError | None = None  # A density's latest; whoever reports it clears it.

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -47,6 +49,17 @@ def test_every_source_gets_its_rate_and_about_the_pd_of_a_detector_of_its_own(wi
         assert version.served_by(name) == ("own" if source < with_targets else "borrowed")
         shared.append(version.calibration().detect(fresh[~truth]).mean())
     assert min(shared) < 0.001 < 0.01 < max(shared)  # Which is why one threshold will not do.
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_model_that_overflows_leaves_samples_unjudged_without_a_warning():
+    version, _ = fleet(np.random.default_rng(3), [(500, 200)])
+    shared = version.setups[None]
+    model = replace(shared.calibration.model, means=np.full((2, D), 8e307))
+    broken = replace(
+        version, setups={None: replace(shared, calibration=replace(shared.calibration, model=model))}
+    )
+    assert Judge(broken)(np.zeros((1, D)), np.zeros(1), np.zeros(1, np.int16)).level.tolist() == [-1]
 
 
 @pytest.mark.parametrize("density", ["lda", "qda"])

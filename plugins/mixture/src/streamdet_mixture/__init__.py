@@ -10,7 +10,7 @@ import numpy as np
 
 import streamdet
 
-BLOCK = 2**16  # Whitened values computed at once: half a megabyte, which stays in the cache.
+BLOCK = 2**18  # Whitened values computed at once: enough to pay for waking BLAS's threads, in two megabytes.
 LADDER = (1, 2, 4, 8, 16)
 CLASSES = ("nontarget", "target")
 
