@@ -154,7 +154,9 @@ def scores_of(block):
 def read_blocks(subscriber, samples):
     """Decision blocks, until they cover that many samples."""
     blocks = []
+    deadline = time.monotonic() + 60  # Heartbeats would keep a receive from ever timing out.
     while samples > 0:
+        assert time.monotonic() < deadline, f"{samples} decisions never came"
         topic, frame = subscriber.recv_multipart()
         if topic == b"decision":
             blocks.append(msgpack.unpackb(frame))

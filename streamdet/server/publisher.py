@@ -1,4 +1,8 @@
-"""The publish socket. It never waits for a subscriber, and numbers what it sends so that one can see its gaps."""
+"""The publish socket. It numbers what it sends, so that a subscriber can see its gaps.
+
+A burst can fill a healthy subscriber's queue before any other thread has run, so a full queue gets a moment to
+drain. After that ZeroMQ passes over that subscriber, with no more waiting, until it has read half of its queue.
+"""
 
 import os
 import time
@@ -16,6 +20,8 @@ from streamdet.wire.replies import ALARM, DECISION, EVENT, Block, encode
 
 QUEUE_MESSAGES = 2000
 BLOCK_SAMPLES = 2048  # With the queue, this bounds what a stalled subscriber holds. A message is never split.
+_GRACE_MS = 50
+_MORE = int(zmq.SNDMORE)
 
 
 class Publisher:
@@ -23,7 +29,7 @@ class Publisher:
         self, context: zmq.Context[Any], plan: sockets.Plan, access: Access, log: Log, cursor: int
     ) -> None:
         self._context, self._access, self._log = context, access, log
-        self._socket = sockets.open_socket(context, plan, access)
+        self._socket = self._open(plan, patience_s=0.0)
         self._plan = replace(plan, endpoint=sockets.bound(self._socket))
         self.endpoint = self._plan.endpoint
         self.run, self.published, self._cursor = os.urandom(8).hex(), 0, cursor
@@ -36,32 +42,47 @@ class Publisher:
         """Make every subscriber show its key again. PUB has no other way to drop one."""
         if self._plan.role:
             self._socket.close(0)
-            self._socket = sockets.open_socket(self._context, self._plan, self._access, patience_s=5.0)
+            self._socket = self._open(self._plan, patience_s=5.0)
 
     def decisions(self, block: Block) -> None:
         if len(block.level) <= BLOCK_SAMPLES:
-            sockets.send(self._socket, [DECISION], encode(block))
+            self._send(DECISION, encode(block))
         else:
             first = start = stop = 0
             for index, rows in enumerate([*block.rows, BLOCK_SAMPLES + 1]):
                 if stop > start and stop + rows - start > BLOCK_SAMPLES:
-                    sockets.send(self._socket, [DECISION], encode(block.part(first, index, start, stop)))
+                    self._send(DECISION, encode(block.part(first, index, start, stop)))
                     first, start = index, stop
                 stop += rows
         self.published += len(block.level)
 
     def alarms(self, packed: Sequence[bytes], cursor: int) -> None:
         for frame in packed:
-            sockets.send(self._socket, [ALARM], frame)
+            self._send(ALARM, frame)
         self._cursor = cursor
 
     def event(self, event: Event) -> None:
         admitted = event if event["kind"] == "recalibration" else self._throttle.admit(event)
         if admitted:
             self._log.add(admitted)
-            sockets.send(self._socket, [EVENT], encode(admitted))
+            self._send(EVENT, encode(admitted))
 
     def heartbeat(self, version: int) -> None:
         beat = {"kind": "heartbeat", "t": time.time(), "message": "Serving.", "version": version}
         marks = {"run": self.run, "published": self.published, "cursor": self._cursor}
-        sockets.send(self._socket, [EVENT], encode(beat | marks))
+        self._send(EVENT, encode(beat | marks))
+
+    def _open(self, plan: sockets.Plan, patience_s: float) -> sockets.Socket:
+        socket = sockets.open_socket(self._context, plan, self._access, patience_s)
+        socket.xpub_nodrop, socket.sndtimeo = 1, _GRACE_MS
+        return socket
+
+    def _send(self, topic: bytes, frame: bytes) -> None:
+        socket = self._socket
+        try:
+            socket.send(topic, _MORE)
+            socket.send(frame)
+        except zmq.Again:
+            socket.xpub_nodrop = 0
+            socket.send_multipart([topic, frame])
+            socket.xpub_nodrop = 1

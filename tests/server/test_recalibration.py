@@ -280,6 +280,7 @@ def test_old_versions_are_pruned_and_those_kept_restore_their_buffers(detector):
 
 
 def test_under_load_nothing_is_lost_and_each_decision_is_by_the_version_that_it_names(server):
+    edit_settings(server.path, recalibration={"every_labels": 0})  # Only the four asked for here.
     X, sent, done = simulate(1, 1000, share=0.01)[0], [], threading.Event()
 
     def recalibrate():

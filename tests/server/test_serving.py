@@ -3,6 +3,7 @@
 import json
 import signal
 import subprocess
+import time
 
 import msgpack
 import numpy as np
@@ -190,6 +191,28 @@ def test_an_episode_is_raised_once_and_cleared_once_and_says_why(server):
     explained = run_json("explain", server.path, raised["id"], "--around", 2)
     assert [sample["x"] for sample in explained["samples"]] == [QUIET, odd, LOUD, QUIET]
     assert "raised the alarm" in run("explain", server.path).stdout
+
+
+def test_a_burst_of_alarms_costs_a_healthy_subscriber_nothing_while_another_is_stalled(server):
+    burst = np.tile([LOUD, *[QUIET] * 10], (5000, 1)).astype(
+        "<f4"
+    )  # Five queues' worth of raises and clears.
+    message = msgpack.packb({"x": burst.tobytes(), "dtype": "f4", "features": 4})
+    with server.context.socket(zmq.SUB) as stalled:
+        stalled.rcvhwm, stalled.rcvbuf = 1, 4096
+        stalled.subscribe(b"")
+        stalled.connect(server.endpoints["publish"])
+        with server.socket(zmq.SUB, "publish") as healthy, server.socket(zmq.PUSH, "ingest") as sender:
+            for _ in range(6):
+                sender.send(message)
+            previous, deadline = 0, time.monotonic() + 60
+            while previous < 6 * len(burst):
+                assert time.monotonic() < deadline
+                topic, frame = healthy.recv_multipart()
+                if topic == b"alarm":
+                    alarm = msgpack.unpackb(frame)
+                    assert alarm["previous"] == previous
+                    previous = alarm["cursor"]
 
 
 def test_a_stuck_feature_is_named_in_an_event_and_in_status(server):
