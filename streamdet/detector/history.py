@@ -23,7 +23,7 @@ Levels: TypeAlias = NDArray[np.int8]
 Flags: TypeAlias = NDArray[np.bool_]
 Positions: TypeAlias = NDArray[np.int64]
 
-_TAIL, _HEAD, _RECEIPT_COUNT, _REJECTED, _MISSED = range(5)
+_TAIL, _HEAD, _RECEIPT_COUNT, _REJECTED, _MISSED, _RECEIPT_TAIL = range(6)
 
 
 class Samples(NamedTuple):
@@ -118,6 +118,7 @@ class History:
             return
         count = counters[_RECEIPT_COUNT]
         pairs = np.array(receipts).reshape(-1, 2)
+        counters[_RECEIPT_TAIL] = max(counters[_RECEIPT_TAIL], count + len(pairs) - RECEIPTS)
         self._arrays["receipts"][:, np.arange(count, count + len(pairs)) % RECEIPTS] = pairs.T
         # One 16-byte copy, so that a kill cannot leave samples without their receipts.
         counters[_HEAD : _RECEIPT_COUNT + 1] = np.array([head, count + len(pairs)], "i8").data
@@ -125,7 +126,11 @@ class History:
     def receipts(self) -> Positions:
         """Shape (2, n): the keys and the seqs of the newest messages that had a `run`."""
         count = self._counters[_RECEIPT_COUNT]
-        return self._arrays["receipts"][:, : min(count, RECEIPTS)]
+        ring, tail = self._arrays["receipts"], self._counters[_RECEIPT_TAIL]
+        if tail <= max(count - RECEIPTS, 0):
+            return ring[:, : min(count, RECEIPTS)]
+        # A kill came after receipts were written over the oldest, and before their samples were counted.
+        return ring[:, np.arange(min(tail, count), count) % RECEIPTS]
 
     def column(self, name: str, start: int, stop: int) -> NDArray[Any]:
         """A copy of the small column `name` from position `start` up to `stop`. Check `tail` afterwards."""

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from streamdet.detector.history import History, Samples, bytes_needed
+from streamdet.detector.history import RECEIPTS, History, Samples, bytes_needed
 from streamdet.detector.streams import Streams
 
 
@@ -52,6 +52,18 @@ def test_only_a_repeat_of_source_run_and_seq_is_a_resend_even_across_restarts(se
             for index, key in enumerate(keys):
                 assert (index in admission.resent) == (key[1] is not None and key in seen)
                 seen.add(key)
+
+
+def test_a_receipt_written_just_before_a_kill_is_not_believed():
+    history = empty(10)
+    history.append(numbered(0, 1), 1, [7, 0] * (RECEIPTS + 5))
+    counters = history._arrays["counters"]
+    head_and_count = counters[1:3].copy()
+    history.append(numbered(1, 1), 1, [9, 0, 9, 1])
+    counters[1:3] = head_and_count  # As if it died before the last step.
+    assert set(history.receipts()[0].tolist()) == {7}
+    history.append(numbered(1, 1), 1, [11, 0])
+    assert set(history.receipts()[0].tolist()) == {7, 11}
 
 
 def test_gaps_are_counted_for_each_source_and_a_late_message_fills_its_gap():
