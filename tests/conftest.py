@@ -26,3 +26,12 @@ def server(detector):
 
     with Server(detector) as running:
         yield running
+
+
+@pytest.fixture
+def occupancy_here(data, tmp_path, monkeypatch):
+    """The current folder, which holds the occupancy files."""
+    monkeypatch.chdir(tmp_path)
+    for file in (data / "occupancy").iterdir():
+        (tmp_path / file.name).symlink_to(file)
+    return tmp_path

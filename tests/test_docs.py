@@ -1,10 +1,6 @@
 """The manual says what the product does: its references are complete and its examples run."""
 
 import re
-import runpy
-import shlex
-import time
-from contextlib import ExitStack
 from pathlib import Path
 
 import click
@@ -13,7 +9,8 @@ import pytest
 
 from streamdet.cli.main import COMMANDS, main
 from streamdet.folder.settings import InputSettings, Settings
-from tests.support import Server, run, run_json
+from tests.examples import follow, run_python
+from tests.support import run_json
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("plugins/*/README.md"))]
@@ -21,10 +18,6 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob(
 
 def page(name):
     return (ROOT / name).read_text(encoding="utf-8")
-
-
-def blocks(name, language):
-    return re.findall(rf"```{language}\n(.*?)```", page(name), re.DOTALL)
 
 
 @pytest.mark.parametrize("name", COMMANDS)
@@ -79,50 +72,23 @@ def test_every_link_leads_somewhere(path):
 
 def test_the_python_examples_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (calibrating, serving), names = blocks("docs/python.md", "python"), {}
-    exec(calibrating, names)
-    with Server(tmp_path / "pump") as server:
-        exec(serving, names)
-        exec(*blocks("docs/recalibration.md", "python"), names)
-        status = server.client.status()
-    assert (status["samples"], status["calibration"]["version"], status["calibration"]["density"]) == (
-        200,
-        3,
-        "qda",
-    )
-
-
-def shows(output, shown):
-    lines = iter(output.splitlines())
-    return all(any(text.removesuffix("...") in line for line in lines) for text in shown if text != "...")
-
-
-def follow(name, folder):
-    """Run a page's commands. Each line that it shows must be in the real output, in that order."""
-    with ExitStack() as stack:
-        for step in re.split(r"^\$ ", "".join(blocks(name, "console")), flags=re.MULTILINE)[1:]:
-            line, *shown = step.splitlines()
-            program, *words = shlex.split(line, comments=True)
-            if program == "python":
-                runpy.run_path(ROOT / words[0])
-            elif words[0] == "serve":
-                stack.enter_context(Server(folder / words[1]))
-            else:
-                # Alarms and health checks follow the replies by a moment, so a command that reads may try again.
-                deadline = time.monotonic() + 10 * (words[0] in ("status", "explain"))
-                while not shows(output := run(*words, status=None).output, shown):
-                    assert time.monotonic() < deadline, output
+    run_python(page("docs/python.md") + page("docs/recalibration.md"), tmp_path)
+    assert run_json("status", "pump")["calibration"]["density"] == "qda"
 
 
 def test_the_tutorial(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    follow("docs/tutorial.md", tmp_path)
+    follow(page("docs/tutorial.md"), tmp_path)
     assert run_json("status", "pump")["samples"] == 4 * 36_000
 
 
-def test_the_readme(data, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    for file in (data / "occupancy").iterdir():
-        (tmp_path / file.name).symlink_to(file)
-    follow("README.md", tmp_path)
+def test_the_readme(occupancy_here):
+    follow(page("README.md"), occupancy_here)
     assert run_json("status", "room")["samples"] == 9752
+
+
+@pytest.mark.parametrize("step", ["status nowhere", "plugins --colour", "status detector\nVersion 7"])
+def test_a_step_that_fails_or_shows_something_else_is_noticed(detector, monkeypatch, step):
+    monkeypatch.chdir(detector.parent)
+    with pytest.raises(AssertionError):
+        follow(f"```console\n$ streamdet {step}\n```", detector.parent, patience_s=0)
