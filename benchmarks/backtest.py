@@ -7,23 +7,22 @@ import numpy as np
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.model_selection import cross_val_predict
 
+import streamdet
 from benchmarks.harness import Row, race
-from streamdet.detector.backtest import Schedule, backtest
-from streamdet.detector.fitting import Fitter
-from streamdet.detector.method import CalibrationSettings, Method
-from streamdet.detector.rows import Rows
-from streamdet.detector.scorecard import scorecard
+from streamdet.model.rows import Rows
+from streamdet.service.backtest import Timing
 
 PFA = (0.05, 0.01)
 ROWS, FEATURES = 20_000, 8
 
 
-def ours(rows: Rows, schedule: Schedule) -> object:
-    fitter = Fitter([f"x{i}" for i in range(FEATURES)], Method(CalibrationSettings(pfa=PFA)))
-    return scorecard(backtest(rows, fitter, schedule))
+def ours(rows: Rows, schedule: Timing) -> object:
+    return streamdet.backtest(
+        rows.X, rows.y, rows.t, None, PFA, schedule.warmup, schedule.every, schedule.delay
+    )
 
 
-def refitting(rows: Rows, schedule: Schedule, hold_out: bool) -> object:
+def refitting(rows: Rows, schedule: Timing, hold_out: bool) -> object:
     detected = []
     for start in range(schedule.warmup, len(rows), schedule.every):
         known = rows[: max(schedule.warmup, start - schedule.delay)]
@@ -42,7 +41,7 @@ def run() -> Iterator[Row]:
     rng = np.random.default_rng(0)
     y = rng.random(ROWS) < 0.1
     rows = Rows.of(rng.normal(size=(ROWS, FEATURES)) + y[:, None], y, np.arange(float(ROWS)))
-    schedule = Schedule(ROWS // 4, ROWS // 100, ROWS // 100)
+    schedule = Timing(ROWS // 4, ROWS // 100, ROWS // 100)
     work = f"Backtest of {ROWS:,} x {FEATURES}, recalibrating every {schedule.every} rows"
     for peer, hold_out in (("10-fold scikit-learn", True), ("scikit-learn, nothing held out", False)):
         theirs = partial(refitting, rows, schedule, hold_out)

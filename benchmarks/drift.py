@@ -7,12 +7,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from streamdet.cli.tables import DataChoices, read_labelled
+import streamdet
 from streamdet.densities.contract import Floats
-from streamdet.detector.backtest import Schedule, backtest
-from streamdet.detector.fitting import Fitter
-from streamdet.detector.method import CalibrationSettings, Method
-from streamdet.detector.rows import Rows
+from streamdet.model.rows import Rows
 
 PFA = (0.05, 0.01)
 SEEDS = 10
@@ -35,9 +32,8 @@ DRIFTS = (
 
 
 def recording(data: Path, name: str) -> Rows:
-    choices = DataChoices(label="anomaly", ignore=("changepoint",)) if "SKAB" in name else DataChoices()
-    table = read_labelled([data / file for file in RECORDINGS[name]], choices, "UTC")
-    return Rows.of(table.X, table.y, table.t)
+    columns = {"label": "anomaly", "ignore": ["changepoint"]} if "SKAB" in name else {}
+    return streamdet.read(*(data / file for file in RECORDINGS[name]), **columns).rows()
 
 
 def simulated(drift: str, seed: int, n: int = 12_000) -> Rows:
@@ -61,10 +57,11 @@ def simulated(drift: str, seed: int, n: int = 12_000) -> Rows:
 
 
 def recalibrating(rows: Rows, every: float = 0.01) -> Floats:
-    n, features = len(rows), [str(number) for number in range(rows.X.shape[1])]
-    fitter = Fitter(features, Method(CalibrationSettings(pfa=PFA)))
-    replay = backtest(rows, fitter, Schedule(n // 4, int(n * every), n // 100))
-    return _achieved(replay.level[:, None] > np.arange(len(PFA)), replay.rows.y)
+    t = None if np.isnan(rows.t).all() else rows.t
+    levels = streamdet.backtest(rows.X, rows.y, t, pfa=PFA, every=f"{100 * every:g}%")["levels"]
+    return np.array(
+        [[own["achieved_pfa"] / own["pfa"] for own in levels], [own["achieved_pd"] for own in levels]]
+    )
 
 
 def fixed(rows: Rows) -> Floats:

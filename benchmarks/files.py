@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.harness import Row, race
-from streamdet.cli.tables import write_table
+from streamdet.tables.write import write_table
 
 FEATURES = 8
 

@@ -12,12 +12,11 @@ import streamdet
 from benchmarks.harness import Row, medians, race
 from benchmarks.rig import PFA, Pipe, detector, feed, labelled, product
 from benchmarks.server import singles
-from streamdet.detector.fitting import Fitter
-from streamdet.detector.method import CalibrationSettings
-from streamdet.detector.recalibration import first_version
-from streamdet.detector.rows import Rows
-from streamdet.folder.create import create
-from streamdet.folder.settings import Settings
+from streamdet.learning.fitting import Fitter
+from streamdet.learning.recalibration import first_version
+from streamdet.model.rows import Rows
+from streamdet.model.settings import CalibrationSettings, Settings
+from streamdet.service.creating import in_folder
 
 SOURCES, ROWS, D = 1000, 2000, 16
 
@@ -27,7 +26,7 @@ def make_fleet(path, with_targets=SOURCES):
     X, y = (np.concatenate(column) for column in zip(*drawn, strict=True))
     rows = Rows.of(X, y, None, np.arange(SOURCES).repeat(ROWS), [f"sensor {i}" for i in range(SOURCES)])
     settings = Settings(calibration=CalibrationSettings(tuple(PFA), per_source=True))
-    create(
+    in_folder(
         path, settings, first_version(rows, Fitter([f"feature{j}" for j in range(D)], settings.method)), rows
     )
 

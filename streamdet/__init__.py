@@ -10,31 +10,33 @@ if TYPE_CHECKING:
     from streamdet.calibration import Calibration as Calibration
     from streamdet.calibration import Level as Level
     from streamdet.calibration import calibrate as calibrate
-    from streamdet.client import Client as Client
-    from streamdet.client import connect as connect
+    from streamdet.client.client import Client as Client
+    from streamdet.client.client import connect as connect
+    from streamdet.client.local import open as open
     from streamdet.densities.contract import Density as Density
     from streamdet.densities.contract import Model as Model
     from streamdet.densities.contract import hookimpl as hookimpl
     from streamdet.densities.per_class import per_class as per_class
     from streamdet.errors import StreamdetError as StreamdetError
-    from streamdet.folder.api import load as load
-    from streamdet.folder.api import save as save
+    from streamdet.folder.layout import load as load
+    from streamdet.service.backtest_api import backtest as backtest
+    from streamdet.service.creating import save as save
+    from streamdet.tables.read import read as read
 
 _HOMES = {
-    "Calibration": "calibration",
-    "Client": "client",
-    "Density": "densities.contract",
-    "Level": "calibration",
-    "Model": "densities.contract",
+    **dict.fromkeys(("Calibration", "Level", "calibrate"), "calibration"),
+    **dict.fromkeys(("Client", "connect"), "client.client"),
+    **dict.fromkeys(("Density", "Model", "hookimpl"), "densities.contract"),
     "StreamdetError": "errors",
-    "calibrate": "calibration",
-    "connect": "client",
-    "hookimpl": "densities.contract",
-    "load": "folder.api",
+    "backtest": "service.backtest_api",
+    "load": "folder.layout",
+    "open": "client.local",
     "per_class": "densities.per_class",
-    "save": "folder.api",
+    "read": "tables.read",
+    "save": "service.creating",
 }
-__all__ = list(_HOMES)
+
+__all__ = [name for name in _HOMES if name != "open"]  # `import *` must not hide the built-in.
 
 
 def __getattr__(name: str) -> Any:

@@ -17,6 +17,7 @@ import streamdet
 from streamdet.cli.main import main
 from streamdet.folder import settings as settings_file
 from streamdet.folder.layout import Folder
+from streamdet.model.settings import changed
 from streamdet.wire import control as ops
 
 FEATURES = ("a", "b", "c", "d")
@@ -43,10 +44,10 @@ def edit_settings(path, **sections):
     """edit_settings(path, buffer={"rows": 500}, timezone="Europe/Oslo")"""
     settings = Folder(path).settings()
     changes = {
-        name: settings_file.changed(getattr(settings, name), **value) if isinstance(value, dict) else value
+        name: changed(getattr(settings, name), **value) if isinstance(value, dict) else value
         for name, value in sections.items()
     }
-    text = settings_file.text(settings_file.changed(settings, **changes))
+    text = settings_file.text(changed(settings, **changes))
     (path / "streamdet.toml").write_text(text, encoding="utf-8")
 
 

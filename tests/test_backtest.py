@@ -4,20 +4,30 @@ import numpy as np
 import pytest
 
 from benchmarks import drift
-from streamdet.detector import backtest as engine
-from streamdet.detector.backtest import Replay, Schedule, backtest
-from streamdet.detector.fitting import Fitter
-from streamdet.detector.method import AlarmSettings, BufferSettings, CalibrationSettings, Method
-from streamdet.detector.recalibration import first_version, recalibrate
-from streamdet.detector.rows import Rows
-from streamdet.detector.scorecard import scorecard
-from streamdet.detector.surge import _surges
+from streamdet.labels import book
+from streamdet.learning.fitting import Fitter
+from streamdet.learning.recalibration import Recalibration, first_version
+from streamdet.learning.surge import _surges
+from streamdet.model.policy import POLICY
+from streamdet.model.rows import Rows
+from streamdet.model.settings import AlarmSettings, BufferSettings, CalibrationSettings, Method, Settings
+from streamdet.service import backtest as engine
+from streamdet.service.backtest import Replay, Timing
+from streamdet.service.scorecard import scorecard
 from tests.support import FEATURES, PFA, run, run_json, simulate, write_csv
 
 T0 = 1.7e9
 METHOD = Method(CalibrationSettings(pfa=tuple(PFA)))
 FITTER = Fitter(FEATURES, METHOD)
 ROLLING = replace(FITTER, rolling=True)
+
+
+def backtest(rows, fitter, timing):
+    return engine.replay(rows, fitter, Settings(), timing)
+
+
+def recalibrate(serving, rows, scopes, fitter):
+    return Recalibration(serving, rows, fitter).refit(scopes)
 
 
 def feed(seed, n, **how):
@@ -27,7 +37,7 @@ def feed(seed, n, **how):
 def labelled(*batches):
     """Each (X, y) as one label, in order."""
     X, y = (np.concatenate(columns) for columns in zip(*batches, strict=True))
-    return replace(Rows.of(X, y), part=np.arange(len(batches)).repeat([len(y) for _, y in batches]))
+    return replace(Rows.of(X, y), group=np.arange(len(batches)).repeat([len(y) for _, y in batches]))
 
 
 def recalibrated(old, *new, fitter=FITTER):
@@ -105,8 +115,8 @@ def test_a_step_leaves_a_constant_feature_constant():
 
 def test_a_change_of_source_is_not_taken_for_a_step():
     rows = labelled(simulate(1, 3000), simulate(2, 1000, shift=-2.0))
-    rows = replace(rows, source=rows.part.astype(np.int32), source_names=("old", "new"))
-    assert rates(ROLLING.setup(rows).calibration)[0] < 0.02
+    rows = replace(rows, source=rows.group.astype(np.int32), source_names=("old", "new"))
+    assert rates(ROLLING.fit(rows).calibration)[0] < 0.02
 
 
 def test_a_surge_in_few_rows_is_met():
@@ -122,14 +132,14 @@ def test_a_surge_in_few_rows_is_met():
 
 
 def test_a_surge_is_a_stretch_worse_than_every_earlier_one():
-    level = replace(FITTER.calibration(feed(0, 500)).levels[0], threshold=0.5)
+    level = replace(FITTER.draft(feed(0, 500)).calibration.levels[0], threshold=0.5)
     rng, found = np.random.default_rng(0), 0
     for _ in range(200):
         hits = (rng.random(40) < 0.15).repeat(20) & (rng.random(800) < 0.9)
         for size in (200, 100, 50, 25):
             count, earlier = hits[-size:].sum(), np.convolve(hits[:-size], np.ones(size), "valid")
             if count > 0.3 * size:  # Far beyond chance.
-                assert (size in _surges(hits.astype(float), level)) == (count > earlier.max())
+                assert (size in _surges(hits.astype(float), level, POLICY)) == (count > earlier.max())
                 found += count > earlier.max()
     assert found > 10
 
@@ -152,7 +162,7 @@ def test_many_faults_labelled_as_normal_are_held_back(with_targets):
 def test_swapped_labels_do_not_vouch_for_an_inverted_model():
     old, (X, y) = simulate(1, 3000), simulate(2, 200)
     rows = labelled(old, (X, ~y), faults_as_normal(3, 3000))
-    rolled = rows[rows.y | (rows.part == 2)]
+    rolled = rows[rows.y | (rows.group == 2)]
     assert recalibrate(first_version(labelled(old), FITTER), {None: rolled}, {None}, ROLLING).version is None
 
 
@@ -167,7 +177,7 @@ def test_the_rate_and_the_detections_return_after_several_steps():
 def test_small_losses_do_not_add_up(harm):
     batches = [simulate(1, 3000)]
     serving = first_version(labelled(*batches), FITTER)
-    first = serving.setup(None).point.pd
+    first = serving.deployment(None).alarm.pd
     for seed in range(2, 32):
         as_faults = simulate(seed, 60, share=0)[0], np.ones(60, bool)
         batches.append(faults_as_normal(seed, 5) if harm == "faults as normal" else as_faults)
@@ -175,7 +185,7 @@ def test_small_losses_do_not_add_up(harm):
         serving = outcome.version or serving
     assert serving.number > 2
     assert outcome.version is None
-    assert serving.setup(None).point.pd >= first / 2
+    assert serving.deployment(None).alarm.pd >= first / 2
 
 
 def test_a_flooding_version_is_not_protected_by_a_pd_that_it_has_lost():
@@ -187,11 +197,11 @@ def test_a_flooding_version_is_not_protected_by_a_pd_that_it_has_lost():
 def test_each_decision_is_that_of_a_fit_to_the_labels_that_were_due():
     rows, capacity = feed(1, 3000), 700
     fitter = Fitter(FEATURES, Method(METHOD.calibration, buffer=BufferSettings(rows=capacity)), rolling=True)
-    replay = backtest(rows, replace(fitter, rolling=False), Schedule(600, 400, 150))
+    replay = backtest(rows, replace(fitter, rolling=False), Timing(600, 400, 150))
     for start in range(1000, 3000, 400):
         due = rows.y[: start - 150]
         kept = np.sort(np.concatenate([np.flatnonzero(due == label)[-capacity:] for label in (0, 1)]))
-        calibration = fitter.setup(rows[kept]).calibration
+        calibration = fitter.fit(rows[kept]).calibration
         scores, tested = calibration.score(rows.X[start : start + 400]), slice(start - 600, start - 200)
         np.testing.assert_allclose(replay.score[tested], scores, atol=1e-9)
         np.testing.assert_array_equal(replay.level[tested], calibration.level(scores))
@@ -199,7 +209,7 @@ def test_each_decision_is_that_of_a_fit_to_the_labels_that_were_due():
 
 
 def test_no_decision_depends_on_a_label_before_it_is_due():
-    rows, schedule = feed(1, 3000), Schedule(600, 100, 300)
+    rows, schedule = feed(1, 3000), Timing(600, 100, 300)
     y = rows.y.copy()
     y[2000:2010] ^= True
     differs = backtest(rows, FITTER, schedule).score != backtest(replace(rows, y=y), FITTER, schedule).score
@@ -209,19 +219,20 @@ def test_no_decision_depends_on_a_label_before_it_is_due():
 def test_the_age_limit_follows_the_recording():
     fitter = Fitter(FEATURES, Method(METHOD.calibration, buffer=BufferSettings(max_age_days=2500 / 86_400)))
     rows = feed(1, 8000)
-    last = backtest(rows, fitter, Schedule(1000, 1000, 0)).last.calibration()
+    last = backtest(rows, fitter, Timing(1000, 1000, 0)).last.calibration()
     assert last.nontargets == np.count_nonzero(~rows.y[4000:7000])
     assert last.targets == 1000
 
 
 def test_a_step_does_not_carry_the_labels_of_all_earlier_steps(monkeypatch):
-    sizes, buffers = [], engine.buffers
+    sizes, buffers = [], book.buffers
     monkeypatch.setattr(
-        engine, "buffers", lambda parts, *rest: sizes.append(len(parts)) or buffers(parts, *rest)
+        book, "buffers", lambda groups, *rest: sizes.append(len(groups)) or buffers(groups, *rest)
     )
-    backtest(feed(1, 1000), FITTER, Schedule(500, 10, 0))
-    assert len(sizes) == 50
-    assert max(sizes) == 4
+    fitter = Fitter(FEATURES, Method(METHOD.calibration, buffer=BufferSettings(rows=100)))
+    backtest(feed(1, 6000, share=0.5), fitter, Timing(500, 50, 0))
+    assert len(sizes) > 100
+    assert max(sizes) < 25
 
 
 def test_the_figures_match_a_count_by_hand():
@@ -234,8 +245,11 @@ def test_the_figures_match_a_count_by_hand():
     version = first_version(
         feed(0, 500), Fitter(FEATURES, Method(METHOD.calibration, AlarmSettings(clear=2)))
     )
-    level = 2 * hit.astype(np.int8)
-    replay = Replay(Schedule(500, 0, 0), rows, 1.0 * hit, level, hit, np.ones(36, np.int32), version, [])
+    level, change = 2 * hit.astype(np.int8), np.zeros(36, np.int8)
+    change[[1, 6, 24, 30]], change[[5, 14, 28]] = 1, -1
+    replay = Replay(
+        Timing(500, 0, 0), rows, 1.0 * hit, level, hit, change, np.ones(36, np.int32), version, []
+    )
     result = scorecard(replay)
     expected = {
         "achieved_pfa": 4 / 30,

@@ -8,7 +8,7 @@ import msgspec
 import pytest
 
 from streamdet.cli.main import COMMANDS, main
-from streamdet.folder.settings import InputSettings, Settings
+from streamdet.model.settings import InputSettings, Settings
 from tests.examples import follow, run_python
 from tests.support import run_json
 

@@ -6,7 +6,7 @@ from concurrent.futures import Executor
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
-from streamdet.calibration.pool import LocalPool
+from streamdet.calibration.processes import LocalProcesses
 from streamdet.errors import StreamdetError
 
 CONNECT_TIMEOUT_S = 4
@@ -14,7 +14,7 @@ CONNECT_TIMEOUT_S = 4
 
 def open_executor(scheduler: str | None, workers: int | None = None) -> AbstractContextManager[Executor]:
     """The Dask cluster at the address `scheduler`, or `workers` local processes (default: one a core)."""
-    return _dask(scheduler) if scheduler else LocalPool(workers)
+    return _dask(scheduler) if scheduler else LocalProcesses(workers)
 
 
 @contextmanager

@@ -6,10 +6,10 @@ from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from streamdet.calibration.folds import fold_size, refit_held_out
-from streamdet.calibration.inputs import Mask, Samples, as_labels, as_table
+from streamdet.calibration.inputs import Mask, Samples, as_labels, as_table, one_per_row
 from streamdet.calibration.levels import find_levels, requested, require_nontargets
 from streamdet.calibration.result import Calibration
 from streamdet.calibration.scoring import Scorer, blaming, checked_scores, finite_rows, read_only
@@ -60,13 +60,13 @@ def calibrate(
     """
     entry = find(density)
     name, options = entry.name, validated(entry, options or {})
-    one_class = not getattr(entry.density, "needs_targets", True)
+    one_class = not entry.needs_targets
     asked = requested(pfa, confidence)
     if not isinstance(seed, Integral) or seed < 0:
         raise StreamdetError(f"seed is {seed!r}. Give a whole number from 0 up.")
     X, features = as_table(X, features)
-    labels = np.zeros(len(X), bool) if y is None else _one_per_row(as_labels(y), len(X), "labels")
-    keys = None if sources is None else _one_per_row(np.asarray(sources), len(X), "sources")
+    labels = np.zeros(len(X), bool) if y is None else one_per_row(as_labels(y), len(X), "labels")
+    keys = None if sources is None else one_per_row(np.asarray(sources), len(X), "sources")
 
     nontargets, targets, finite = _split(X, labels)
     masks = finite & ~labels, finite & labels
@@ -136,12 +136,6 @@ def calibrate(
         confidence=None if confidence is None else float(confidence),
         notes=tuple(notes),
     )
-
-
-def _one_per_row(values: NDArray[Any], n: int, what: str) -> NDArray[Any]:
-    if values.shape != (n,):
-        raise StreamdetError(f"There are {n} samples and {values.size} {what}. Give one for each sample.")
-    return values
 
 
 def _left_out(X: Samples, finite: Mask, features: Sequence[str]) -> list[str]:

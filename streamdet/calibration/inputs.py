@@ -74,6 +74,12 @@ def as_labels(y: Any) -> Mask:
     return labels
 
 
+def one_per_row(values: NDArray[Any], n: int, what: str) -> NDArray[Any]:
+    if values.shape != (n,):
+        raise StreamdetError(f"There are {n} samples and {values.size} {what}. Give one for each sample.")
+    return values
+
+
 def _columns(X: Any) -> list[Any] | None:
     columns = getattr(X, "column_names", getattr(X, "columns", None))
     return None if columns is None else list(columns)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from numbers import Real
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -15,6 +15,27 @@ from streamdet.calibration.levels import Level, requested
 from streamdet.calibration.scoring import Scorer, read_only
 from streamdet.densities.contract import Floats, Model
 from streamdet.errors import StreamdetError
+
+
+class LevelSummary(TypedDict):
+    pfa: float
+    threshold: float
+    pd: float | None
+    pfa_interval: list[float]
+    pd_interval: list[float] | None
+
+
+class Summary(TypedDict):
+    version: int
+    density: str
+    options: dict[str, Any]
+    features: list[str]
+    nontargets: int
+    targets: int
+    k: list[int]
+    confidence: float | None
+    levels: list[LevelSummary]
+    notes: list[str]
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +65,10 @@ class Calibration:
     def thresholds(self) -> Floats:
         """The levels' thresholds, which never fall from one level to the next."""
         return read_only(np.array([level.threshold for level in self.levels]))
+
+    @property
+    def pfa(self) -> list[float]:
+        return [level.pfa for level in self.levels]
 
     @property
     def nontargets(self) -> int:
@@ -99,7 +124,7 @@ class Calibration:
             raise StreamdetError(f"prior is {prior!r}. Give the share of targets, between 0 and 1.")
         return self._judged(X) >= math.log((1 - prior) / prior)
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> Summary:
         """All but the model and the rows' scores, as values that JSON can hold."""
         return {
             "version": self.version,
@@ -116,7 +141,7 @@ class Calibration:
                     "threshold": level.threshold,
                     "pd": level.pd,
                     "pfa_interval": list(level.pfa_interval),
-                    "pd_interval": level.pd_interval and list(level.pd_interval),
+                    "pd_interval": list(level.pd_interval) if level.pd_interval else None,
                 }
                 for level in self.levels
             ],

@@ -1,17 +1,16 @@
 """Reaches a detector: through its server if one is running, here or by a key file, and else in its folder."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from typing import Any
 
-import click
 import msgspec
 
-from streamdet.client import Control, connect
-from streamdet.folder.data_choices import DataChoices
+from streamdet.client.control import Control
 from streamdet.folder.layout import Folder
-
-detector_argument = click.argument("detector", metavar="DIR", type=click.Path(path_type=Path))
+from streamdet.model.data_choices import DataChoices
+from streamdet.model.overrides import with_data
 
 _TIMEOUT_S = 30.0
 
@@ -20,17 +19,20 @@ _TIMEOUT_S = 30.0
 def control(detector: Path, write: bool = False) -> Iterator[Control]:
     if not detector.is_file():
         folder = Folder(detector)
-        with folder.writing() if write else folder.reading() as serverless_here:
-            if serverless_here:
-                from streamdet.server.dispatch import serverless
+        with folder.writing() if write else nullcontext(not folder.is_served()) as unserved:
+            if unserved:
+                from streamdet.client.local import DirectControl
+                from streamdet.service.worker import in_folder
 
-                with serverless(folder, write) as call:
-                    yield Control(call)
+                with in_folder(folder, write) as here:
+                    yield DirectControl(here)
                 return
+    from streamdet.client.client import connect
+
     with connect(detector, timeout_s=_TIMEOUT_S) as client:
         yield client
 
 
-def saved_choices(client: Control) -> DataChoices:
-    """How the files were read at calibration."""
-    return msgspec.convert(client.greeting["data"], DataChoices)
+def choices_of(client: Control, data: dict[str, Any] | None = None) -> DataChoices:
+    """How the files were read at calibration, overruled by the flags in `data`."""
+    return with_data(msgspec.convert(client.greeting["data"], DataChoices), data or {})

@@ -7,9 +7,7 @@ from contextlib import contextmanager
 
 import click
 
-from streamdet.report.text import printable
-
-json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+from streamdet.text import printable
 
 
 def say(line: str = "", *, err: bool = False) -> None:

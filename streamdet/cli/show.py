@@ -1,16 +1,16 @@
 """Calibrations, alarms and times, as the commands show them to people."""
 
-from typing import Any
-
+from streamdet.calibration.result import Summary
 from streamdet.cli.output import say, say_json, say_table
-from streamdet.report.text import percent, percent_range, when
-
-Reply = dict[str, Any]
+from streamdet.model.events import Alarm, Driver
+from streamdet.model.replies import Outcome, SourceStatus
+from streamdet.model.version import AlarmRule
+from streamdet.text import percent, percent_range, when
 
 NOT_ADOPTED = 3  # The exit status.
 
 
-def say_calibration(summary: Reply) -> None:
+def say_calibration(summary: Summary) -> None:
     say(
         f"Version {summary['version']}: {summary['density']} on {len(summary['features'])} features, "
         f"from {summary['nontargets']:,} non-targets and {summary['targets']:,} targets."
@@ -33,7 +33,7 @@ def say_calibration(summary: Reply) -> None:
         say(note)
 
 
-def say_alarm_rule(alarms: Reply) -> None:
+def say_alarm_rule(alarms: AlarmRule) -> None:
     if alarms["budget_hours"]:
         basis = f"a budget of one false alarm in {alarms['budget_hours']:g} h"
     else:
@@ -45,7 +45,7 @@ def say_alarm_rule(alarms: Reply) -> None:
     )
 
 
-def say_sources(sources: list[Reply], total: int) -> None:
+def say_sources(sources: list[SourceStatus], total: int) -> None:
     say(f"Sources, worst first ({len(sources)} of {total}):")
     say_table(
         [
@@ -76,7 +76,7 @@ def say_sources(sources: list[Reply], total: int) -> None:
     )
 
 
-def alarm_line(alarm: Reply, timezone: str) -> str:
+def alarm_line(alarm: Alarm, timezone: str) -> str:
     words = [when(alarm["t"], timezone), f"alarm {alarm['id']} {alarm['state']}"]
     if alarm["source"]:
         words.append(f'source "{alarm["source"]}"')
@@ -85,12 +85,12 @@ def alarm_line(alarm: Reply, timezone: str) -> str:
     return "  ".join(words if alarm["stored"] else [*words, "(not stored)"])
 
 
-def driver(feature: Reply) -> str:
+def driver(feature: Driver) -> str:
     low, high = feature["normal"]
     return f"{feature['name']} {feature['value']:.4g} (normal {low:.4g} to {high:.4g})"
 
 
-def say_outcome(outcome: Reply, as_json: bool) -> None:
+def say_outcome(outcome: Outcome, as_json: bool) -> None:
     """The end of a recalibration or a rollback."""
     if as_json:
         say_json(outcome)

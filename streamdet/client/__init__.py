@@ -1,8 +1,1 @@
-"""Talks to a running server. Every wait has a time-out, and every error names its likely cause."""
-
-from streamdet.client.client import Client, connect
-from streamdet.client.control import BufferRows, Control, Receipt
-from streamdet.client.sender import Decisions, Sender
-from streamdet.client.subscription import Subscription
-
-__all__ = ["BufferRows", "Client", "Control", "Decisions", "Receipt", "Sender", "Subscription", "connect"]
+"""A detector's methods in Python: on a server through `connect`, or in this process through `open`."""

@@ -4,18 +4,19 @@ import os
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, cast
 
 import msgspec
 import numpy as np
 import zmq
 
-from streamdet.client.control import Control, Reply
+from streamdet.client.control import Control, Decisions
 from streamdet.client.link import Address, Link, Unreachable
-from streamdet.client.sender import Decisions, Sender
+from streamdet.client.sender import Sender
 from streamdet.client.subscription import Subscription
 from streamdet.errors import StreamdetError
 from streamdet.folder.layout import Folder
+from streamdet.model.replies import Greeting
 from streamdet.wire import control as ops
 from streamdet.wire.keys import Key, read_key
 from streamdet.wire.replies import HELLO, raise_if_error
@@ -66,7 +67,6 @@ class Client(Control):
     """For use by one thread at a time."""
 
     def __init__(self, addresses: dict[str, Address], timeout_s: float, folder: Folder | None = None) -> None:
-        super().__init__(self._call)
         self._addresses, self._timeout_s, self._folder = addresses, timeout_s, folder
         self._context: zmq.Context[Any] = zmq.Context()
         self._control: Link | None = None
@@ -77,12 +77,6 @@ class Client(Control):
         except StreamdetError:
             self.close()
             raise
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def close(self) -> None:
         self._control = self._scorer = None
@@ -147,15 +141,15 @@ class Client(Control):
             )
         return Link(self._context, zmq.SUB if name == "publish" else zmq.DEALER, self._addresses[name])
 
-    def _greet(self, name: str) -> Reply:
+    def _greet(self, name: str) -> Greeting:
         """A refused client's sends succeed, so only an answer shows that it is let in."""
         link = self._open(name)
         try:
-            return link.call(HELLO, self._timeout_s)
+            return cast(Greeting, link.call(HELLO, self._timeout_s))
         finally:
             link.close()
 
-    def _call(self, request: ops.Request) -> Reply:
+    def call(self, request: ops.Request[ops.Reply]) -> ops.Reply:
         frame = ops.encode(request)
         try:
             link = self._live_control()
@@ -172,7 +166,7 @@ class Client(Control):
                     f'{error} Label again with id="{request.id}": it counts once.', error.code
                 ) from None
             raise
-        return raise_if_error(reply)
+        return cast(ops.Reply, raise_if_error(reply))
 
     def _live_control(self) -> Link:
         try:

@@ -1,35 +1,37 @@
 """Labels, status and recalibration, as methods. Each is one request, wherever `call` takes it."""
 
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from streamdet.calibration import Calibration, as_labels, as_samples, codec
-from streamdet.client.times import as_times
-from streamdet.densities.contract import Floats
-from streamdet.detector import packing
-from streamdet.detector.history import Flags
-from streamdet.detector.version import Version
+from streamdet.densities.contract import Floats, Mask
 from streamdet.errors import StreamdetError
+from streamdet.model import packing
+from streamdet.model.events import Alarm
+from streamdet.model.limits import MAX_NAME_LENGTH
+from streamdet.model.replies import Explanation, Greeting, ListedLabel, Outcome, Receipt, Status
+from streamdet.model.times import as_times
+from streamdet.model.version import Version
 from streamdet.wire import control as ops
-
-Reply = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Receipt:
-    id: str
-    matched: int  # The samples that the label covers.
-    nontargets: int
-    targets: int
-    set_aside: int  # Those of them that recalibration will not use.
-    resent: bool
-    message: str
+class Decisions:
+    """One entry for each sample. If a new version took over midway, `version` is the newer."""
+
+    score: Floats
+    level: NDArray[np.int8]
+    version: int
+    pfa: Sequence[float]
+    source: str = ""
+    earlier: tuple[tuple[int, int], ...] = ()  # (version, samples) for those that older versions decided.
 
 
 @dataclass(frozen=True)
@@ -37,28 +39,52 @@ class BufferRows:
     """In time order. `t` is NaN for a row that came without a time."""
 
     X: Floats
-    y: Flags
+    y: Mask
     t: Floats
     source: Sequence[str]
-    fair: Flags
+    fair: Mask
     features: tuple[str, ...]
     pfa: list[float]
     version: int
 
 
-class Control:
-    def __init__(self, call: Callable[[ops.Request], Reply]) -> None:
-        self.call = call
+def checked_source(source: object) -> str:
+    if not isinstance(source, str) or len(source) > MAX_NAME_LENGTH:
+        raise StreamdetError(
+            f"source is {source!r:.60}. Give its name as text, of up to {MAX_NAME_LENGTH} characters."
+        )
+    return str(source)
+
+
+class Closing:
+    """Leaving a `with` block closes it."""
+
+    def close(self) -> None: ...
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+class Control(Closing):
+    def call(self, request: ops.Request[ops.Reply]) -> ops.Reply:
+        raise NotImplementedError
 
     @cached_property
-    def greeting(self) -> Reply:
+    def greeting(self) -> Greeting:
         return self.call(ops.Hello())
 
     @cached_property
     def features(self) -> tuple[str, ...]:
         return tuple(self.greeting["features"])
 
-    def status(self, source: str | None = None, sources: int = 20, log: int = 10) -> Reply:
+    @property
+    def timezone(self) -> str:
+        return self.greeting["timezone"]
+
+    def status(self, source: str | None = None, sources: int = 20, log: int = 10) -> Status:
         """`sources` and `log` say how many of the worst sources and the newest attempts to list."""
         return self.call(ops.Status(source, sources, log))
 
@@ -66,19 +92,18 @@ class Control:
         reply = self.call(ops.GetVersion(number))
         return packing.unpack(reply["manifest"], dict(reply["blobs"]).__getitem__)
 
-    def alarms(self, after: int | None = None, most: int = 1000) -> list[Reply]:
+    def alarms(self, after: int | None = None, most: int = 1000) -> list[Alarm]:
         """The stored raises and clears after a cursor, in order; without one, the newest."""
-        alarms: list[Reply] = self.call(ops.Alarms(after, most))["alarms"]
-        return alarms
+        return self.call(ops.Alarms(after, most))["alarms"]
 
-    def explain(self, alarm: int, around: int = 5) -> Reply:
+    def explain(self, alarm: int, around: int = 5) -> Explanation:
         return self.call(ops.Explain(alarm, around))
 
     def label(
         self,
         X: Any,
         y: Any,
-        source: str | Sequence[str] = "",
+        source: Any = "",
         t: Any = None,
         id: str | None = None,
         selected: bool = False,
@@ -123,9 +148,8 @@ class Control:
         """Bring back a label that a rollback set aside, or vouch for one that looked selected."""
         return self._receipt(ops.Restore(str(id)))
 
-    def labels(self, set_aside: bool = False, most: int = 50) -> list[Reply]:
-        labels: list[Reply] = self.call(ops.ListLabels(set_aside, most))["labels"]
-        return labels
+    def labels(self, set_aside: bool = False, most: int = 50) -> list[ListedLabel]:
+        return self.call(ops.ListLabels(set_aside, most))["labels"]
 
     def buffer(self, source: str | None = None, set_aside: bool = False) -> BufferRows:
         """The rows that a recalibration would fit; with `set_aside`, the other rows too."""
@@ -142,20 +166,20 @@ class Control:
             reply["version"],
         )
 
-    def recalibrate(self, source: str | None = None, force: bool = False) -> Reply:
+    def recalibrate(self, source: str | None = None, force: bool = False) -> Outcome:
         """Fit the buffer now. The result has `adopted`, `reason` and the `calibration` now serving."""
         return self.call(ops.Recalibrate(source, force))
 
     def install(
         self, calibration: Calibration, base: int, source: str | None = None, force: bool = False
-    ) -> Reply:
+    ) -> Outcome:
         """Offer a calibration made elsewhere, from the buffer as it was under version `base`."""
         if not isinstance(calibration, Calibration):
             raise StreamdetError("Only what streamdet.calibrate returns can be installed.")
         return self.call(ops.Install(codec.dumps(calibration), base, source, force))
 
-    def rollback(self, to: int | None = None, source: str | None = None) -> Reply:
+    def rollback(self, to: int | None = None, source: str | None = None) -> Outcome:
         return self.call(ops.Rollback(source, to))
 
-    def _receipt(self, request: ops.Request) -> Receipt:
+    def _receipt(self, request: ops.Request[object]) -> Receipt:
         return msgspec.convert(self.call(request), Receipt)

@@ -3,17 +3,14 @@
 import os
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from streamdet.calibration import as_samples
+from streamdet.client.control import Closing, Decisions, checked_source
 from streamdet.client.link import Link, Unreachable
-from streamdet.client.times import as_times
-from streamdet.densities.contract import Floats
-from streamdet.errors import StreamdetError
+from streamdet.model.times import as_times
 from streamdet.wire.replies import encode, raise_if_error
 
 _WINDOW = 128  # Messages in flight: below the server's queue limits, so that it never drops a reply.
@@ -21,19 +18,7 @@ _MESSAGE_BYTES = 1 << 17
 _RETRY_S = 0.1
 
 
-@dataclass(frozen=True)
-class Decisions:
-    """One entry for each sample. If a new version took over midway, `version` is the newer."""
-
-    score: Floats
-    level: NDArray[np.int8]
-    version: int
-    pfa: Sequence[float]
-    source: str = ""
-    earlier: tuple[tuple[int, int], ...] = ()  # (version, samples) for those that older versions decided.
-
-
-class Sender:
+class Sender(Closing):
     """`on_decisions` is called once for each message, in order. Leaving a `with` block waits for them all."""
 
     def __init__(
@@ -53,12 +38,9 @@ class Sender:
         self._unanswered: dict[int, bytes] = {}
         self._early: dict[int, dict[str, Any]] = {}  # After a resend, answers may overtake each other.
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
+    def __exit__(self, *exception: object) -> None:
         try:
-            if kind is None:
+            if exception[0] is None:
                 self.flush()
         finally:
             self.close()
@@ -73,8 +55,7 @@ class Sender:
         """Send one sample or many. It waits only while the window is full."""
         X = as_samples(X, self._features)
         times = as_times(t, len(X))
-        if not isinstance(source, str):
-            raise StreamdetError(f"source is {source!r}. Give its name as text.")
+        source = checked_source(source)
         step = max(_MESSAGE_BYTES // (X.shape[1] * X.itemsize + 9), 1)
         for start in range(0, len(X), step):
             message: dict[str, Any]
@@ -91,7 +72,7 @@ class Sender:
             self._sent += 1
             if not self._unanswered:
                 self._waiting_since = time.monotonic()
-            message |= {"source": str(source), "run": self._run, "seq": seq, "id": self._sent}
+            message |= {"source": source, "run": self._run, "seq": seq, "id": self._sent}
             frame = self._unanswered[self._sent] = encode(message)
             if self._link:
                 self._link.send(frame)

@@ -3,28 +3,27 @@
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import Any, Self
 
 import msgpack
 import zmq
 
+from streamdet.client.control import Closing
 from streamdet.client.link import Link, Unreachable
 from streamdet.errors import StreamdetError
-from streamdet.wire.replies import ALARM, DECISION, EVENT
-
-Item = tuple[str, dict[str, Any]]
+from streamdet.model.events import Alarm, Event, EventKind
+from streamdet.wire.replies import ALARM, DECISION, EVENT, Item
 
 _RETRY_S = 0.2
 _SILENCE_S = 5.0  # The server's heartbeat comes every second.
 
 
-class Subscription:
+class Subscription(Closing):
     """Iterate over it for (topic, message). Heartbeats are used up here; their absence becomes an event."""
 
     def __init__(
         self,
         open_link: Callable[[], Link],
-        alarms_after: Callable[[int], list[dict[str, Any]]] | None,
+        alarms_after: Callable[[int], list[Alarm]] | None,
         after: int | None,
         decisions: bool,
         timeout_s: float,
@@ -35,7 +34,7 @@ class Subscription:
         self._ready: deque[Item] = deque()
         self._cursor = after  # Of the last alarm taken in.
         self._newest = 0  # The cursor to catch up to, from the store.
-        self._held: dict[str, Any] | None = None  # An alarm that waits for those before it.
+        self._held: Alarm | None = None  # An alarm that waits for those before it.
         self._announced = 0  # The highest cursor that the server is known to have published.
         self._heard, self._lost = time.monotonic(), False
         try:
@@ -49,12 +48,6 @@ class Subscription:
         except StreamdetError:
             self.close()
             raise
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def __iter__(self) -> Iterator[Item]:
         while True:
@@ -139,7 +132,7 @@ class Subscription:
             self._gap(cursor, self._newest)
             self._cursor = self._newest
 
-    def _alarm(self, alarm: dict[str, Any], cursor: int) -> None:
+    def _alarm(self, alarm: Alarm, cursor: int) -> None:
         if alarm["cursor"] > cursor:
             if alarm["previous"] > cursor:
                 self._gap(cursor, alarm["previous"])
@@ -152,5 +145,5 @@ class Subscription:
         )
         self._tell("alarms_lost", f"The alarms after cursor {after}, up to {through}, {why}.")
 
-    def _tell(self, kind: str, message: str) -> None:
-        self._ready.append(("event", {"kind": kind, "t": time.time(), "message": message}))
+    def _tell(self, kind: EventKind, message: str) -> None:
+        self._ready.append(("event", Event(kind=kind, t=time.time(), message=message)))

@@ -35,6 +35,10 @@ class Entry(NamedTuple):
     package: str
     version: str
 
+    @property
+    def needs_targets(self) -> bool:
+        return bool(getattr(self.density, "needs_targets", True))
+
 
 class Failure(NamedTuple):
     plugin: str

@@ -2,15 +2,13 @@
 
 import zlib
 from collections.abc import Sequence
-from typing import Any
 
 import msgspec
 
-from streamdet.detector.episodes import Episodes
 from streamdet.errors import StreamdetError
 from streamdet.folder.database import Database
-
-Alarm = dict[str, Any]
+from streamdet.model.events import Alarm
+from streamdet.stream.episodes import Episodes
 
 
 class AlarmLog:
@@ -64,14 +62,14 @@ class AlarmLog:
     def open_count(self) -> int:
         return int(self._database.value("SELECT count(*) FROM open_alarms"))
 
-    def episode(self, id: int) -> list[Alarm]:
+    def episode(self, id: int) -> tuple[Alarm, Alarm | None]:
         """Its raise and, unless it is open, its clear."""
         found = self._select("WHERE cursor >= ?1 AND id = ?1 ORDER BY cursor LIMIT 2", id)
         if not found or found[0]["state"] != "raised":
             raise StreamdetError(
                 f"There is no stored alarm {id}. `streamdet alarms DIR` lists them.", "no_match"
             )
-        return found
+        return found[0], found[1] if found[1:] else None
 
     def _select(self, clause: str, *values: object) -> list[Alarm]:
         rows = self._database.run(f"SELECT alarm FROM alarms {clause}", *values)

@@ -2,7 +2,7 @@
 
 import os
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import chain
 from pathlib import Path
@@ -11,12 +11,15 @@ from typing import Any
 import msgspec
 
 from streamdet.errors import StreamdetError
+from streamdet.folder.migrations import STEPS
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 1 + len(STEPS)
+AMONG = "IN (SELECT value FROM json_each(?))"  # It takes `listed` values, however many.
 _APPLICATION_ID = int.from_bytes(b"sdet")
 _PAGE = 4096
 _ROWS_A_STATEMENT = 100
 _LONGEST_PATH = 504
+_FAILURES = sqlite3.DatabaseError, UnicodeDecodeError
 
 _SCHEMA = f"""
 PRAGMA page_size = {_PAGE};
@@ -24,21 +27,22 @@ PRAGMA application_id = {_APPLICATION_ID};
 PRAGMA user_version = {FORMAT_VERSION};
 CREATE TABLE facts (name TEXT PRIMARY KEY, value);
 CREATE TABLE blobs (name BLOB PRIMARY KEY, data BLOB NOT NULL);
-CREATE TABLE versions (number INTEGER PRIMARY KEY, by_hand INTEGER, manifest BLOB, blobs BLOB, parts BLOB);
+CREATE TABLE versions (number INTEGER PRIMARY KEY, by_hand INTEGER, manifest BLOB, blobs BLOB, row_groups BLOB);
 CREATE TABLE log (number INTEGER PRIMARY KEY, entry BLOB NOT NULL);
 CREATE TABLE labels (
     serial INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT, kind TEXT, subject BLOB, digest BLOB, selected INTEGER
 );
 CREATE INDEX labels_by_id ON labels (id);
-CREATE TABLE parts (
-    number INTEGER PRIMARY KEY AUTOINCREMENT, serial INTEGER, source TEXT, target INTEGER, standing TEXT,
-    received REAL, changed INTEGER, rows INTEGER, first INTEGER, last INTEGER, pool INTEGER,
-    shelved INTEGER DEFAULT 0, row_index BLOB
+CREATE TABLE row_groups (
+    number INTEGER PRIMARY KEY AUTOINCREMENT, serial INTEGER, source TEXT, target INTEGER, state TEXT,
+    received REAL, changed INTEGER, rows INTEGER, first INTEGER, last INTEGER, batch INTEGER,
+    archived INTEGER DEFAULT 0, row_index BLOB
 );
-CREATE INDEX parts_by_serial ON parts (serial);
-CREATE INDEX parts_by_pool ON parts (source, target, pool);
-CREATE INDEX parts_by_position ON parts (source, last);
-CREATE TABLE samples (part INTEGER, piece INTEGER, x BLOB, PRIMARY KEY (part, piece));
+CREATE INDEX row_groups_by_serial ON row_groups (serial);
+CREATE INDEX row_groups_by_batch ON row_groups (source, target, batch);
+CREATE INDEX row_groups_by_position ON row_groups (source, last);
+CREATE INDEX row_groups_by_state ON row_groups (state, source);
+CREATE TABLE samples (row_group INTEGER, piece INTEGER, x BLOB, PRIMARY KEY (row_group, piece));
 CREATE TABLE alarms (cursor INTEGER PRIMARY KEY, id INTEGER, alarm BLOB);
 CREATE TABLE open_alarms (source TEXT PRIMARY KEY, id INTEGER);
 CREATE TABLE keys (name TEXT PRIMARY KEY, public TEXT UNIQUE, roles TEXT);
@@ -47,26 +51,28 @@ CREATE TABLE keys (name TEXT PRIMARY KEY, public TEXT UNIQUE, roles TEXT);
 
 class Database:
     def __init__(self, path: Path, mode: str) -> None:
+        """With the `mode` "memory" or "temporary", `path` is only what errors call it."""
         self.path = path
-        if (length := len(bytes(path.resolve()))) > _LONGEST_PATH:
+        address = {"memory": ":memory:", "temporary": ""}.get(mode, f"{path.resolve().as_uri()}?mode={mode}")
+        if mode != "memory" and (length := len(bytes(path.resolve()))) > _LONGEST_PATH:
             raise StreamdetError(
                 f"The path of the store has {length} bytes, and SQLite's limit is {_LONGEST_PATH}. "
                 "Keep the detector nearer the root; a link to it can stay here."
             )
-        with self._explained():
-            # One thread at a time uses it, but not always the one that opened it.
+        with self._explained():  # One thread at a time uses it, but not always the one that opened it.
             self._connection = sqlite3.connect(
-                f"{path.resolve().as_uri()}?mode={mode}",
-                uri=True,
-                isolation_level=None,
-                check_same_thread=False,
+                address, uri=True, isolation_level=None, check_same_thread=False
             )
         self.run("PRAGMA trusted_schema = OFF")
 
     @classmethod
-    def create(cls, path: Path) -> "Database":
-        path.touch(0o600, exist_ok=False)  # SQLite would make it readable by all, and its journals after it.
-        database = cls(path, "rw")
+    def create(cls, path: Path | None) -> "Database":
+        """In memory, without a `path`."""
+        if path:
+            path.touch(
+                0o600, exist_ok=False
+            )  # SQLite would make it readable by all, and its journals after it.
+        database = cls(path, "rw") if path else cls(Path("memory"), "memory")
         with database._explained():
             database._connection.executescript(
                 f"PRAGMA synchronous = OFF; {_SCHEMA} PRAGMA synchronous = FULL;"
@@ -75,14 +81,39 @@ class Database:
 
     @classmethod
     def read(cls, path: Path) -> "Database":
+        """Reading never changes a folder, so an older format is migrated in a private copy."""
+        stored = cls._checked(path)
+        if stored.value("PRAGMA user_version") == FORMAT_VERSION:
+            return stored
+        with stored, stored._explained():
+            copy = cls(path, "temporary")
+            stored._connection.backup(copy._connection)
+        copy._migrate()
+        return copy
+
+    @classmethod
+    def write(cls, path: Path, megabytes: int) -> "Database":
+        """The caller holds the folder's write lock."""
+        with cls._checked(path) as reader:  # Merely closing a writing connection would change the file.
+            if (verdict := reader.value("PRAGMA quick_check(1)")) != "ok":
+                raise reader.damaged(verdict.splitlines()[-1])
+        database = cls(path, "rw")
+        for pragma in ("journal_mode = WAL", "synchronous = FULL", f"journal_size_limit = {16 << 20}"):
+            database.run(f"PRAGMA {pragma}")
+        database._migrate()
+        database.run(f"PRAGMA max_page_count = {(megabytes << 20) // _PAGE}")
+        return database
+
+    @classmethod
+    def _checked(cls, path: Path) -> "Database":
         # In a folder that it cannot write to, SQLite cannot make the files that readers and writers share.
         at_rest = not os.access(path.parent, os.W_OK) and not Path(f"{path}-wal").exists()
-        database = cls(path, "ro&immutable=1" if at_rest else "ro")
         with ExitStack() as on_failure:
-            on_failure.enter_context(database)
-            if database.value("PRAGMA application_id") != _APPLICATION_ID:
+            database = on_failure.enter_context(cls(path, "ro&immutable=1" if at_rest else "ro"))
+            version = database.value("PRAGMA user_version")
+            if database.value("PRAGMA application_id") != _APPLICATION_ID or version < 1:
                 raise database.damaged("it is not a streamdet store")
-            if (version := database.value("PRAGMA user_version")) > FORMAT_VERSION:
+            if version > FORMAT_VERSION:
                 raise StreamdetError(
                     f"{path} has format version {version}, and this streamdet reads up to {FORMAT_VERSION}: "
                     "it was written by a newer release. Upgrade streamdet."
@@ -90,17 +121,12 @@ class Database:
             on_failure.pop_all()
         return database
 
-    @classmethod
-    def write(cls, path: Path, megabytes: int) -> "Database":
-        """The caller holds the folder's write lock."""
-        with cls.read(path) as reader:  # Merely closing a writing connection would change the file.
-            if (verdict := reader.value("PRAGMA quick_check(1)")) != "ok":
-                raise reader.damaged(verdict.splitlines()[-1])
-        database = cls(path, "rw")
-        for pragma in ("journal_mode = WAL", "synchronous = FULL", f"journal_size_limit = {16 << 20}"):
-            database.run(f"PRAGMA {pragma}")
-        database.run(f"PRAGMA max_page_count = {(megabytes << 20) // _PAGE}")
-        return database
+    def _migrate(self) -> None:
+        """Each step is one transaction with its number, so a kill leaves one format or the next."""
+        for version in range(self.value("PRAGMA user_version"), FORMAT_VERSION):
+            with self.transaction():
+                STEPS[version - 1](self.run)
+                self.run(f"PRAGMA user_version = {version + 1}")
 
     def __enter__(self) -> "Database":
         return self
@@ -109,8 +135,18 @@ class Database:
         self._connection.close()
 
     def run(self, sql: str, *values: Any) -> list[Any]:
-        with self._explained():
+        try:
             return self._connection.execute(sql, values).fetchall()  # An open cursor would pin the WAL.
+        except _FAILURES as error:
+            raise self._explanation(error) from None
+
+    def append(self, into: str, *row: Any) -> int:
+        """Insert one row, and return its number."""
+        self.run(f"INSERT INTO {into} VALUES ({','.join('?' * len(row))})", *row)
+        return int(self.value("SELECT last_insert_rowid()"))
+
+    def column(self, sql: str, *values: Any) -> list[Any]:
+        return [value for (value,) in self.run(sql, *values)]
 
     def insert(self, into: str, rows: Sequence[Sequence[Any]]) -> None:
         """Many rows in each statement: `executemany` would hand the GIL over and back for every row."""
@@ -148,16 +184,18 @@ class Database:
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except (sqlite3.OperationalError, sqlite3.DataError) as error:
-            if getattr(error, "sqlite_errorname", "") == "SQLITE_ERROR":
-                raise self.damaged(str(error)) from None
-            raise StreamdetError(
-                f"Cannot use {self.path}: {error}. Check that the disk has room, that the folder is writable, "
-                "and the setting storage.store_megabytes.",
-                "storage",
-            ) from None
-        except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
-            raise self.damaged(str(error)) from None
+        except _FAILURES as error:
+            raise self._explanation(error) from None
+
+    def _explanation(self, error: Exception) -> StreamdetError:
+        passing = isinstance(error, sqlite3.OperationalError | sqlite3.DataError)
+        if not passing or getattr(error, "sqlite_errorname", "") == "SQLITE_ERROR":
+            return self.damaged(str(error))
+        return StreamdetError(
+            f"Cannot use {self.path}: {error}. Check that the disk has room, that the folder is writable, "
+            "and the setting storage.store_megabytes.",
+            "storage",
+        )
 
     def damaged(self, how: str) -> StreamdetError:
         return StreamdetError(
@@ -166,6 +204,5 @@ class Database:
         )
 
 
-def listed(numbers: Any) -> str:
-    """The value for `IN (SELECT value FROM json_each(?))`, which takes a list of any length."""
-    return msgspec.json.encode([int(number) for number in numbers]).decode()
+def listed(values: Iterable[int | str]) -> str:
+    return msgspec.json.encode(list(values)).decode()

@@ -4,17 +4,20 @@ import fcntl
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
 
-from streamdet.detector.version import Version
+from streamdet.calibration import Calibration
 from streamdet.errors import StreamdetError
 from streamdet.folder import settings
 from streamdet.folder.database import Database
 from streamdet.folder.versions import Versions
+from streamdet.model.settings import Settings
+from streamdet.model.version import Version
 
 SETTINGS, STORE, HISTORY, CONTROL = "streamdet.toml", "store.sqlite", "history.ring", "control.sock"
+_SERVER, _PROGRAM = "server.lock", "program.lock"
 _LONGEST_SOCKET_PATH = 100  # The system's limit is 107 bytes, and 103 on macOS.
 
 
@@ -27,7 +30,7 @@ class Folder:
                 f"There is no detector in {path}. Make one with: streamdet calibrate FILE --out {path}"
             )
 
-    def settings(self) -> settings.Settings:
+    def settings(self) -> Settings:
         return settings.read(self.path / SETTINGS)
 
     def version(self, number: int | None = None) -> Version:
@@ -52,41 +55,67 @@ class Folder:
         return was_open
 
     def is_served(self) -> bool:
-        if not (self.path / "server.lock").exists():  # Asking must work in a folder that cannot be written.
-            return False
-        with lock(self.path / "server.lock", fcntl.LOCK_SH | fcntl.LOCK_NB) as free:
-            return not free
+        return self._is_locked(_SERVER)
 
     @contextmanager
-    def serving(self) -> Iterator[None]:
-        """Be the folder's one server, and its writer as soon as any command has finished with it."""
-        for _ in range(10):  # `is_served` holds the lock for a moment.
-            with lock(self.path / "server.lock", fcntl.LOCK_EX | fcntl.LOCK_NB) as held:
-                if held:
-                    with lock(self.path / "write.lock", fcntl.LOCK_EX):
-                        try:
-                            yield
-                        finally:  # libzmq leaves it, and it would trip up a copy of the folder.
-                            (self.path / CONTROL).unlink(missing_ok=True)
+    def occupied(self, by_server: bool) -> Iterator[None]:
+        """Be the one server or program that scores, and the folder's writer once any command has finished."""
+        deadline = time.monotonic() + 0.3  # Whoever asks about a lock holds it for a moment.
+        while True:
+            with lock(
+                self.path / (_SERVER if by_server else _PROGRAM), fcntl.LOCK_EX | fcntl.LOCK_NB
+            ) as held:
+                if held and self._write_lock(stack := ExitStack(), _PROGRAM if by_server else _SERVER):
+                    with stack:
+                        # libzmq leaves it, and it would trip up a copy of the folder.
+                        stack.callback((self.path / CONTROL).unlink, missing_ok=True)
+                        yield
                     return
+            if time.monotonic() > deadline:
+                raise self._in_use()
             time.sleep(0.03)
-        raise StreamdetError(f"A server is already running on {self.path}. Stop it first.")
-
-    @contextmanager
-    def reading(self) -> Iterator[bool]:
-        """Yield whether to read the folder itself; a server knows more, so False if there is one."""
-        yield not self.is_served()
 
     @contextmanager
     def writing(self) -> Iterator[bool]:
         """Wait to be the folder's writer; or yield False, because a server is."""
-        while not self.is_served():
-            with lock(self.path / "write.lock", fcntl.LOCK_EX | fcntl.LOCK_NB) as held:
-                if held:
-                    yield True
-                    return
+        with ExitStack() as stack:
+            if not (held := self._write_lock(stack, _SERVER, _PROGRAM)) and self._is_locked(_PROGRAM):
+                raise self._in_use()
+            yield held
+
+    def _write_lock(self, stack: ExitStack, *rivals: str) -> bool:
+        """Wait for it while only commands have it."""
+        while not any(map(self._is_locked, rivals)):
+            if stack.enter_context(lock(self.path / "write.lock", fcntl.LOCK_EX | fcntl.LOCK_NB)):
+                return True
+            stack.close()
             time.sleep(0.05)
-        yield False
+        return False
+
+    def _is_locked(self, name: str) -> bool:
+        if not (self.path / name).exists():  # Asking must work in a folder that cannot be written.
+            return False
+        with lock(self.path / name, fcntl.LOCK_SH | fcntl.LOCK_NB) as free:
+            return not free
+
+    def _in_use(self) -> StreamdetError:
+        if self.is_served():
+            return StreamdetError(
+                f"A server is already running on {self.path}. Stop it first, or use it through streamdet.connect."
+            )
+        return StreamdetError(
+            f"A program has {self.path} open, by streamdet.open. Close it there first.", "busy"
+        )
+
+
+def load(
+    directory: str | os.PathLike[str], source: str | None = None, version: int | None = None
+) -> Calibration:
+    """The calibration that a detector serves, or served as `version`. A per-source detector needs `source`."""
+    stored = Folder(directory).version(version)
+    if stored.per_source and source is None:
+        raise StreamdetError(f"{directory} has a calibration for each source. Say which, with source=NAME.")
+    return stored.calibration(source)
 
 
 class _Descriptor:

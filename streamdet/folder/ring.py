@@ -6,22 +6,24 @@ from pathlib import Path
 
 import numpy as np
 
-from streamdet.detector.history import History, bytes_needed, sample_bytes
 from streamdet.errors import StreamdetError
+from streamdet.stream.history import History, bytes_needed, sample_bytes
 
 _LONGEST_BATCH = 1 << 21  # If it is longer than the ring, a kill can leave the tail this far past the head.
 
 
+def in_memory(features: int, megabytes: int) -> History:
+    return History(mmap.mmap(-1, _size(features, megabytes)), features)
+
+
 def read(path: Path, features: int) -> History:
     """A read-only view; an empty history if the detector has never served."""
-    if not path.exists():
-        return History(mmap.mmap(-1, bytes_needed(features, 1)), features)
-    return _mapped(path, features, mmap.ACCESS_READ)
+    return _mapped(path, features, mmap.ACCESS_READ) if path.exists() else in_memory(features, 0)
 
 
 def write(path: Path, features: int, megabytes: int, settled: int) -> History:
-    """For the server. Positions go on from `settled` at least, even if the file was lost."""
-    size = bytes_needed(features, (megabytes << 20) // sample_bytes(features))
+    """For whoever scores. Positions go on from `settled` at least, even if the file was lost."""
+    size = _size(features, megabytes)
     if not path.exists() or path.stat().st_size != size:
         fresh = path.with_suffix(".new")
         try:
@@ -44,6 +46,10 @@ def write(path: Path, features: int, megabytes: int, settled: int) -> History:
     if history.head < max(settled, history.tail):
         history.skip_to(max(settled, history.tail))
     return history
+
+
+def _size(features: int, megabytes: int) -> int:
+    return bytes_needed(features, max((megabytes << 20) // sample_bytes(features), 1))
 
 
 def _allocate(path: Path, size: int) -> None:

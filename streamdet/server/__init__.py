@@ -1,1 +1,1 @@
-"""The server: sockets and threads round the detector, and the requests that work with or without it."""
+"""Sockets, threads and access control around a detector."""

@@ -8,10 +8,8 @@ import zmq
 from zmq.utils import z85
 
 from streamdet.errors import StreamdetError
-from streamdet.folder.database import Database
-from streamdet.server.state import Reply, State
-from streamdet.wire import control as ops
-from streamdet.wire.keys import Key, Role
+from streamdet.folder.keys import Keys
+from streamdet.wire.keys import Role, server_key
 
 PLAIN_DOMAIN = b"plain"
 ANY_ROLE = "any"
@@ -20,24 +18,19 @@ ANY_ROLE = "any"
 class Access:
     """Answers libzmq's question, through ZAP, of whether to let a connection in."""
 
-    def __init__(
-        self, context: zmq.Context[Any], database: Database, on_refusal: Callable[[str], None]
-    ) -> None:
-        self.owner = server_key(database)  # Whoever can read the folder may do anything.
+    def __init__(self, context: zmq.Context[Any], keys: Keys, on_refusal: Callable[[str], None]) -> None:
+        self.owner = server_key(keys)  # Whoever can read the folder may do anything.
         self.roles: Mapping[str, frozenset[str]] = {}
-        self._on_refusal = on_refusal
-        self.reload(database)
+        self._keys, self._on_refusal = keys, on_refusal
+        self.reload()
         self._socket: zmq.Socket[bytes] = context.socket(zmq.REP)
         self._socket.bind("inproc://zeromq.zap.01")
         threading.Thread(target=self._authenticate, name="authenticator", daemon=True).start()
 
-    def reload(self, database: Database) -> bool:
+    def reload(self) -> bool:
         """Return whether a key has lost the right to read."""
         before = self.roles
-        stored = {
-            public: frozenset(roles.split())
-            for public, roles in database.run("SELECT public, roles FROM keys")
-        }
+        stored = {key["public"]: frozenset(key["roles"]) for key in self._keys.listing()}
         self.roles = stored | {self.owner.public: frozenset(get_args(Role))}
         return any("read" in roles and not self.allows(public, "read") for public, roles in before.items())
 
@@ -74,41 +67,3 @@ class Access:
             self._on_refusal(f"The authenticator failed ({error!r}), so no key gets in. Restart the server.")
         finally:
             self._socket.close(0)
-
-
-def server_key(database: Database) -> Key:
-    if not (secret := database.fact("secret_key", "")):
-        database.set_fact("secret_key", secret := zmq.curve_keypair()[1].decode())
-    public = zmq.curve_public(secret.encode()).decode()
-    return Key(public, secret, public)
-
-
-def list_keys(state: State, request: ops.ListKeys) -> Reply:
-    rows = state.database.run("SELECT name, public, roles FROM keys ORDER BY name")
-    return {
-        "keys": [{"name": name, "public": public, "roles": roles.split()} for name, public, roles in rows]
-    }
-
-
-def add_key(state: State, request: ops.AddKey) -> Reply:
-    database, server = state.database, state.settings.server
-    if database.run("SELECT 1 FROM keys WHERE name = ? OR public = ?", request.name, request.public):
-        raise StreamdetError(f'There is a key "{request.name}" already. Revoke it, or choose another name.')
-    with database.transaction():
-        database.run(
-            "INSERT INTO keys VALUES (?, ?, ?)", request.name, request.public, " ".join(sorted(request.roles))
-        )
-        public = server_key(database).public
-    state.on_keys()
-    needs = {"ingest": "send", "request": "send", "publish": "read"}
-    names = [*(name for name, role in needs.items() if role in request.roles), "control"]
-    endpoints = state.endpoints or {name: getattr(server, name) for name in names}
-    return {"server": public, "endpoints": {name: endpoints[name] for name in names if endpoints.get(name)}}
-
-
-def revoke_key(state: State, request: ops.RevokeKey) -> Reply:
-    with state.database.transaction():
-        if not state.database.run("DELETE FROM keys WHERE name = ? RETURNING name", request.name):
-            raise StreamdetError(f'There is no key "{request.name}". See `streamdet keys list`.', "no_match")
-    state.on_keys()
-    return {}

@@ -9,7 +9,7 @@ import zmq
 from zmq.utils.monitor import recv_monitor_message
 
 from streamdet.errors import StreamdetError
-from streamdet.folder.settings import InputSettings
+from streamdet.model.settings import InputSettings
 from streamdet.server.access import Access
 from streamdet.server.sockets import Socket
 from streamdet.wire.raw import RawDecoder

@@ -12,8 +12,8 @@ import threading
 import time
 from collections import Counter
 
-from streamdet.detector.live import Event
-from streamdet.report.text import printable
+from streamdet.model.events import Event
+from streamdet.text import printable
 
 _BURST, _PER_SECOND = 30, 2.0
 
@@ -32,7 +32,9 @@ class Throttle:
             self._suppressed[kind] += 1
             return None
         self._free_at[kind] = free_at + 1 / _PER_SECOND
-        return event | {"suppressed": self._suppressed.pop(kind)} if kind in self._suppressed else event
+        if kind in self._suppressed:
+            event["suppressed"] = self._suppressed.pop(kind)
+        return event
 
 
 class Log:

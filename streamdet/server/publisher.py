@@ -12,7 +12,7 @@ from typing import Any
 
 import zmq
 
-from streamdet.detector.live import Event
+from streamdet.model.events import Event, Heartbeat
 from streamdet.server import sockets
 from streamdet.server.access import Access
 from streamdet.server.log import Log, Throttle
@@ -26,12 +26,11 @@ _MORE = int(zmq.SNDMORE)
 
 class Publisher:
     def __init__(
-        self, context: zmq.Context[Any], plan: sockets.Plan, access: Access, log: Log, cursor: int
+        self, context: zmq.Context[Any], spec: sockets.SocketSpec, access: Access, log: Log, cursor: int
     ) -> None:
         self._context, self._access, self._log = context, access, log
-        self._socket = self._open(plan, patience_s=0.0)
-        self._plan = replace(plan, endpoint=sockets.bound(self._socket))
-        self.endpoint = self._plan.endpoint
+        self._socket = self._open(spec, patience_s=0.0)
+        self.spec = replace(spec, endpoint=sockets.bound(self._socket))
         self.run, self.published, self._cursor = os.urandom(8).hex(), 0, cursor
         self._throttle = Throttle()
 
@@ -40,9 +39,9 @@ class Publisher:
 
     def reopen(self) -> None:
         """Make every subscriber show its key again. PUB has no other way to drop one."""
-        if self._plan.role:
+        if self.spec.role:
             self._socket.close(0)
-            self._socket = self._open(self._plan, patience_s=5.0)
+            self._socket = self._open(self.spec, patience_s=5.0)
 
     def decisions(self, block: Block) -> None:
         if len(block.level) <= BLOCK_SAMPLES:
@@ -68,12 +67,19 @@ class Publisher:
             self._send(EVENT, encode(admitted))
 
     def heartbeat(self, version: int) -> None:
-        beat = {"kind": "heartbeat", "t": time.time(), "message": "Serving.", "version": version}
-        marks = {"run": self.run, "published": self.published, "cursor": self._cursor}
-        self._send(EVENT, encode(beat | marks))
+        beat = Heartbeat(
+            kind="heartbeat",
+            t=time.time(),
+            message="Serving.",
+            version=version,
+            run=self.run,
+            published=self.published,
+            cursor=self._cursor,
+        )
+        self._send(EVENT, encode(beat))
 
-    def _open(self, plan: sockets.Plan, patience_s: float) -> sockets.Socket:
-        socket = sockets.open_socket(self._context, plan, self._access, patience_s)
+    def _open(self, spec: sockets.SocketSpec, patience_s: float) -> sockets.Socket:
+        socket = sockets.open_socket(self._context, spec, self._access, patience_s)
         socket.xpub_nodrop, socket.sndtimeo = 1, _GRACE_MS
         return socket
 

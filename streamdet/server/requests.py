@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 import zmq
 
-from streamdet.detector.live import Event
 from streamdet.errors import StreamdetError
+from streamdet.model.events import Event
 from streamdet.server import sockets
 from streamdet.server.access import Access
 from streamdet.server.inputs import BATCH_BYTES

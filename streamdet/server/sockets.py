@@ -21,7 +21,7 @@ Socket = zmq.Socket[bytes]
 
 
 @dataclass(frozen=True)
-class Plan:
+class SocketSpec:
     """What a socket is to be. `role` is what a key needs to connect; with None, no key is asked for."""
 
     name: str
@@ -33,28 +33,30 @@ class Plan:
     queue: int = QUEUE_MESSAGES
 
 
-def open_socket(context: zmq.Context[Any], plan: Plan, access: Access, patience_s: float = 0.0) -> Socket:
-    host = host_of(plan.endpoint)
-    socket: Socket = context.socket(plan.kind)
-    socket.linger, socket.maxmsgsize, socket.hwm = 1000, plan.longest_frame, plan.queue
+def open_socket(
+    context: zmq.Context[Any], spec: SocketSpec, access: Access, patience_s: float = 0.0
+) -> Socket:
+    host = host_of(spec.endpoint)
+    socket: Socket = context.socket(spec.kind)
+    socket.linger, socket.maxmsgsize, socket.hwm = 1000, spec.longest_frame, spec.queue
     socket.tcp_keepalive, socket.tcp_keepalive_idle = 1, 60  # ZMTP heartbeats cut links that are merely full.
     socket.ipv6 = ":" in (host or "")
     # Any domain at all turns off the ZMTP 1.0 fallback, through which an HTTP request can pass for a message.
-    socket.zap_domain = plan.role.encode() if plan.role else PLAIN_DOMAIN
-    if plan.role:
+    socket.zap_domain = spec.role.encode() if spec.role else PLAIN_DOMAIN
+    if spec.role:
         socket.curve_secretkey, socket.curve_server = access.owner.secret.encode(), True
         socket.zap_enforce_domain = 1  # Or any key gets in while no authenticator runs.
-    if plan.kind == zmq.ROUTER:
+    if spec.kind == zmq.ROUTER:
         socket.router_mandatory = 1
     try:
-        if plan.connect:
-            socket.connect(plan.endpoint)
+        if spec.connect:
+            socket.connect(spec.endpoint)
         else:
-            _bind(socket, plan.endpoint, host, patience_s)
+            _bind(socket, spec.endpoint, host, patience_s)
     except (zmq.ZMQError, OSError) as error:
         socket.close(0)
         raise StreamdetError(
-            f"Cannot open the {plan.name} endpoint {plan.endpoint}: {error.strerror or error}. "
+            f"Cannot open the {spec.name} endpoint {spec.endpoint}: {error.strerror or error}. "
             "If another program has it, stop that or choose another; a port of * takes a free one."
         ) from None
     return socket

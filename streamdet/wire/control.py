@@ -1,10 +1,12 @@
-"""The requests that the control socket takes. Each names its `op`, and the role that a key needs for it."""
+"""The requests that the control socket takes. Each names its `op`, its reply, and the role that a key needs."""
 
-from typing import Annotated, Any, ClassVar, Literal, TypeAlias
+from typing import Annotated, Any, ClassVar, Generic, Literal, TypeAlias, TypedDict, TypeVar
 
 import msgspec
 
 from streamdet.errors import StreamdetError
+from streamdet.model import replies
+from streamdet.model.events import Alarm
 from streamdet.wire.keys import Role
 from streamdet.wire.samples import DECODING_ERRORS, Name, Time, Values, Whole, explained, too_large
 
@@ -14,54 +16,86 @@ MAX_LIST_BYTES = 1 << 24  # Lists of numbers take some thirty times their size o
 Id: TypeAlias = Annotated[str, msgspec.Meta(min_length=1, max_length=256)]
 Most: TypeAlias = Annotated[int, msgspec.Meta(ge=1, le=10_000)]
 Class: TypeAlias = bool | Literal[0, 1]
+Reply = TypeVar("Reply")
 
 
-class Request(msgspec.Struct, tag_field="op", forbid_unknown_fields=True, omit_defaults=True):
+class VersionReply(TypedDict):
+    manifest: bytes
+    blobs: list[tuple[bytes, bytes]]
+
+
+class BufferReply(replies.Greeting):
+    x: bytes
+    y: bytes
+    t: bytes
+    source: bytes
+    fair: bytes
+    source_names: list[str]
+
+
+class AlarmsReply(TypedDict):
+    alarms: list[Alarm]
+
+
+class LabelsReply(TypedDict):
+    labels: list[replies.ListedLabel]
+
+
+class KeysReply(TypedDict):
+    keys: list[replies.ListedKey]
+
+
+class KeyReply(TypedDict):
+    server: str
+    endpoints: dict[str, str]
+
+
+class Request(msgspec.Struct, Generic[Reply], tag_field="op", forbid_unknown_fields=True, omit_defaults=True):
     role: ClassVar[Role | None] = "read"
 
 
-class Hello(Request, tag="hello"):
+class Hello(Request[replies.Greeting], tag="hello"):
     role = None
 
 
-class Status(Request, tag="status"):
+class Status(Request[replies.Status], tag="status"):
     source: Name | None = None
     sources: Annotated[int, msgspec.Meta(ge=0, le=10_000)] = 20
     log: Most = 10
 
 
-class GetVersion(Request, tag="version"):
+class GetVersion(Request[VersionReply], tag="version"):
     version: Whole | None = None
 
 
-class Alarms(Request, tag="alarms"):
+class Alarms(Request[AlarmsReply], tag="alarms"):
     """Those after the cursor `after`, or without it the newest."""
 
     after: Whole | None = None
     most: Most = 1000
 
 
-class Explain(Request, tag="explain"):
+class Explain(Request[replies.Explanation], tag="explain"):
     alarm: Whole
     around: Annotated[int, msgspec.Meta(ge=0, le=1000)] = 5
 
 
-class Recent(Request, tag="recent"):
+class Recent(Request[replies.Recent], tag="recent"):
     source: Name | None = None
     most: Most = 1000
 
 
-class GetBuffer(Request, tag="buffer"):
+class GetBuffer(Request[BufferReply], tag="buffer"):
     source: Name | None = None
     set_aside: bool = False
 
 
-class ListLabels(Request, tag="labels"):
+class ListLabels(Request[LabelsReply], tag="labels"):
     set_aside: bool = False
     most: Most = 50
 
 
-class LabelRows(Request, tag="label"):
+class LabelRows(Request[object], tag="label"):
     role = "label"
     x: msgspec.Raw
     y: Class | list[Class] | bytes
@@ -84,7 +118,7 @@ class LabelRows(Request, tag="label"):
         return values
 
 
-class LabelInterval(Request, tag="label_interval"):
+class LabelInterval(Request[object], tag="label_interval"):
     role = "label"
     start: Time
     end: Time
@@ -93,29 +127,29 @@ class LabelInterval(Request, tag="label_interval"):
     id: Id | None = None
 
 
-class Verdict(Request, tag="verdict"):
+class Verdict(Request[object], tag="verdict"):
     role = "label"
     alarm: Whole
     y: Class
 
 
-class Withdraw(Request, tag="withdraw"):
+class Withdraw(Request[object], tag="withdraw"):
     role = "label"
     id: Id
 
 
-class Restore(Request, tag="restore"):
+class Restore(Request[object], tag="restore"):
     role = "admin"
     id: Id
 
 
-class Recalibrate(Request, tag="recalibrate"):
+class Recalibrate(Request[replies.Outcome], tag="recalibrate"):
     role = "admin"
     source: Name | None = None
     force: bool = False
 
 
-class Install(Request, tag="install"):
+class Install(Request[replies.Outcome], tag="install"):
     role = "admin"
     calibration: bytes
     base: Whole
@@ -123,24 +157,24 @@ class Install(Request, tag="install"):
     force: bool = False
 
 
-class Rollback(Request, tag="rollback"):
+class Rollback(Request[replies.Outcome], tag="rollback"):
     role = "admin"
     source: Name | None = None
     to: Whole | None = None
 
 
-class ListKeys(Request, tag="keys"):
+class ListKeys(Request[KeysReply], tag="keys"):
     role = "admin"
 
 
-class AddKey(Request, tag="add_key"):
+class AddKey(Request[KeyReply], tag="add_key"):
     role = "admin"
     name: Id
     public: Annotated[str, msgspec.Meta(pattern=r"^[0-9a-zA-Z.\-:+=^!/*?&<>()\[\]{}@%$#]{40}\Z")]
     roles: Annotated[frozenset[Role], msgspec.Meta(min_length=1)]
 
 
-class RevokeKey(Request, tag="revoke_key"):
+class RevokeKey(Request[object], tag="revoke_key"):
     role = "admin"
     name: Id
 
@@ -152,17 +186,17 @@ _decode = msgspec.msgpack.Decoder(
 ).decode  # fmt: skip
 
 
-def decode(frame: bytes) -> Request:
+def decode(frame: bytes) -> Request[Any]:
     if len(frame) > MAX_CONTROL_BYTES:
         raise too_large(len(frame), MAX_CONTROL_BYTES)
     try:
-        request: Request = _decode(frame)
+        request: Request[Any] = _decode(frame)
     except DECODING_ERRORS as error:
         raise explained(error) from None
     return request
 
 
-def encode(request: Request) -> bytes:
+def encode(request: Request[Any]) -> bytes:
     try:
         frame = msgspec.msgpack.encode(request, enc_hook=_plain)
     except (TypeError, ValueError, OverflowError) as error:

@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Annotated, Literal, TypeAlias
 
 import msgspec
+import zmq
 
 from streamdet.errors import StreamdetError
+from streamdet.folder.keys import Keys
 
 Role: TypeAlias = Literal["send", "read", "label", "admin"]
 Z85: TypeAlias = Annotated[str, msgspec.Meta(min_length=40, max_length=40)]
@@ -27,6 +29,12 @@ class Key(msgspec.Struct, frozen=True):
         with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             file.write(b"# A streamdet key. Whoever can read this file holds its roles.\n")
             file.write(msgspec.toml.encode(self))
+
+
+def server_key(keys: Keys) -> Key:
+    secret = keys.secret(lambda: zmq.curve_keypair()[1].decode())
+    public = zmq.curve_public(secret.encode()).decode()
+    return Key(public, secret, public)
 
 
 def read_key(path: str | os.PathLike[str]) -> Key:

@@ -1,14 +1,16 @@
 """What the server sends: decisions, errors and the topics that it publishes under."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import msgspec
 
-from streamdet.detector.version import Version
 from streamdet.errors import StreamdetError
-from streamdet.folder.settings import Settings
+from streamdet.model.replies import Greeting
+from streamdet.model.settings import Settings
+from streamdet.model.version import Version
 from streamdet.wire.samples import MAX_ID_BYTES, PROTOCOL_VERSION
 
+Item: TypeAlias = tuple[str, Any]  # A topic, with its `Alarm`, `Event` or block of decisions.
 DECISION, ALARM, EVENT = b"decision", b"alarm", b"event"
 
 encode = msgspec.msgpack.Encoder().encode
@@ -46,10 +48,16 @@ class Block(msgspec.Struct, omit_defaults=True, gc=False):
         )
 
 
-def greeting(version: Version, settings: Settings) -> dict[str, Any]:
+def greeting(version: Version, settings: Settings) -> Greeting:
     """The answer to `hello`, with what a client needs to read its files as the detector's were."""
-    serving = {"version": version.number, "features": version.features, "pfa": version.pfa}
-    return {"v": PROTOCOL_VERSION, **serving, "timezone": settings.timezone, "data": settings.data}
+    return {
+        "v": PROTOCOL_VERSION,
+        "version": version.number,
+        "features": list(version.features),
+        "pfa": version.pfa,
+        "timezone": settings.timezone,
+        "data": msgspec.to_builtins(settings.data),
+    }
 
 
 def error_reply(error: StreamdetError, id: msgspec.Raw | None = None) -> bytes:

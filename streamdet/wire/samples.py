@@ -12,13 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamdet.densities.contract import Floats
-from streamdet.detector.history import MAX_NAME_LENGTH
 from streamdet.errors import StreamdetError
+from streamdet.model.limits import LATEST_TIME, MAX_NAME_LENGTH
 
 PROTOCOL_VERSION = 1
 MAX_MESSAGE_BYTES = 1 << 20
 MAX_ID_BYTES = 1024
-LATEST_TIME = 1e11  # The year 5138 in seconds, and 1973 in milliseconds.
 
 Name: TypeAlias = Annotated[str, msgspec.Meta(max_length=MAX_NAME_LENGTH)]
 Time: TypeAlias = Annotated[float, msgspec.Meta(ge=0, lt=LATEST_TIME)]

@@ -21,7 +21,7 @@ INPUTS = {
     "calibration": 600_000,
     "version": 400_000,
 }
-INSTRUMENTED = ["streamdet.wire", "streamdet.calibration.codec", "streamdet.detector.packing"]
+INSTRUMENTED = ["streamdet.wire", "streamdet.calibration.codec", "streamdet.model.packing"]
 
 
 def fuzz(name, inputs):
@@ -51,7 +51,7 @@ def fuzz(name, inputs):
                 return targets.mutated(data, chance)[:longest]
         return atheris.Mutate(data, longest)
 
-    atheris.Setup([name, *caps, *flags, str(corpus)], target, custom_mutator=mutate)
+    atheris.Deployment([name, *caps, *flags, str(corpus)], target, custom_mutator=mutate)
     atheris.Fuzz()
 
 

@@ -9,17 +9,18 @@ import numpy as np
 
 import streamdet
 from streamdet.calibration import codec
-from streamdet.detector import packing
-from streamdet.detector.fitting import setup_for
-from streamdet.detector.judge import Judge
-from streamdet.detector.method import Method
-from streamdet.detector.recalibration import version_of
-from streamdet.detector.rows import Rows
 from streamdet.errors import StreamdetError
+from streamdet.learning.fitting import Fitter
+from streamdet.learning.recalibration import version_of
+from streamdet.model import packing
+from streamdet.model.limits import LATEST_TIME
+from streamdet.model.rows import Rows
+from streamdet.model.settings import Method
+from streamdet.stream.scorer import VersionScorer
 from streamdet.wire import control as ops
 from streamdet.wire.raw import RawDecoder
 from streamdet.wire.replies import error_reply
-from streamdet.wire.samples import LATEST_TIME, Decoder, id_of
+from streamdet.wire.samples import Decoder, id_of
 
 FEATURES = ("a", "b")
 MESSAGES = [
@@ -53,7 +54,7 @@ REQUESTS = [
     {"op": "revoke_key", "name": "k"},
 ]
 _MSGPACK, _JSON = Decoder(FEATURES), Decoder(FEATURES, "json")
-_NAMES = b"the setup's name", b"the model's name"
+_NAMES = b"the deployment's name", b"the model's name"
 ODD = [
     *(None, True, 0, 1, -1, 2, 3, 2**31, 2**63 - 1, 2**64 - 1, -(2**63)),
     *(0.5, -0.5, 1e11 - 1, 1e308, 5e-324, float("inf"), float("-inf"), float("nan")),
@@ -157,7 +158,7 @@ def version(data):
     except StreamdetError:
         return
     X = _use(loaded.calibration())
-    assert Judge(loaded)(X, np.zeros(3), np.zeros(3, np.int16)).detected.shape == (3,)
+    assert VersionScorer(loaded)(X, np.zeros(3), np.zeros(3, np.int16)).detected.shape == (3,)
     json.dumps(loaded.alarms(None), allow_nan=False)
 
 
@@ -172,7 +173,9 @@ def _fitted():
 def _versions():
     rows, calibrations = _fitted()
     for fitted in calibrations:
-        manifest, blobs = packing.pack(version_of({None: setup_for(fitted, rows, Method())}, Method()))
+        manifest, blobs = packing.pack(
+            version_of({None: Fitter(fitted.features, Method()).deploy(fitted, rows)}, Method())
+        )
         (model_name, model), (name, record) = blobs.items()
         yield b"|||".join([manifest.replace(name, _NAMES[0]), record.replace(model_name, _NAMES[1]), model])
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from streamdet.cli.method import method_options, parse_rate, plugin_option
+from streamdet.cli.flags import method_flags, parse_rate, plugin_flag
 from streamdet.densities.options import validated
 from streamdet.densities.registry import Entry
 from streamdet.errors import StreamdetError
@@ -88,8 +88,8 @@ def test_what_is_no_rate_is_refused(text):
 
 def test_a_command_is_handed_only_the_flags_given(tmp_path, monkeypatch):
     @click.command()
-    @method_options
-    @plugin_option
+    @method_flags()
+    @plugin_flag
     def command(method):
         return method
 

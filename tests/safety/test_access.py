@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 import streamdet
 from streamdet.folder.layout import Folder
-from streamdet.server.plans import plans
+from streamdet.server.endpoints import socket_specs
 from streamdet.wire import control as ops
 from streamdet.wire.endpoints import host_of, is_local
 from streamdet.wire.keys import Role, read_key
@@ -303,7 +303,7 @@ def test_an_endpoint_beyond_loopback_needs_keys(detector, flag):
 def test_only_the_input_that_says_so_is_insecure(detector):
     feeds = [{"endpoint": "tcp://*:1", "insecure": True}, {"endpoint": "tcp://*:2"}]
     edit_settings(detector, inputs=feeds, server={"control": FREE})
-    planned = plans(Folder(detector), Folder(detector).settings(), has_keys=True)
+    planned = socket_specs(Folder(detector), Folder(detector).settings(), has_keys=True)
     assert [planned[name].role for name in ("input 1", "input 2", "control")] == [None, "send", "any"]
 
 
@@ -328,7 +328,7 @@ def test_the_secure_settings_ask_for_keys_everywhere(tmp_path):
         "publish": "tcp://plant:5556",
         "control": "tcp://plant:5558",
     }
-    planned = plans(Folder(detector), Folder(detector).settings(), has_keys=True)
+    planned = socket_specs(Folder(detector), Folder(detector).settings(), has_keys=True)
     assert {name for name, plan in planned.items() if not plan.role} == {"private"}
     assert "control" in planned
 

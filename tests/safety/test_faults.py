@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 
 import streamdet
-from streamdet.detector.history import bytes_needed
 from streamdet.folder import ring
+from streamdet.stream.history import bytes_needed
 from tests.support import (
     FREE,
     LOUD,

@@ -10,9 +10,9 @@ import psutil
 import pytest
 import zmq
 
-from streamdet.detector import packing
-from streamdet.detector.history import MAX_SOURCES
 from streamdet.folder.layout import Folder
+from streamdet.model import packing
+from streamdet.model.limits import MAX_SOURCES
 from streamdet.server.sockets import LONGEST_FRAME
 from tests.safety.test_faults import EPISODE
 from tests.support import LOUD, QUIET, Server, ask, eventually, make_detector, run
@@ -111,9 +111,9 @@ def test_a_version_is_freed_without_the_garbage_collector(detector):
     try:
         version = Folder(detector).version()
         packing.pack(version)
-        setup = weakref.ref(version.setups[None])
+        deployment = weakref.ref(version.deployments[None])
         del version
-        assert setup() is None
+        assert deployment() is None
     finally:
         gc.enable()
 

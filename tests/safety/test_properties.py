@@ -15,11 +15,11 @@ from hypothesis import strategies as st
 import streamdet
 from streamdet.calibration import codec
 from streamdet.cli.connection import control
-from streamdet.detector.history import History, Samples, bytes_needed
-from streamdet.detector.streams import Streams
 from streamdet.folder import ring
 from streamdet.folder.alarms import AlarmLog
 from streamdet.folder.database import Database
+from streamdet.stream.history import History, Samples, bytes_needed
+from streamdet.stream.resends import Resends
 from streamdet.wire.samples import Decoder, Message
 from tests.fuzz import targets
 from tests.support import LOUD, QUIET, Server, ask, eventually, make_detector, run, simulate
@@ -91,11 +91,11 @@ def test_every_form_of_a_sample_decodes_alike_beside_any_neighbour(rows, junk):
 )
 def test_only_a_repeat_is_a_resend_whenever_the_server_restarts(steps):
     history, seen = History(bytearray(bytes_needed(1, 8)), 1), set()
-    streams = Streams(history, "pq".index)
+    streams = Resends(history, "pq".index)
     sample = Samples(*(np.zeros(1, int) for _ in Samples._fields))
     for step in steps:
         if step is None:
-            streams = Streams(history, "pq".index)
+            streams = Resends(history, "pq".index)
             continue
         admission = streams.admit([Message([], source=step[0], run=step[1], seq=step[2])])
         assert bool(admission.resent) == (step in seen)

@@ -9,7 +9,7 @@ import zmq
 
 import streamdet
 from streamdet.folder import settings
-from streamdet.folder.settings import InputSettings, changed
+from streamdet.model.settings import InputSettings, changed
 from tests.support import FREE, QUIET, Server, edit_settings, eventually, read_blocks, scores_of, simulate
 
 X = simulate(1, 999)[0].astype("<f4")

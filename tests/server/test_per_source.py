@@ -104,7 +104,7 @@ def test_a_source_whose_labels_are_withdrawn_goes_back_to_the_fleets_calibration
     assert run_json("status", fleet, "--source", "late")["served_by"] == "borrowed"
     run("label", fleet, "--withdraw", "wrong")
     assert "too few labels" in run_json("recalibrate", fleet)["reason"]
-    assert "late" not in Folder(fleet).version().setups
+    assert "late" not in Folder(fleet).version().deployments
 
 
 def test_the_worst_source_is_listed_first(fleet):

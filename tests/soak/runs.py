@@ -22,12 +22,10 @@ import psutil
 import zmq
 
 import streamdet
-from streamdet.detector.fitting import setup_for
-from streamdet.detector.method import BufferSettings
-from streamdet.detector.recalibration import version_of
-from streamdet.detector.rows import Rows
-from streamdet.folder.create import create
-from streamdet.folder.settings import Settings
+from streamdet.learning.recalibration import version_of
+from streamdet.model.rows import Rows
+from streamdet.model.settings import BufferSettings, Settings
+from streamdet.service.creating import in_folder
 from tests.support import Server, simulate
 
 MEGABYTE = 1e6
@@ -96,8 +94,8 @@ def make_detector(path, size):
         Rows.of(*labelled(0, 2 * size.buffer, size)),
         Settings(buffer=BufferSettings(size.buffer)),
     )
-    setup = setup_for(streamdet.calibrate(rows.X, rows.y), rows, settings.method)
-    create(path, settings, version_of({None: setup}, settings.method), rows)
+    deployment = deployment_for(streamdet.calibrate(rows.X, rows.y), rows, settings.method)
+    in_folder(path, settings, version_of({None: deployment}, settings.method), rows)
 
 
 def measure(size, seconds, rows):
@@ -125,7 +123,7 @@ def measure(size, seconds, rows):
                 server_mb[fifth] = max(server_mb[fifth], process.memory_info().rss / MEGABYTE)
                 with suppress(psutil.NoSuchProcess):
                     for child in process.children():
-                        if "streamdet.server.job" in child.cmdline():
+                        if "streamdet.service.job" in child.cmdline():
                             worker_mb = max(worker_mb, child.memory_info().rss / MEGABYTE)
                 time.sleep(0.1)
             labels.result()

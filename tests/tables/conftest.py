@@ -1,6 +1,7 @@
 import pytest
 
-from streamdet.cli.tables import DataChoices, read_labelled
+from streamdet.model.data_choices import DataChoices
+from streamdet.tables.read import read_labelled
 
 
 @pytest.fixture
@@ -24,6 +25,6 @@ def read(save):
 @pytest.fixture
 def small_blocks(monkeypatch):
     """Blocks of a few rows, so that a small file crosses many boundaries."""
-    monkeypatch.setattr("streamdet.cli.tables.text.BLOCK_CHARS", 60)
-    monkeypatch.setattr("streamdet.cli.tables.text.LAYOUT_LINES", 8)
-    monkeypatch.setattr("streamdet.cli.tables.formats.BLOCK_CELLS", 20)
+    monkeypatch.setattr("streamdet.tables.text.BLOCK_CHARS", 60)
+    monkeypatch.setattr("streamdet.tables.text.LAYOUT_LINES", 8)
+    monkeypatch.setattr("streamdet.tables.formats.BLOCK_CELLS", 20)

@@ -8,8 +8,11 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from streamdet.cli.tables import DataChoices, data_options, read_chunks, read_labelled, with_flags
+from streamdet.cli.flags import data_flags
 from streamdet.errors import StreamdetError
+from streamdet.model.data_choices import DataChoices
+from streamdet.model.overrides import with_data
+from streamdet.tables.read import read_chunks, read_labelled
 
 READINGS = [3.5, 1.25, 4.0, 1.5, 5.75, 9.0]
 LABELS = [0, 1, 0, 0, 1, 1]
@@ -109,7 +112,7 @@ def test_later_files_are_matched_to_the_first_by_name(save):
     second = save("STATE;B;extra;Unit;A\nbad;4,5;9;q;3,5\n", "2.csv")
     table = read_labelled([first, second], DataChoices(target="bad", source_column="unit"), "UTC")
     assert (table.X.tolist(), table.y.tolist()) == ([[1.5, 2.5], [3.5, 4.5]], [False, True])
-    assert (table.source.tolist(), table.source_names) == ([0, 1], ("p", "q"))
+    assert (table.source.tolist(), table.source_names) == (["p", "q"], ("p", "q"))
     assert table.choices == DataChoices(
         label="state", target="bad", source_column="unit", features=("a", "b")
     )
@@ -157,7 +160,7 @@ def test_a_file_with_no_header_is_matched_by_position_only_if_it_fits_exactly(sa
 
 def test_the_command_gets_only_the_flags_that_were_given():
     got = []
-    command = click.command()(data_options(lambda data: got.append(data)))
+    command = click.command()(data_flags(lambda data: got.append(data)))
     run = CliRunner().invoke
     run(command, [])
     run(
@@ -166,15 +169,13 @@ def test_the_command_gets_only_the_flags_that_were_given():
     )
     assert got == [{}, {"features": ("a", "b,c", "d"), "header": False, "no_label": True, "skip_rows": 0}]
     assert run(command, ["--label", "y", "--no-label"]).exit_code == 2
-    assert with_flags(DataChoices(no_label=True, time="t"), {"label": "y"}) == DataChoices(
-        label="y", time="t"
-    )
+    assert with_data(DataChoices(no_label=True, time="t"), {"label": "y"}) == DataChoices(label="y", time="t")
 
 
 def test_importing_is_light_and_reading_does_not_import_pandas(save):
     program = (
-        "import sys; from streamdet.cli import tables; print('polars' in sys.modules);"
-        "tables.read_labelled(sys.argv[1:], tables.DataChoices(), 'UTC');"
+        "import sys; import streamdet.cli.commands.label; print('polars' in sys.modules);"
+        "streamdet.read(*sys.argv[1:]);"
         "print('pandas' in sys.modules, 'pyarrow' in sys.modules)"
     )
     path = save("time,source,x,label\n2024-01-01,a,1.5,0\n")

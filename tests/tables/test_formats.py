@@ -9,8 +9,10 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from streamdet.cli.tables import DataChoices, read_labelled, write_table
 from streamdet.errors import StreamdetError
+from streamdet.model.data_choices import DataChoices
+from streamdet.tables.read import read_labelled
+from streamdet.tables.write import write_table
 
 ODD_NAMES = ["=1+1", "'=1", "@x", "-a", "<script>", 'a"b,c', "two\nlines", "\x1b[31m", "NA", "007", ""]
 
@@ -105,9 +107,7 @@ def test_any_format_comes_through_a_pipe(tmp_path, name):
     np.save(tmp_path / "a.npy", ROWS)
     if name != "a.npy":
         write_table(tmp_path / name, dict(zip("abc", ROWS.T, strict=True)))
-    program = (
-        "from streamdet.cli.tables import *; print(read_labelled(['-'], DataChoices(), 'UTC').X.tolist())"
-    )
+    program = "from streamdet.tables import *; print(read_labelled(['-'], DataChoices(), 'UTC').X.tolist())"
     content = (tmp_path / name).read_bytes()
     done = subprocess.run([sys.executable, "-c", program], input=content, capture_output=True, check=True)
     assert done.stdout.decode().strip() == str(ROWS[:, :2].tolist())

@@ -11,7 +11,7 @@ from click.testing import CliRunner
 
 import streamdet
 from streamdet.cli.main import main
-from streamdet.cli.tables import write_table
+from streamdet.tables.write import write_table
 
 SOURCES = ["=1+1", 'pump "A"\x1b[31m']
 rng = np.random.default_rng(3)

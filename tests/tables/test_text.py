@@ -9,10 +9,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from streamdet.cli.tables import DataChoices, read_chunks, read_labelled
-from streamdet.cli.tables.layout import Layout
-from streamdet.cli.tables.text import _split_carefully, _split_quickly
 from streamdet.errors import StreamdetError
+from streamdet.model.data_choices import DataChoices
+from streamdet.tables.layout import Layout
+from streamdet.tables.read import read_chunks, read_labelled
+from streamdet.tables.text import _split_carefully, _split_quickly
 
 HEADER = "time,source,Temp °C,flow,label\n"
 BODY = """\
@@ -96,7 +97,7 @@ def test_a_variant_gives_the_clean_result(read, name):
     assert table.X.flags.c_contiguous
     assert table.y.tolist() == [False, True, False, True]
     assert table.t.tolist() == T
-    assert [table.source_names[i] for i in table.source] == ["pump", "Kühler"] * 2
+    assert table.source.tolist() == ["pump", "Kühler"] * 2
 
 
 @pytest.mark.parametrize(
@@ -181,20 +182,20 @@ def test_what_is_guessed_or_skipped_is_said(read, content, note):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-be"])
 @pytest.mark.parametrize("shift", range(4))
 def test_the_encoding_sample_may_end_inside_a_character(read, monkeypatch, encoding, shift):
-    monkeypatch.setattr("streamdet.cli.tables.formats.HEAD_BYTES", 2000 + 2 * shift)
+    monkeypatch.setattr("streamdet.tables.formats.HEAD_BYTES", 2000 + 2 * shift)
     assert read(("source,x,label\n" + "水泵水泵水泵水泵,1.5,0\n" * 200).encode(encoding)).source_names == (
         "水泵" * 4,
     )
 
 
 def test_text_that_begins_as_ascii_goes_on_as_utf8(read, monkeypatch):
-    monkeypatch.setattr("streamdet.cli.tables.formats.HEAD_BYTES", 100)
+    monkeypatch.setattr("streamdet.tables.formats.HEAD_BYTES", 100)
     table = read("source,x,label\n" + "pump,1.5,0\n" * 200 + "Kühler,2,1\n")
     assert (table.source_names, len(table.notes)) == (("pump", "Kühler"), 1)
 
 
 def test_a_late_byte_of_another_encoding_is_refused_with_its_line(read, monkeypatch):
-    monkeypatch.setattr("streamdet.cli.tables.formats.HEAD_BYTES", 100)
+    monkeypatch.setattr("streamdet.tables.formats.HEAD_BYTES", 100)
     with pytest.raises(StreamdetError, match=r"line 202: byte 0xfc .*--encoding"):
         read(("source,x,label\n" + "pump,1.5,0\n" * 200 + "Kühler,2,1\n").encode("cp1252"))
 
@@ -208,7 +209,7 @@ def test_blocks_join_up_whatever_falls_on_their_boundaries(save, small_blocks):
     chunks = list(read_chunks(save(text.getvalue()), DataChoices(), ["x"], "UTC"))
     assert len(chunks) > 20
     assert np.concatenate([c.X[:, 0] for c in chunks]).tolist() == x.tolist()
-    assert [chunks[-1].source_names[i] for c in chunks for i in c.source] == names.tolist()
+    assert [name for c in chunks for name in c.source] == names.tolist()
 
 
 def test_a_decimal_comma_may_first_show_in_a_late_block(read, small_blocks):

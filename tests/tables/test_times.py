@@ -4,8 +4,10 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pytest
 
-from streamdet.cli.tables import DataChoices, Interval, parse_time, read_intervals
 from streamdet.errors import StreamdetError
+from streamdet.model.data_choices import DataChoices
+from streamdet.tables.intervals import Interval, read_intervals
+from streamdet.tables.times import parse_time
 
 
 def utc(*parts):

@@ -7,36 +7,38 @@ from typing import Any
 import click
 import msgspec
 
-from streamdet.cli.configure import fitter_for, read_rows, settings_options
-from streamdet.cli.output import json_option, progress, say, say_json, say_table
+from streamdet.cli.configure import files_and_settings, fitter_for, read_table
+from streamdet.cli.flags import json_flag
+from streamdet.cli.output import progress, say, say_json, say_table
 from streamdet.cli.show import say_alarm_rule, say_calibration
-from streamdet.detector.recalibration import first_version
-from streamdet.folder.create import check_vacant, create
-from streamdet.folder.settings import Settings
-from streamdet.report.text import percent
+from streamdet.folder.create import check_vacant
+from streamdet.learning.recalibration import first_version
+from streamdet.model.settings import Settings
+from streamdet.service.creating import in_folder
+from streamdet.text import percent
 
 _SHOWN_SOURCES = 20
 _POOR_PD = 0.2
 
 
 @click.command()
-@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=Path)
 @click.option("--out", metavar="DIR", required=True, type=Path, help="The folder to make the detector in.")
-@settings_options
+@files_and_settings
 @click.option("--overwrite", is_flag=True, help="Discard a detector in DIR, with its labels and alarms.")
-@json_option
+@json_flag
 def calibrate(files: tuple[Path, ...], out: Path, settings: Settings, overwrite: bool, as_json: bool) -> None:
     """Make a detector from labelled files, read one after the other as one table in time order."""
     check_vacant(out, overwrite)
-    table, rows = read_rows(files, settings, err=as_json)
+    table = read_table(files, settings, err=as_json)
+    rows = table.rows()
     with fitter_for(table.features, settings) as fitter, progress("Calibrating") as report:
         version = first_version(rows, replace(fitter, progress=report))
-    create(out, msgspec.structs.replace(settings, data=table.choices), version, rows, overwrite)
+    in_folder(out, msgspec.structs.replace(settings, data=table.choices), version, rows, overwrite)
 
-    summary: dict[str, Any] = version.calibration().summary() | {"alarms": version.alarms(None)}
+    summary: dict[str, Any] = {**version.calibration().summary(), "alarms": version.alarms(None)}
     if version.per_source:
-        sources = [
-            {"source": name, "served_by": version.served_by(name), "pd": version.setup(name).point.pd}
+        sources: list[dict[str, Any]] = [
+            {"source": name, "served_by": version.served_by(name), "pd": version.deployment(name).alarm.pd}
             | {"levels": version.calibration(name).summary()["levels"]}
             for name in rows.source_names
         ]
@@ -47,7 +49,7 @@ def calibrate(files: tuple[Path, ...], out: Path, settings: Settings, overwrite:
         say_json(summary)
         return
     say()
-    say_calibration(summary)
+    say_calibration(version.calibration().summary())
     say_alarm_rule(summary["alarms"])
     if (pd := summary["alarms"]["pd"]) is not None and pd < _POOR_PD:
         say(

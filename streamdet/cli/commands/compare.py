@@ -11,14 +11,14 @@ from threadpoolctl import threadpool_limits
 
 from streamdet.calibration import Calibration, calibrate, parallel
 from streamdet.calibration.cluster import open_executor
-from streamdet.cli.method import method_flags, plugin_option
-from streamdet.cli.output import json_option, progress, say, say_json, say_table
-from streamdet.cli.tables import DataChoices, data_options, read_labelled
+from streamdet.cli.flags import data_flags, files_argument, json_flag, method_flags, plugin_flag
+from streamdet.cli.output import progress, say, say_json, say_table
 from streamdet.densities import options, registry
 from streamdet.densities.contract import FastHeldOut, Floats
 from streamdet.densities.registry import Entry
 from streamdet.errors import StreamdetError
-from streamdet.report.text import percent, percent_range
+from streamdet.tables.read import read
+from streamdet.text import percent, percent_range
 
 _TIMED_ROWS = 5000
 
@@ -26,12 +26,12 @@ _Candidate = tuple[Entry, dict[str, Any]]  # A density and its options.
 
 
 @click.command()
-@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(path_type=Path))
-@data_options
+@files_argument
+@data_flags
 @click.option("--density", "names", metavar="A,B", multiple=True, help="Compare only these.  [default: all]")
-@method_flags("pfa", "k", "confidence", "options", "scheduler")
-@plugin_option
-@json_option
+@method_flags("--pfa", "--k", "--confidence", "--option", "--scheduler")
+@plugin_flag
+@json_flag
 def compare(
     files: tuple[Path, ...],
     data: dict[str, Any],
@@ -42,14 +42,14 @@ def compare(
     """Rank densities by their held-out detection probability, at the false-alarm rate nearest to 1%."""
     candidates = _candidates(names, method.pop("options", {}))
     scheduler = method.pop("scheduler", None)
-    table = read_labelled(files, DataChoices(**data), "UTC")
+    table = read(*files, **data)
     for note in table.notes:
         say(note, err=True)
     if table.y is None or not table.y.any():
         raise StreamdetError(
             "Densities are ranked by the targets that they detect, and no row is labelled as one."
         )
-    job = {"X": table.X, "y": table.y, "features": table.features, "sources": table.source, **method}
+    job = {"X": table.X, "y": table.y, "features": table.features, "sources": table.source_codes, **method}
 
     with open_executor(scheduler) as executor:
         # A density with no folds to share out goes to a cluster whole.
@@ -67,7 +67,7 @@ def compare(
         raise StreamdetError(" ".join(dict.fromkeys(failed.values())))
     pfa = min((level.pfa for c in fitted for level in c.levels), key=lambda p: abs(math.log(p / 0.01)))
     fitted.sort(key=lambda c: -next((level.pd or 0 for level in c.levels if level.pfa == pfa), -1))
-    ranking = [c.summary() | {"samples_per_s": _samples_per_s(c, table.X[:_TIMED_ROWS])} for c in fitted]
+    ranking = [{**c.summary(), "samples_per_s": _samples_per_s(c, table.X[:_TIMED_ROWS])} for c in fitted]
     if as_json:
         say_json({"ranked_at_pfa": pfa, "densities": ranking, "failed": failed})
     else:

@@ -13,13 +13,12 @@ import numpy as np
 
 from streamdet.calibration import Rate, calibrate
 from streamdet.cli.output import say
-from streamdet.client import Client, connect
-from streamdet.densities.contract import Floats
-from streamdet.detector.history import Flags
+from streamdet.client.client import Client, connect
+from streamdet.densities.contract import Floats, Mask
 from streamdet.errors import StreamdetError
-from streamdet.folder.api import save
 from streamdet.folder.layout import Folder
-from streamdet.report.text import percent, percent_range
+from streamdet.service.creating import save
+from streamdet.text import percent, percent_range
 
 _PFA = 0.01
 _FEATURES = "vibration", "current", "pressure", "temperature"
@@ -56,14 +55,14 @@ def demo(seconds: float) -> None:
     say("For your own data: streamdet calibrate FILE --out DIR --pfa 1%, then streamdet serve DIR")
 
 
-def _simulate(rng: np.random.Generator, n: int, drifted: bool) -> tuple[Floats, Flags]:
+def _simulate(rng: np.random.Generator, n: int, drifted: bool) -> tuple[Floats, Mask]:
     y = (rng.random(n // 20) < 0.1).repeat(20)  # Faults last 20 samples.
     return _NORMAL + _NOISE * (
         rng.normal(size=(n, len(_FEATURES))) + y[:, None] * _FAULT + drifted * _DRIFT
     ), y
 
 
-def _feed(client: Client, title: str, X: Floats, y: Flags, seconds: float) -> None:
+def _feed(client: Client, title: str, X: Floats, y: Mask, seconds: float) -> None:
     decisions = []
     for piece in np.array_split(X, _STEPS):
         decisions.append(client.score(piece, "pump"))

@@ -4,20 +4,19 @@ from pathlib import Path
 
 import click
 
-from streamdet.cli.connection import control, detector_argument
-from streamdet.cli.method import plugin_option
-from streamdet.cli.output import json_option, say, say_json, say_table
+from streamdet.cli.connection import control
+from streamdet.cli.flags import detector_argument, json_flag
+from streamdet.cli.output import say, say_json, say_table
 from streamdet.cli.show import alarm_line
 from streamdet.errors import StreamdetError
-from streamdet.report.text import when
+from streamdet.text import when
 
 
 @click.command()
 @detector_argument
 @click.argument("alarm", type=click.IntRange(0), required=False)
 @click.option("--around", metavar="N", default=5, type=click.IntRange(0, 1000), help="Samples on each side.")
-@plugin_option
-@json_option
+@json_flag
 def explain(detector: Path, alarm: int | None, around: int, as_json: bool) -> None:
     """Show which features raised an alarm, by default the newest, and the samples round it."""
     with control(detector) as client:
@@ -25,12 +24,12 @@ def explain(detector: Path, alarm: int | None, around: int, as_json: bool) -> No
             if not (newest := client.alarms(most=1)):
                 raise StreamdetError("No alarm has been raised yet.")
             alarm = newest[0]["id"]
-        found, timezone = client.explain(alarm, around), client.greeting["timezone"]
+        found, timezone = client.explain(alarm, around), client.timezone
     if as_json:
         say_json(found)
         return
     raised, cleared = found["alarm"], found["cleared"]
-    say(alarm_line(raised | {"features": []}, timezone))
+    say(alarm_line({**raised, "features": []}, timezone))
     say(alarm_line(cleared, timezone) if cleared else "It is still open.")
     say()
     say_table(

@@ -6,10 +6,11 @@ from typing import Any
 import click
 import numpy as np
 
-from streamdet.cli import tables
-from streamdet.cli.connection import control, detector_argument, saved_choices
-from streamdet.cli.method import plugin_option
+from streamdet.cli.connection import choices_of, control
+from streamdet.cli.flags import detector_argument
 from streamdet.cli.output import say
+from streamdet.tables.labels import as_read
+from streamdet.tables.write import write_table
 
 
 @click.command()
@@ -17,13 +18,10 @@ from streamdet.cli.output import say
 @click.argument("file", default="-", type=click.Path(allow_dash=True))
 @click.option("--source", metavar="NAME", help="Only this source's rows.")
 @click.option("--set-aside", is_flag=True, help="Add the rows that are set aside, and a column `fair`.")
-@plugin_option
 def export(detector: Path, file: str, source: str | None, set_aside: bool) -> None:
     """Write the buffer in time order, as CSV or, to a .parquet file, as Parquet. `calibrate` reads it back."""
-    from streamdet.cli.tables.labels import as_read
-
     with control(detector) as client:
-        rows, choices = client.buffer(source, set_aside), saved_choices(client)
+        rows, choices = client.buffer(source, set_aside), choices_of(client)
     ours: dict[str, Any] = {}
     if not np.isnan(rows.t).all():
         ours["time"] = (1e6 * rows.t).round().astype("datetime64[us]")
@@ -37,7 +35,7 @@ def export(detector: Path, file: str, source: str | None, set_aside: bool) -> No
         for name, column in (ours | {"label": as_read(rows.y, choices)}).items()
     }
     *first, last = ours.items()
-    tables.write_table(file, dict([*first, *zip(rows.features, rows.X.T, strict=True), last]))
+    write_table(file, dict([*first, *zip(rows.features, rows.X.T, strict=True), last]))
     say(
         f"Wrote {np.count_nonzero(~rows.y):,} non-targets and {np.count_nonzero(rows.y):,} targets.", err=True
     )

@@ -9,9 +9,9 @@ import click
 import zmq
 from msgspec.structs import replace
 
-from streamdet.cli.connection import control, detector_argument
-from streamdet.cli.method import plugin_option
-from streamdet.cli.output import json_option, say, say_json, say_table
+from streamdet.cli.connection import control
+from streamdet.cli.flags import detector_argument, json_flag
+from streamdet.cli.output import say, say_json, say_table
 from streamdet.errors import StreamdetError
 from streamdet.wire import control as ops
 from streamdet.wire.endpoints import at_host
@@ -31,7 +31,6 @@ def keys() -> None:
 )
 @click.option("--out", metavar="FILE", type=Path, help="[default: NAME.key]")
 @click.option("--host", default=socket.gethostname, help="The server's name, as the client reaches it.")
-@plugin_option
 def create(detector: Path, name: str, roles: tuple[str, ...], out: Path | None, host: str) -> None:
     """Write a key file for one client. The server keeps only its public half."""
     wanted: Any = frozenset(role.strip().lower() for role in ",".join(roles).split(","))
@@ -58,8 +57,7 @@ def create(detector: Path, name: str, roles: tuple[str, ...], out: Path | None, 
 
 @keys.command("list")
 @detector_argument
-@plugin_option
-@json_option
+@json_flag
 def list_keys(detector: Path, as_json: bool) -> None:
     """List the keys and their roles."""
     with control(detector) as client:
@@ -76,7 +74,6 @@ def list_keys(detector: Path, as_json: bool) -> None:
 @keys.command()
 @detector_argument
 @click.argument("name")
-@plugin_option
 def revoke(detector: Path, name: str) -> None:
     """Revoke a key at once, on open connections too."""
     with control(detector, write=True) as client:

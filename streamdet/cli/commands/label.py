@@ -5,15 +5,15 @@ from pathlib import Path
 from typing import Any
 
 import click
-import msgspec
 
-from streamdet.cli import tables
-from streamdet.cli.connection import control, detector_argument, saved_choices
-from streamdet.cli.method import plugin_option
-from streamdet.cli.output import json_option, say, say_json, say_table
-from streamdet.client import Control, Receipt
+from streamdet.cli.connection import choices_of, control
+from streamdet.cli.flags import data_flags, detector_argument, json_flag
+from streamdet.cli.output import say, say_json, say_table
+from streamdet.client.control import Control
 from streamdet.errors import StreamdetError
-from streamdet.report.text import when
+from streamdet.model.data_choices import DataChoices
+from streamdet.model.replies import ListedLabel, Receipt
+from streamdet.text import when
 
 _CLASSES = {"target": True, "non-target": False, "1": True, "0": False}
 _LISTED = 100
@@ -34,9 +34,8 @@ _LISTED = 100
 @click.option("--restore", metavar="ID", help="Bring back a label that was set aside.")
 @click.option("--list", "listing", is_flag=True, help="List the newest labels.")
 @click.option("--set-aside", is_flag=True, help="With --list: only those that are set aside.")
-@tables.data_options
-@plugin_option
-@json_option
+@data_flags
+@json_flag
 def label(detector: Path, word: str | None, as_json: bool, **given: Any) -> None:
     """Label samples: the rows of FILE, an interval, a log of intervals, or an alarm.
 
@@ -45,7 +44,7 @@ def label(detector: Path, word: str | None, as_json: bool, **given: Any) -> None
     target = None if word is None else _CLASSES[word]
     action = _action(given, target)
     with control(detector, write=action != "listing") as client:
-        timezone, source = client.greeting["timezone"], given["source"] or ""
+        timezone, source = client.timezone, given["source"] or ""
         unmatched: list[str] = []
         match action:
             case "listing":
@@ -56,7 +55,9 @@ def label(detector: Path, word: str | None, as_json: bool, **given: Any) -> None
             case "log":
                 receipts, unmatched = _label_log(client, given, target)
             case "start":
-                start, end = (tables.parse_time(given[name], timezone) for name in ("start", "end"))
+                from streamdet.tables.times import parse_time
+
+                start, end = (parse_time(given[name], timezone) for name in ("start", "end"))
                 receipts = [client.label_interval(start, end, target, source, given["label_id"])]
             case "alarm":
                 receipts = [client.verdict(given["alarm"], target)]
@@ -100,14 +101,15 @@ def _action(given: dict[str, Any], target: bool | None) -> str:
 
 
 def _label_file(client: Control, given: dict[str, Any], target: bool | None) -> Receipt:
-    choices = msgspec.structs.replace(saved_choices(client), no_label=False)
-    choices = tables.with_flags(choices, given["data"] | ({} if target is None else {"no_label": True}))
-    table = tables.read_labelled([given["file"]], choices, client.greeting["timezone"], client.features)
+    from streamdet.tables.read import read_labelled
+
+    choices = choices_of(
+        client, {"no_label": False, **given["data"], **({} if target is None else {"no_label": True})}
+    )
+    table = read_labelled([given["file"]], choices, client.timezone, client.features)
     for note in table.notes:
         say(note, err=True)
-    source: str | list[str] = given["source"] or ""
-    if table.source is not None and given["source"] is None:
-        source = [table.source_names[code] for code in table.source]
+    source = table.source if given["source"] is None and table.source is not None else given["source"] or ""
     y = bool(target) if table.y is None else table.y
     return client.label(table.X, y, source, table.t, given["label_id"] or "", given["selected"])
 
@@ -116,10 +118,10 @@ def _label_log(
     client: Control, given: dict[str, Any], target: bool | None
 ) -> tuple[list[Receipt], list[str]]:
     """A log keeps its old entries, so one that matches nothing must not stop the rest."""
+    from streamdet.tables.intervals import read_intervals
+
     notes: list[str] = []
-    intervals = tables.read_intervals(
-        given["log"], client.greeting["timezone"], tables.DataChoices(**given["data"]), notes
-    )
+    intervals = read_intervals(given["log"], client.timezone, DataChoices(**given["data"]), notes)
     for note in notes:
         say(note, err=True)
     if target is None and any(interval.label is None for interval in intervals):
@@ -140,7 +142,7 @@ def _label_log(
     return receipts, unmatched
 
 
-def _say_labels(labels: list[dict[str, Any]], timezone: str, as_json: bool) -> None:
+def _say_labels(labels: list[ListedLabel], timezone: str, as_json: bool) -> None:
     if as_json:
         say_json({"labels": labels})
         return

@@ -4,15 +4,15 @@ from typing import Any
 
 import click
 
-from streamdet.cli.method import method_flags, plugin_option
-from streamdet.cli.output import json_option, say, say_json, say_table
+from streamdet.cli.flags import json_flag, method_flags, plugin_flag
+from streamdet.cli.output import say, say_json, say_table
 from streamdet.densities import options, registry
 from streamdet.errors import PluginError
 
 
 @click.group(invoke_without_command=True)
-@plugin_option
-@json_option
+@plugin_flag
+@json_flag
 @click.pass_context
 def plugins(context: click.Context, as_json: bool) -> None:
     """List the installed densities with their options, and any plugin that failed to load."""
@@ -46,9 +46,9 @@ def _options(entry: registry.Entry) -> list[str]:
 
 @plugins.command()
 @click.argument("name")
-@method_flags("options")
-@plugin_option
-@json_option
+@method_flags("--option")
+@plugin_flag
+@json_flag
 @click.pass_context
 def check(context: click.Context, name: str, method: dict[str, Any], as_json: bool) -> None:
     """Run the plugin contract's checks on the density NAME."""

@@ -9,12 +9,14 @@ from typing import Any
 import click
 import numpy as np
 
-from streamdet.cli import tables
-from streamdet.cli.connection import detector_argument, saved_choices
+from streamdet.cli.connection import choices_of
+from streamdet.cli.flags import data_flags, detector_argument
 from streamdet.cli.output import progress, say, say_table
-from streamdet.client import Decisions, connect
-from streamdet.detector.rows import Rows
-from streamdet.report.text import percent
+from streamdet.client.client import connect
+from streamdet.client.control import Decisions
+from streamdet.model.rows import Rows
+from streamdet.tables.read import Table, read_chunks
+from streamdet.text import percent
 
 _PATIENCE_S = 30.0
 _SENDS_PER_S = 20
@@ -23,7 +25,7 @@ _SENDS_PER_S = 20
 @click.command()
 @detector_argument
 @click.argument("file", type=click.Path(allow_dash=True))
-@tables.data_options
+@data_flags
 @click.option("--rate", metavar="N", type=click.FloatRange(0, min_open=True), help="Samples a second.")
 @click.option("--source", metavar="NAME", help="Send every row as this source's.")
 def replay(detector: Path, file: str, data: dict[str, Any], rate: float | None, source: str | None) -> None:
@@ -38,8 +40,8 @@ def replay(detector: Path, file: str, data: dict[str, Any], rate: float | None, 
         client.sender(count, _PATIENCE_S) as sender,
         progress("Sending") as report,
     ):
-        choices, pfa = tables.with_flags(saved_choices(client), data), client.greeting["pfa"]
-        chunks = tables.read_chunks(file, choices, client.features, client.greeting["timezone"], report)
+        choices, pfa = choices_of(client, data), client.greeting["pfa"]
+        chunks = read_chunks(file, choices, client.features, client.timezone, report)
         for rows in _paced(map(_rows, chunks), rate):
             for name, members in rows.indexes_by_source() if source is None else [(source, slice(None))]:
                 t = rows.t[members]
@@ -55,10 +57,10 @@ def replay(detector: Path, file: str, data: dict[str, Any], rate: float | None, 
     say_table(["P_FA", "detections", "of the feed"], rows_shown)
 
 
-def _rows(table: "tables.Table") -> Rows:
+def _rows(table: Table) -> Rows:
     for note in table.notes:
         say(note, err=True)
-    return Rows.of(table.X, None, table.t, table.source, table.source_names)
+    return table.rows()
 
 
 def _paced(chunks: Iterator[Rows], rate: float | None) -> Iterator[Rows]:

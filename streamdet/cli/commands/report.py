@@ -5,11 +5,11 @@ from pathlib import Path
 
 import click
 
-from streamdet.cli.connection import control, detector_argument
-from streamdet.cli.method import plugin_option
+from streamdet.cli.connection import control
+from streamdet.cli.flags import detector_argument
 from streamdet.cli.output import say
-from streamdet.report import calibration_page
-from streamdet.report.operation import SOURCES
+from streamdet.web.calibration import calibration_page
+from streamdet.web.operation import SOURCES
 
 
 @click.command()
@@ -24,7 +24,6 @@ from streamdet.report.operation import SOURCES
 )
 @click.option("--source", metavar="NAME", help="Only this source.")
 @click.option("--version", metavar="N", type=click.IntRange(1), help="An earlier version.")
-@plugin_option
 def report(detector: Path, out: str, source: str | None, version: int | None) -> None:
     """Write a calibration's ROC curve, scores, levels and coefficients as one self-contained HTML file."""
     with control(detector) as client:

@@ -1,71 +1,67 @@
 """`streamdet score`: one row out for each row in, in the same order, without holding the file in memory."""
 
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import click
 import numpy as np
-from numpy.typing import NDArray
 
-from streamdet.calibration import Calibration
-from streamdet.cli import tables
-from streamdet.cli.method import plugin_option
+from streamdet.cli.connection import choices_of, control
+from streamdet.cli.flags import data_flags, detector_argument
 from streamdet.cli.output import progress, say
-from streamdet.detector.rows import groups
-from streamdet.detector.version import Version
 from streamdet.errors import StreamdetError
 from streamdet.folder.layout import Folder
+from streamdet.model.overrides import with_data
+from streamdet.model.settings import Settings
+from streamdet.service.creating import in_memory
+from streamdet.service.detector import Detector
+from streamdet.service.worker import in_folder
+from streamdet.tables.cells import fold, quoted
+from streamdet.tables.read import read_chunks
+from streamdet.tables.write import print_csv, text_column
 
 
 @click.command()
-@click.argument("directory", metavar="DIR", type=click.Path())
+@detector_argument
 @click.argument("file", type=click.Path(allow_dash=True))
 @click.option("--source", metavar="NAME", help="Score every row as this source's.")
-@tables.data_options
-@plugin_option
-def score(directory: str, file: str, source: str | None, data: dict[str, Any]) -> None:
+@data_flags
+def score(detector: Path, file: str, source: str | None, data: dict[str, Any]) -> None:
     """Score FILE with the detector in DIR, as CSV on standard output. FILE may be - for standard input.
 
     `level` counts the thresholds that the score is above. A row with a missing value is unjudged: its score
     is NaN and its level is -1.
     """
-    from streamdet.cli.tables.cells import fold, quoted
-    from streamdet.cli.tables.write import print_csv, text_column
-
-    version, saved = _detector(Path(directory))
-
-    @cache
-    def calibration(name: str) -> Calibration:
-        if version.per_source and name not in version.setups:
-            say(f'There is no calibration of its own for "{name}": using that of all sources.', err=True)
-        return version.calibration(name)
-
-    choices = tables.with_flags(saved, data)
-    if {fold(name) for name in data.get("features", version.features)} != set(map(fold, version.features)):
-        raise StreamdetError(
-            f"This detector's features are {quoted(version.features, 30)}, and --features cannot change them."
-        )
-    rows = unjudged = 0
-    with progress("Scoring") as report:
-        for table in tables.read_chunks(file, choices, version.features, None, report):
-            for note in table.notes:
+    rows, unjudged, seen = 0, 0, set[str]()
+    with _here(detector) as here, progress("Scoring") as report:
+        version, choices = here.version, with_data(here.store.settings.data, data)
+        if {fold(name) for name in data.get("features", version.features)} != set(
+            map(fold, version.features)
+        ):
+            raise StreamdetError(
+                f"This detector's features are {quoted(version.features, 30)}, and --features cannot change them."
+            )
+        for table in read_chunks(file, choices, version.features, None, report):
+            columns: dict[str, Any] = {} if table.time_text is None else {"time": table.time_text}
+            codes, names = np.zeros(len(table.X), np.intp), [source or ""]
+            if source is None and table.source_codes is not None:
+                codes, names = table.source_codes, list(table.source_names)
+                columns["source"] = text_column(names, codes)
+            elif source is None and version.per_source:
+                raise StreamdetError(
+                    "This detector has a calibration for each source, and the file names none. "
+                    "Give --source NAME, or --source-column COL."
+                )
+            strangers = [name for name in names if name not in seen and version.served_by(name) == "fleet"]
+            seen.update(strangers)
+            for note in (*table.notes, *map(_SHARED.format, strangers)):
                 say(note, err=True)
-            if not len(table.X):
-                continue
-            if version.per_source and source is None:
-                scores, levels = _by_source(table, calibration)
-            else:
-                scores, levels = _judge(table.X, calibration(source or ""))
-            columns: dict[str, Any] = {}
-            if table.time_text is not None:
-                columns["time"] = table.time_text
-            if table.source is not None and source is None:
-                columns["source"] = text_column(table.source_names, table.source)
-            print_csv(columns | {"score": scores, "level": levels}, header=rows == 0)
-            rows += len(scores)
-            unjudged += int(np.count_nonzero(levels < 0))
+            if len(table.X):
+                scores, levels = here.preview(table.X, codes, names)
+                print_csv(columns | {"score": scores, "level": levels}, header=rows == 0)
+                rows, unjudged = rows + len(scores), unjudged + int(np.count_nonzero(levels < 0))
     if unjudged:
         say(
             f"Unjudged, for a missing or non-finite value: {unjudged:,} of {rows:,} rows (level -1).",
@@ -73,29 +69,15 @@ def score(directory: str, file: str, source: str | None, data: dict[str, Any]) -
         )
 
 
-def _detector(path: Path) -> tuple[Version, tables.DataChoices]:
-    if not path.is_file():
-        return Folder(path).version(), Folder(path).settings().data
-    from streamdet.cli.connection import control, saved_choices
-
-    with control(path) as client:
-        return client.version(), saved_choices(client)
+_SHARED = 'There is no calibration of its own for "{}": using that of all sources.'
 
 
-def _judge(X: NDArray[np.float64], calibration: Calibration) -> tuple[NDArray[np.float64], NDArray[np.int8]]:
-    scores = calibration.score(X)
-    return scores, calibration.level(scores)
-
-
-def _by_source(
-    table: "tables.Table", calibration: Callable[[str], Calibration]
-) -> tuple[NDArray[np.float64], NDArray[np.int8]]:
-    if table.source is None:
-        raise StreamdetError(
-            "This detector has a calibration for each source, and the file names none. "
-            "Give --source NAME, or --source-column COL."
-        )
-    scores, levels = np.empty(len(table.X)), np.empty(len(table.X), np.int8)
-    for code, rows in groups(table.source):
-        scores[rows], levels[rows] = _judge(table.X[rows], calibration(table.source_names[code]))
-    return scores, levels
+@contextmanager
+def _here(path: Path) -> Iterator[Detector]:
+    """For a key file, a copy in memory of the version that its server has."""
+    if path.is_file():
+        with control(path) as client:
+            yield Detector(in_memory(Settings(data=choices_of(client)), client.version()))
+    else:
+        with in_folder(Folder(path), write=False) as detector:
+            yield detector

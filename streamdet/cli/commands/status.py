@@ -4,11 +4,12 @@ from pathlib import Path
 
 import click
 
-from streamdet.cli.connection import control, detector_argument
-from streamdet.cli.method import plugin_option
-from streamdet.cli.output import json_option, say, say_json, say_table
-from streamdet.cli.show import Reply, alarm_line, say_alarm_rule, say_calibration, say_sources
-from streamdet.report.text import duration, percent, percent_range, when
+from streamdet.cli.connection import control
+from streamdet.cli.flags import detector_argument, json_flag
+from streamdet.cli.output import say, say_json, say_table
+from streamdet.cli.show import alarm_line, say_alarm_rule, say_calibration, say_sources
+from streamdet.model.replies import Status
+from streamdet.text import duration, percent, percent_range, when
 
 
 @click.command()
@@ -18,8 +19,7 @@ from streamdet.report.text import duration, percent, percent_range, when
 @click.option(
     "--log", metavar="N", default=10, type=click.IntRange(1, 10_000), help="How many recalibrations."
 )
-@plugin_option
-@json_option
+@json_flag
 def status(detector: Path, source: str | None, sources: int, log: int, as_json: bool) -> None:
     """Show the calibration, the rates really achieved, sensor health and the latest recalibrations."""
     with control(detector) as client:
@@ -50,7 +50,7 @@ def status(detector: Path, source: str | None, sources: int, log: int, as_json: 
         say(advice)
 
 
-def _say_feed(report: Reply) -> None:
+def _say_feed(report: Status) -> None:
     history, buffer, age_s = report["history"], report["buffer"], report["newest_fair_label_age_s"]
     say(
         f"Samples: {report['samples']:,}. Messages rejected: {report['rejected_messages']:,}; "

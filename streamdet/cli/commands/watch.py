@@ -5,11 +5,11 @@ from pathlib import Path
 
 import click
 
-from streamdet.cli.connection import detector_argument
+from streamdet.cli.flags import detector_argument
 from streamdet.cli.output import say, say_json
 from streamdet.cli.show import alarm_line
-from streamdet.client import connect
-from streamdet.report.text import when
+from streamdet.client.client import connect
+from streamdet.text import when
 
 
 @click.command()

@@ -63,7 +63,7 @@ class Kde:
         if max_kernels < 1 or (bandwidth is not None and bandwidth <= 0):
             raise streamdet.StreamdetError("kde needs a bandwidth above 0 and max_kernels of at least 1.")
         if scaling is None:
-            spread = spread_of(tamed(nontargets), tamed(targets))
+            spread = spread_of(clip_outliers(nontargets), clip_outliers(targets))
             scott = min(len(nontargets), max_kernels) ** (-1 / (np.count_nonzero(spread) + 4))
             width = np.where(spread > 0, spread, np.inf) * (bandwidth or scott)
             scaling = np.median(nontargets, axis=0), 1 / width
@@ -97,7 +97,7 @@ class Kde:
         )
 
 
-def tamed(samples: np.ndarray) -> np.ndarray:
+def clip_outliers(samples: np.ndarray) -> np.ndarray:
     """With glitches pulled in: one wild value would inflate a feature's spread until it was ignored."""
     if len(samples) < 50:
         return samples

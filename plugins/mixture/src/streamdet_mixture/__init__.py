@@ -96,7 +96,7 @@ class Mixture:
             raise streamdet.StreamdetError(
                 "mixture needs components of at least 1 and max_rows of at least 2."
             )
-        nontargets, targets = tamed(nontargets), tamed(targets)
+        nontargets, targets = clip_outliers(nontargets), clip_outliers(targets)
         centre, gain = (whole.centre, whole.gain) if whole else standardisation(nontargets, targets)
         rows = whole.rows if whole else (len(nontargets), len(targets))
         classes = []
@@ -133,7 +133,7 @@ class Mixture:
         return MixtureModel(checked("centre", d), checked("gain", d), tuple(classes))
 
 
-def tamed(samples: np.ndarray) -> np.ndarray:
+def clip_outliers(samples: np.ndarray) -> np.ndarray:
     """With glitches pulled in: one wild value would inflate a feature's spread until it was ignored."""
     if len(samples) < 50:
         return samples

@@ -1,0 +1,46 @@
+"""The steps that bring a store from each released format to the next, in order.
+
+A step names nothing from the rest of the code, which moves on. It is given the store's `run`, inside a transaction.
+"""
+
+import json
+import re
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+Run: TypeAlias = Callable[..., list[Any]]
+
+_TO_FORMAT_2 = """
+DROP INDEX parts_by_serial;
+DROP INDEX parts_by_pool;
+DROP INDEX parts_by_position;
+ALTER TABLE parts RENAME TO row_groups;
+ALTER TABLE row_groups RENAME standing TO state;
+ALTER TABLE row_groups RENAME pool TO batch;
+ALTER TABLE row_groups RENAME shelved TO archived;
+ALTER TABLE versions RENAME parts TO row_groups;
+ALTER TABLE samples RENAME part TO row_group;
+CREATE INDEX row_groups_by_serial ON row_groups (serial);
+CREATE INDEX row_groups_by_batch ON row_groups (source, target, batch);
+CREATE INDEX row_groups_by_position ON row_groups (source, last);
+CREATE INDEX row_groups_by_state ON row_groups (state, source)
+"""
+
+
+def _to_format_2(run: Run) -> None:
+    for statement in _TO_FORMAT_2.split(";"):
+        run(statement)
+    # Format 1 logged a fleet's refusals only as sentences.
+    for number, text in run("SELECT number, entry FROM log WHERE instr(entry, ?)", b'"held_back":'):
+        entry = json.loads(text)
+        found = [
+            re.split(r'^Source "(.*?)": |^The fleet\'s: ', s, maxsplit=1, flags=re.S)
+            for s in entry["held_back"]
+        ]
+        entry["refusals"] = [
+            {"source": source, "check": "", "message": message} for _, source, message in found
+        ]
+        run("UPDATE log SET entry = ? WHERE number = ?", json.dumps(entry).encode(), number)
+
+
+STEPS: tuple[Callable[[Run], None], ...] = (_to_format_2,)

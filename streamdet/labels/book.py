@@ -1,0 +1,231 @@
+"""Everything that can be done to labels. A receipt follows the commit, and a resend changes nothing."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from streamdet.densities.contract import Mask
+from streamdet.errors import StreamdetError
+from streamdet.labels import matching
+from streamdet.labels.buffer import Buffer, buffers
+from streamdet.labels.screening import ADVICE, Screen
+from streamdet.labels.stored import (
+    INDEX,
+    Label,
+    LabelIdentity,
+    LabelState,
+    LabelStore,
+    RowGroup,
+    digest_of,
+    index_of,
+)
+from streamdet.model.events import Alarm
+from streamdet.model.limits import check_limits
+from streamdet.model.policy import Policy
+from streamdet.model.replies import Receipt
+from streamdet.model.rows import Rows
+from streamdet.model.settings import Method
+from streamdet.model.version import Scope, Version
+from streamdet.stream.history import History, Positions
+from streamdet.text import instant
+
+_LARGEST = 1e150  # The square of a larger value is not finite.
+_IN_BUFFER = LabelState.FAIR, LabelState.SELECTED, LabelState.SUSPECT
+_WHY_ASIDE = {
+    LabelState.SELECTED: f"are selected, so they count towards neither the thresholds nor P_D. {ADVICE}",
+    LabelState.SUSPECT: "are set aside: they seem to have been picked for alarming, "
+    f"and such rows would blind the detector and flatter its P_D. {ADVICE}",
+    LabelState.ROLLED_BACK: "were set aside by a rollback. `streamdet label DIR --restore ID` brings them back.",
+}
+
+
+@dataclass(frozen=True)
+class LabelBook:
+    """A detector's labels, seen at the time `now` under the version that serves."""
+
+    store: LabelStore
+    history: History
+    version: Version
+    policy: Policy
+    timezone: str
+    now: float
+
+    def buffers(self, method: Method | None = None) -> dict[Scope, Buffer]:
+        return buffers(self.store.groups(_IN_BUFFER), method or self.version.method, self.now)
+
+    def rows(self, source: str | None, set_aside: bool) -> tuple[Rows, Mask]:
+        """The fair rows of all buffers, or with those `set_aside`; and which are fair."""
+        chosen = [own for scope, own in self.buffers().items() if source in (None, scope) or scope is None]
+        rows = Rows.joined(
+            [own.rows(self.store.samples, not set_aside) for own in chosen], len(self.version.features)
+        )
+        fair = np.concatenate([rows.y[:0], *(own.fair[own.fair | set_aside] for own in chosen)])
+        if source is None:
+            return rows, fair
+        own = np.array([name == source for name in rows.source_names], bool)[rows.source]
+        return rows[own], fair[own]
+
+    def add_rows(self, rows: Rows, id: str | None, selected: bool) -> Receipt:
+        identity = LabelIdentity.of_rows(id, rows, selected)
+        usable = rows[np.flatnonzero((np.abs(rows.X) < _LARGEST).all(axis=1))]
+        if not len(usable):
+            raise StreamdetError(
+                "Every row has a missing or non-finite value, so none can be labelled.", "no_match"
+            )
+        if new := set(rows.source_names) - self.store.sources(rows.source_names):
+            check_limits((), new | self.store.sources())
+        if (found := self.store.find(identity.id)) and found[0].digest == identity.digest:
+            return _receipt(identity.id, found[1], resent=True)
+        fitting = matching.that_fit(usable, self.version.method, self.now)
+        notes = []
+        if len(usable) < len(rows):
+            notes.append(f"Left out {len(rows) - len(usable)} rows with a missing or non-finite value.")
+        if len(fitting) < len(usable):
+            notes.append(f"The oldest {len(usable) - len(fitting)} more do not fit in the buffer.")
+        label = matching.from_rows(fitting, self.history, self.version, self.now)
+        return replace(self._add(identity, label, " ".join(notes)), matched=len(usable))
+
+    def add_interval(self, source: str, start: float, end: float, target: bool, id: str | None) -> Receipt:
+        """Every judged sample of `source` with start <= t <= end."""
+        span = f"{instant(start, self.timezone)} to {instant(end, self.timezone)} ({self.timezone})"
+        if end < start:
+            raise StreamdetError(f"The interval {span} ends before it starts.")
+        identity = LabelIdentity.of(
+            id, "interval", digest_of(repr((source, start, end)).encode()), np.array(target)
+        )
+        times = self.history.values("t", feed := self.history.feed(source))
+        return self._add_served(identity, feed[(times >= start) & (times <= end)], source, target, span)
+
+    def add_verdict(self, raised: Alarm, cleared: Alarm | None, target: bool) -> Receipt:
+        """The detections of an alarm, so far."""
+        identity = LabelIdentity.of(f"alarm-{raised['id']}", "verdict", b"", np.array(target), selected=True)
+        feed = self.history.feed(raised["source"])
+        feed = feed[
+            (feed >= raised["cursor"] - 1) & (feed < (cleared["cursor"] if cleared else self.history.head))
+        ]
+        detections = feed[self.history.values("detected", feed)]
+        return self._add_served(identity, detections, raised["source"], target, f"alarm {raised['id']}")
+
+    def withdraw(self, id: str) -> Receipt:
+        receipt = _receipt(id, self._existing(id)[1])
+        with self.store.transaction():
+            self._withdraw(id)
+        return replace(receipt, set_aside=0, message=f"Withdrew the labels of {receipt.matched} samples.")
+
+    def restore(self, id: str) -> Receipt:
+        identity, groups = self._existing(id)
+        with self.store.transaction():
+            self._withdraw(id)  # A rollback may have brought back what this one replaced.
+            self._vouch_for([group.number for group in groups], identity.state)
+        return _receipt(id, self._existing(id)[1])
+
+    def roll_back(self, version: Version, source: str | None) -> None:
+        """Make the buffer, or one source's, what it was in `version`."""
+        then = {scope: set(deployment.groups.tolist()) for scope, deployment in version.deployments.items()}
+        back, later = [], []
+        for group in self.store.groups(list(LabelState), archived_too=True):
+            if source not in (None, group.source):
+                continue
+            if group.number in then.get(group.source, then[None]):
+                back.append(group.number)
+            elif (
+                group.changed > version.deployment(group.source).changes
+                and group.state != LabelState.WITHDRAWN
+            ):
+                later.append(group.number)
+        self._vouch_for(back, LabelState.FAIR)
+        self.store.set_state(later, LabelState.ROLLED_BACK)
+
+    def prune(self, of_kept_versions: Collection[int]) -> None:
+        """Delete the groups that nothing needs, and archive those that only an older version does."""
+        idle = self.store.numbers().difference(
+            *(d.groups.tolist() for d in self.version.deployments.values())
+        )
+        for states in (_IN_BUFFER, [LabelState.ROLLED_BACK]) if idle else ():
+            for buffer in buffers(self.store.groups(states), self.version.method, self.now).values():
+                idle.difference_update(group.number for group in (*buffer.groups(), *buffer.reserve()))
+        if idle:
+            self.store.delete(idle.difference(of_kept_versions))
+            self.store.set_archived(idle, True)
+
+    def _add(self, identity: LabelIdentity, label: Label, note: str) -> Receipt:
+        screen = Screen(self.store, self.history, self.version, self.policy)
+        with self.store.transaction():
+            self._withdraw(identity.id)
+            groups = self.store.add(identity, label, self.now)
+            if not identity.selected:
+                if identity.kind == "rows":  # An interval is fair as it stands.
+                    screen.check_rows(groups)
+                self._vouch_for(screen.accompanied(groups), LabelState.FAIR)
+        return _receipt(identity.id, self._existing(identity.id)[1], note)
+
+    def _add_served(
+        self, identity: LabelIdentity, positions: Positions, source: str, y: bool, what: str
+    ) -> Receipt:
+        """Samples matched before stay labelled when it is sent again, even if they have since left the history."""
+        label = matching.from_history(self.history, positions, source, y)
+        if (found := self.store.find(identity.id)) and found[0].subject == identity.subject:
+            earlier, groups = found
+            fresh = label.index["position"] > index_of(groups)["position"].max()
+            if earlier.digest == identity.digest and (
+                not fresh.any() or groups[0].state == LabelState.ROLLED_BACK
+            ):
+                return _receipt(identity.id, groups, f"That is {what}.", resent=True)
+            X = np.concatenate([self.store.samples(groups), label.rows.X[fresh]])
+            index = np.concatenate([index_of(groups), label.index[fresh]], dtype=INDEX)
+            index["order"] = np.arange(len(index))
+            label = Label(Rows.of(X, np.full(len(X), y), index["t"], np.zeros(len(X)), (source,)), index)
+        if not len(label.rows):
+            raise self._no_match(source, what)
+        return self._add(identity, label, f"That is {what}.")
+
+    def _withdraw(self, id: str) -> None:
+        if numbers := self.store.numbers(id):
+            self.store.set_state(numbers, LabelState.WITHDRAWN)
+            self.store.set_archived(self.store.numbers(), False)  # What it pushed out comes back.
+
+    def _vouch_for(self, numbers: list[int], state: LabelState) -> None:
+        """They also leave their batches, never to be screened again."""
+        if numbers:
+            self.store.set_state(numbers, state)
+            self.store.set_batch(numbers, None)
+            self.store.set_archived(numbers, False)
+
+    def _existing(self, id: str) -> tuple[LabelIdentity, list[RowGroup]]:
+        if found := self.store.find(id):
+            return found
+        raise StreamdetError(
+            f'There is no label "{id}": it was withdrawn, has left the buffer, or never came. '
+            "`streamdet label DIR --list` shows those there are.",
+            "no_match",
+        )
+
+    def _no_match(self, source: str, what: str) -> StreamdetError:
+        if len(times := self.history.values("t", self.history.feed(source))):
+            first, last = instant(times.min(), self.timezone), instant(times.max(), self.timezone)
+            holds = f'holds samples of source "{source}" from {first} to {last}'
+        else:
+            known = ", ".join(f'"{name}"' for name in list(self.history.sources())[:10])
+            holds = f'holds no samples of source "{source}"' + (f" (it knows {known})" if known else "")
+        return StreamdetError(
+            f"No sample matches {what}. The history {holds}. Check the times, their zone and the source, "
+            "or send the rows themselves with their labels.",
+            "no_match",
+        )
+
+
+def _receipt(id: str, groups: Iterable[RowGroup], note: str = "", resent: bool = False) -> Receipt:
+    classes, states = [0, 0], dict.fromkeys(map(str, LabelState), 0)
+    for group in groups:
+        classes[group.target] += group.size
+        states[group.state] += group.size
+    sentences = [
+        f"{'Already stored' if resent else 'Stored'}: {classes[0]} non-targets and {classes[1]} targets.",
+        note,
+    ]
+    sentences += [f"{states[state]} of them {why}" for state, why in _WHY_ASIDE.items() if states[state]]
+    set_aside = sum(classes) - states[LabelState.FAIR]
+    return Receipt(
+        id, sum(classes), classes[0], classes[1], set_aside, resent, " ".join(filter(None, sentences))
+    )

@@ -1,0 +1,109 @@
+"""The rolling buffer, as a view of the stored labels.
+
+Labels are never edited to make room. The buffer is worked out from them, so that withdrawing a label or
+rolling back brings back the rows that it pushed out.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamdet.calibration import nontargets_needed
+from streamdet.densities.contract import Floats, Mask
+from streamdet.labels.stored import INDEX, Index, LabelState, RowGroup, index_of
+from streamdet.model.rows import Rows
+from streamdet.model.settings import Method
+from streamdet.model.version import Scope
+
+_KEPT_AT_ANY_AGE = 1000
+
+
+class Buffer:
+    """The newest rows of each class, in time order. Rows that are set aside roll apart from the fair ones."""
+
+    def __init__(self, groups: Sequence[RowGroup], method: Method, now: float) -> None:
+        self._groups, index, capacity = groups, index_of(groups), method.buffer.rows
+        numbers, serials, sources, targets, states, received, _, indexes = (
+            list(zip(*groups, strict=True)) or [()] * 8
+        )
+        codes = {name: code for code, name in enumerate(dict.fromkeys(sources))}
+        self.source_names = tuple(codes)
+        self._sizes = np.fromiter(map(len, indexes), np.intp) // INDEX.itemsize
+        owner = np.arange(len(groups)).repeat(self._sizes)
+        serial, y = np.array(serials, np.int64).take(owner), np.array(targets, bool).take(owner)
+        fair = np.fromiter(map(LabelState.FAIR.__eq__, states), bool).take(owner)
+        # Samples of one message share a time, and may have been labelled in any order.
+        served = (index["key"] != 0) & (index["version"] > 0)
+        arrival = np.where(served, index["position"], 1 << 62 | serial << 30 | index["order"])
+        rows = np.lexsort((arrival, index["t"]))
+        self._reserve = owner[:0]
+        if len(set(serials)) > 1:
+            stands = _unsuperseded(index["key"], serial, y, fair)[rows]
+            rows, self._reserve = rows[stands], owner[rows[~stands][-2 * capacity :]]
+        queue, kept = (2 * fair.view(np.int8) + y)[rows], np.zeros(len(rows), bool)
+        for which in range(4):
+            members = np.flatnonzero(queue == which)[-capacity:]
+            kept[members] = True
+            if method.buffer.max_age_days:
+                older = members[: -max([_KEPT_AT_ANY_AGE, *map(nontargets_needed, method.calibration.pfa)])]
+                kept[older] = (
+                    now - np.take(received, owner[rows[older]]) <= method.buffer.max_age_days * 86_400
+                )
+        self._reserve = np.concatenate([self._reserve, owner[rows[~kept][-capacity:]]])
+        self._rows = rows = rows[kept]
+        self._owner = owner = owner[rows]
+        self.index: Index = index.take(rows)
+        self.y, self.fair = y[rows], fair[rows]
+        self.group = np.array(numbers, np.int64).take(owner)
+        self.source = np.fromiter(map(codes.__getitem__, sources), np.int32).take(owner)
+
+    def groups(self, fair_only: bool = False) -> list[RowGroup]:
+        """Those that have a row here."""
+        return self._of(self._owner[self.fair] if fair_only else self._owner)
+
+    def reserve(self) -> list[RowGroup]:
+        """The groups whose rows would come back if the labels that replaced or pushed them out were withdrawn."""
+        return self._of(self._reserve)
+
+    def rows(self, samples_of: Callable[[Sequence[RowGroup]], Floats], fair_only: bool = True) -> Rows:
+        chosen = np.flatnonzero(self.fair) if fair_only else np.arange(len(self.y))
+        owners = self._owner[chosen]
+        unread = (self._sizes * (np.bincount(owners, minlength=len(self._sizes)) == 0)).cumsum()
+        X = samples_of(self._of(owners)).take(self._rows[chosen] - unread[owners], axis=0)
+        t = np.where(self.index["key"] != 0, self.index["t"], np.nan)
+        return Rows(X, self.y[chosen], t[chosen], self.source[chosen], self.source_names, self.group[chosen])
+
+    def _of(self, owners: NDArray[np.intp]) -> list[RowGroup]:
+        return [self._groups[owner] for owner in np.flatnonzero(np.bincount(owners)).tolist()]
+
+
+def buffers(groups: Sequence[RowGroup], method: Method, now: float) -> dict[Scope, Buffer]:
+    """The one shared buffer, or each source's."""
+    if not method.calibration.per_source:
+        return {None: Buffer(groups, method, now)}
+    by_source = defaultdict(list)
+    for group in groups:
+        by_source[group.source].append(group)
+    return {source: Buffer(own, method, now) for source, own in by_source.items()}
+
+
+def _unsuperseded(key: NDArray[np.uint64], serial: NDArray[np.int64], y: Mask, fair: Mask) -> Mask:
+    """Count a sample once however many labels cover it.
+
+    The newest label decides its class. Among those that agree a fair one is preferred: otherwise verdicts
+    would strip a labelled interval of just the samples that alarmed.
+    """
+    keep = np.ones(len(key), bool)
+    ordered = np.sort(key[key != 0])
+    repeated = ordered[1:][ordered[1:] == ordered[:-1]]
+    if not len(repeated):
+        return keep
+    rows = np.flatnonzero(np.isin(key, repeated))
+    rows = rows[np.lexsort((-serial[rows], key[rows]))]
+    _, first, group = np.unique(key[rows], return_index=True, return_inverse=True)
+    agrees = y[rows] == y[rows[first]][group]
+    rank = np.where(agrees, fair[rows].astype(np.int64) << 48 | serial[rows], -1)
+    keep[rows] = rank == np.maximum.reduceat(rank, first)[group]
+    return keep

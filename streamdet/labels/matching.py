@@ -1,0 +1,160 @@
+"""Turns what people say about samples into rows for the buffer, tied to the history wherever they can be."""
+
+import zlib
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamdet.densities.contract import Floats, Mask
+from streamdet.labels.stored import INDEX, Label
+from streamdet.model.rows import Rows, indexes_by
+from streamdet.model.settings import Method
+from streamdet.model.version import Version
+from streamdet.stream.history import History, Positions
+
+_SEARCH_STEP = 32_768
+
+
+def that_fit(rows: Rows, method: Method, default_t: float) -> Rows:
+    """`rows`, less those too old for the buffer ever to hold."""
+    if len(rows) <= method.buffer.rows:
+        return rows
+    t, fit = np.where(np.isnan(rows.t), default_t, rows.t), np.zeros(len(rows), bool)
+    for _, members in indexes_by(2 * rows.source + rows.y if method.calibration.per_source else rows.y):
+        fit[members[t[members].argsort(kind="stable")[-method.buffer.rows :]]] = True
+    return rows if fit.all() else rows[np.flatnonzero(fit)]
+
+
+def unserved(rows: Rows, default_t: float) -> Label:
+    """Rows that have no link to the history. Those without a time are ordered as if at `default_t`."""
+    index, timed = np.zeros(len(rows), INDEX), ~np.isnan(rows.t)
+    index["t"], index["order"], index["position"] = (
+        np.where(timed, rows.t, default_t),
+        np.arange(len(rows)),
+        -1,
+    )
+    if timed.any():
+        index["key"] = _keys(rows)[0] * timed
+    return Label(rows, index)
+
+
+def from_rows(rows: Rows, history: History, version: Version, now: float) -> Label:
+    """Rows sent with their labels. They are looked up in the history by their values."""
+    index, t = unserved(replace(rows, t=np.full(len(rows), np.nan)), now).index, rows.t.copy()
+    found, alone = _look_up(rows, history)
+    held, samples, versions = history.take(found[found >= 0])
+    served = found >= held.min(initial=history.head)  # The others were overwritten meanwhile.
+    index["position"], index["level"][served], index["version"][served] = found, samples.level, versions
+    if len(held):
+        index["t"] = samples.t.max()
+        known = alone & served & np.isnan(t)  # These can only be those very samples.
+        t[known] = samples.t[known[served]]
+    if len(rest := np.flatnonzero(~served)):
+        feeds, whole = history.feeds(set(rows.source_names)), history.feed()
+        for source, members in rows[rest].indexes_by_source():
+            own, calibration = rest[members], version.deployment(source).calibration
+            index["level"][own] = calibration.level(calibration.score(rows.X[own]))
+            index["position"][own] = _by_time(history, feeds.get(source, whole), rows.t[own])
+    if (timed := ~np.isnan(t)).any():
+        keys, repeats = _keys(replace(rows, t=t))
+        if repeats:  # Value and time do not tell these samples apart, so another label's may be other ones.
+            keys += _mixed(keys.sum(keepdims=True)) << 1
+        index["t"][timed], index["key"] = t[timed], keys * timed
+    return Label(rows, index)
+
+
+def from_history(history: History, positions: Positions, source: str, target: bool) -> Label:
+    held, samples, versions = history.take(positions)
+    rows = Rows(samples.X, np.full(len(held), target), samples.t, np.zeros(len(held), np.int32), (source,))
+    label = unserved(rows, 0.0)
+    label.index["position"], label.index["level"], label.index["version"] = held, samples.level, versions
+    return label
+
+
+def _look_up(rows: Rows, history: History) -> tuple[Positions, Mask]:
+    """Each row's position, or -1; and whether it is the only sample that the row can be."""
+    feed, known = history.feed(), history.sources()
+    codes = np.array([known.get(name, -1) for name in rows.source_names]).take(rows.source)
+    times, first, last = history.values("t", feed), rows.t.min(), rows.t.max()
+    if len(feed) and times.min() <= first <= last <= times.max():
+        feed = feed[(times >= first - 1) & (times <= last + 1)]
+    found, alone = np.full(len(rows), -1), np.zeros(len(rows), bool)
+    # The most that is known of a row is tried first. A source that never sent may be any.
+    for wanted, same in (
+        ((codes >= 0) & ~np.isnan(rows.t), {"code": codes, "t": rows.t}),
+        (codes >= 0, {"code": codes}),
+        (codes < 0, {}),
+    ):
+        if len(own := np.flatnonzero(wanted & (found < 0))):
+            columns = {name: values[own] for name, values in same.items()}
+            found[own], alone[own] = _by_value(history, feed, rows.X[own], columns)
+    return found, alone
+
+
+def _by_time(history: History, feed: Positions, t: Floats) -> Positions:
+    """The first sample at or after each time; -1 outside the feed's span."""
+    if np.isnan(t).all() or not len(feed):
+        return np.full(len(t), -1)
+    times = history.values("t", feed)
+    order = times.argsort(kind="stable")
+    after = order[np.minimum(times.searchsorted(t, sorter=order), len(feed) - 1)]
+    return np.where((t >= times[order[0]]) & (t <= times[order[-1]]), feed[after], -1)
+
+
+def _by_value(history: History, feed: Positions, X: Floats, same: dict[str, Any]) -> tuple[Positions, Mask]:
+    """The newest sample equal to each row, to float32 precision, or -1; and whether each is its only match.
+
+    A match must also have the `same` values in those columns of the history.
+    """
+    wanted, which = np.unique(_fingerprints(X, *same.values()), return_inverse=True)
+    found, matches = np.full(len(wanted), -1), np.zeros(len(wanted), int)
+    # One varied feature rules out most of the history, at a fraction of the cost of whole samples.
+    sieve = int(np.count_nonzero(np.diff(np.sort(X[:256], axis=0), axis=0), axis=0).argmax())
+    values = _narrowed(X[:, sieve])
+    for stop in range(len(feed), 0, -_SEARCH_STEP):
+        chunk = feed[max(stop - _SEARCH_STEP, 0) : stop]
+        if len(chunk) > 2 * len(X):
+            chunk = chunk[np.isin(_narrowed(history.feature(sieve, chunk)), values)]
+        held, samples, _ = history.take(chunk)
+        prints = _fingerprints(samples.X, *(getattr(samples, name) for name in same))
+        slots = np.minimum(wanted.searchsorted(prints), len(wanted) - 1)
+        equal = wanted[slots] == prints
+        np.maximum.at(found, slots[equal], held[equal])
+        np.add.at(matches, slots[equal], 1)
+        if found.min() >= 0:
+            break
+    return found[which], ((matches == 1) & (np.bincount(which) == 1))[which]
+
+
+def _keys(rows: Rows) -> tuple[NDArray[np.uint64], bool]:
+    """An odd number for each row, from its source, time and values; and whether any rows share all three."""
+    salts = np.array([zlib.crc32(name.encode()) for name in rows.source_names], np.uint64)
+    keys = _fingerprints(rows.X) + _mixed(rows.t.view(np.uint64)) + salts[rows.source]
+    timed = np.flatnonzero(~np.isnan(rows.t))
+    ordered = np.sort(keys[timed])
+    if repeats := bool((ordered[1:] == ordered[:-1]).any()):  # Each is told apart by how many came before it.
+        earlier = np.arange(len(timed)) - ordered.searchsorted(ordered)
+        keys[timed[keys[timed].argsort(kind="stable")]] += _mixed(earlier.astype(np.uint64))
+    return keys | np.uint64(1), repeats
+
+
+def _narrowed(values: Floats) -> NDArray[np.uint32]:
+    """The bits of the float32 value: a sample may be served as float32 and labelled as float64."""
+    with np.errstate(over="ignore"):
+        return values.astype(np.float32).view(np.uint32)
+
+
+def _fingerprints(X: Floats, *columns: NDArray[Any]) -> NDArray[np.uint64]:
+    weights = _mixed(np.arange(1, X.shape[1] + 1, dtype=np.uint64)) | 1
+    prints: NDArray[np.uint64] = np.einsum("ij,j->i", _narrowed(X), weights)
+    for column in columns:
+        prints = _mixed(prints) + column.astype(float).view(np.uint64)
+    return prints
+
+
+def _mixed(bits: NDArray[Any]) -> NDArray[np.uint64]:
+    for _ in range(2):
+        bits = (bits ^ bits >> 32) * np.uint64(0x9E3779B97F4A7C15)  # 2^64 over the golden ratio.
+    return bits

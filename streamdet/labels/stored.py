@@ -1,0 +1,138 @@
+"""A label as it is kept, and what its store must do. Its rows never change, so every step can be undone."""
+
+import hashlib
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, NamedTuple, Protocol, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamdet.densities.contract import Floats
+from streamdet.model.rows import Rows, indexes_by
+from streamdet.stream.history import Positions
+
+Index: TypeAlias = NDArray[np.void]
+INDEX = np.dtype(
+    [
+        ("t", "<f8"),  # Orders the buffer. For a row that came without a time, the best guess.
+        ("key", "<u8"),  # The same in every label of one sample; 0 for a row without a time.
+        ("position", "<i8"),  # Where in the history it is; -1 if that is not known.
+        ("order", "<i4"),  # Its row in the label.
+        ("version", "<i4"),  # The version that served it; 0 if it was not found in the history.
+        ("level", "i1"),
+    ]
+)
+
+
+class LabelState(StrEnum):
+    FAIR = "fair"
+    SELECTED = "selected"  # Chosen because it alarmed, by the sender's own word.
+    SUSPECT = "suspect"  # Sent as fair, but it looks selected.
+    ROLLED_BACK = "rolled back"
+    WITHDRAWN = "withdrawn"
+
+
+class LabelIdentity(NamedTuple):
+    """`subject` is a digest of which samples a label is about, and `digest` of all that it says."""
+
+    id: str
+    kind: str
+    subject: bytes
+    digest: bytes
+    selected: bool = False
+
+    @classmethod
+    def of(cls, id: str | None, kind: str, subject: bytes, y: Any, selected: bool = False) -> Self:
+        """Without an id, the same samples get the same one: a resend counts once, and other classes correct."""
+        return cls(
+            id or subject.hex()[:16], kind, subject, digest_of(subject, y, bytes([selected])), selected
+        )
+
+    @classmethod
+    def of_rows(cls, id: str | None, rows: Rows, selected: bool = False, kind: str = "rows") -> Self:
+        subject = digest_of(rows.X, rows.t, rows.source, repr(tuple(rows.source_names)).encode())
+        return cls.of(id, kind, subject, rows.y, selected)
+
+    @property
+    def state(self) -> LabelState:
+        """Until screening, a rollback or a withdrawal changes it."""
+        return LabelState.SELECTED if self.selected else LabelState.FAIR
+
+
+@dataclass(frozen=True)
+class Label:
+    rows: Rows
+    index: Index
+
+    def split(self) -> Iterator[tuple[str, bool, Index, Floats]]:
+        """By source and class."""
+        for key, members in indexes_by(2 * self.rows.source + self.rows.y):
+            name = self.rows.source_names[key // 2]
+            yield name, bool(key % 2), self.index.take(members), self.rows.X.take(members, axis=0)
+
+
+class RowGroup(NamedTuple):
+    """The rows of one label that share a source and a class."""
+
+    number: int
+    serial: int  # The label's; later labels have higher ones.
+    source: str
+    target: bool
+    state: str
+    received: float
+    changed: int  # The store's count of label changes when its state was last set.
+    index_bytes: bytes
+
+    @property
+    def size(self) -> int:
+        return len(self.index_bytes) // INDEX.itemsize
+
+
+class LabelStore(Protocol):
+    """Row groups come in the order of their numbers. An *archived* one is kept only for an older version."""
+
+    def transaction(self) -> AbstractContextManager[None]: ...
+
+    def add(self, identity: LabelIdentity, label: Label, now: float) -> list[RowGroup]: ...
+
+    def find(self, id: str) -> tuple[LabelIdentity, list[RowGroup]] | None:
+        """The newest label of that id that has not been withdrawn."""
+
+    def groups(self, states: Collection[LabelState], archived_too: bool = False) -> list[RowGroup]: ...
+
+    def numbers(self, id: str | None = None) -> set[int]:
+        """Of all groups, or those of every label of one id."""
+
+    def reaching(self, source: str, stretch: Positions, states: Collection[LabelState]) -> list[RowGroup]:
+        """The source's groups that reach into a stretch of the history."""
+
+    def newest_batch(self, source: str, target: bool) -> tuple[int, list[RowGroup]]:
+        """Short groups are screened in batches. The newest one's number, and its fair and suspect groups."""
+
+    def samples(self, groups: Sequence[RowGroup]) -> Floats: ...
+
+    def sources(self, among: Collection[str] | None = None) -> set[str]: ...
+
+    def sources_in(self, state: LabelState) -> set[str]: ...
+
+    def set_state(self, numbers: Iterable[int], state: LabelState) -> None: ...
+
+    def set_batch(self, numbers: Iterable[int], batch: int | None) -> None: ...
+
+    def set_archived(self, numbers: Iterable[int], archived: bool) -> None: ...
+
+    def delete(self, numbers: Iterable[int]) -> None: ...
+
+
+def digest_of(*pieces: Any) -> bytes:
+    digest = hashlib.sha256()
+    for piece in pieces:
+        digest.update(piece if isinstance(piece, bytes) else np.ascontiguousarray(piece).data)
+    return digest.digest()[:16]
+
+
+def index_of(groups: Iterable[RowGroup]) -> Index:
+    return np.frombuffer(b"".join([group.index_bytes for group in groups]), INDEX)

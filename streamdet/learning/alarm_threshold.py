@@ -1,0 +1,107 @@
+"""The threshold that drives alarms: a level's, Bayes' rule's, or the one that keeps a budget of false alarms."""
+
+import math
+from bisect import bisect_left
+
+import numpy as np
+
+from streamdet.calibration import Calibration, Scorer, find_levels
+from streamdet.densities.contract import Floats
+from streamdet.errors import NotEnoughData, StreamdetError
+from streamdet.model.rows import Rows, indexes_by
+from streamdet.model.settings import DEFAULT_ALARM_PFA, AlarmSettings
+from streamdet.model.version import AlarmThreshold, nearest_level
+from streamdet.stream.alarms import Track
+
+
+def alarm_threshold(
+    calibration: Calibration,
+    rows: Rows,
+    period_s: float | None,
+    rule: AlarmSettings,
+    targets: Floats,
+    recent: bool = False,
+) -> AlarmThreshold:
+    """P_D is measured on the held-out `targets`. With `recent`, a budget is kept on the newest half too."""
+    if rule.budget_hours:
+        period_s = 1 / rule.samples_per_second if rule.samples_per_second else period_s
+        threshold = _within_budget(calibration, rows, period_s, rule, rule.budget_hours, recent)
+    elif rule.prior:
+        if calibration.one_class:
+            raise StreamdetError(
+                f'Bayes\' rule needs a model of targets, and "{calibration.density}" has none.'
+            )
+        # Bayes' rule includes its threshold, and a detection is strictly above one.
+        threshold = math.nextafter(math.log((1 - rule.prior) / (rule.prior * rule.miss_cost)), -math.inf)
+    else:
+        level = nearest_level(calibration, rule.pfa or DEFAULT_ALARM_PFA)
+        if rule.pfa and not math.isclose(level.pfa, rule.pfa):
+            raise StreamdetError(
+                f"Alarms are to use P_FA {rule.pfa:g}, which is not one of the levels. "
+                "Add it to them, by --pfa or calibration.pfa, or alarm on one of them."
+            )
+        return AlarmThreshold(level.threshold, level.pfa, level.pd)
+    above = np.count_nonzero(calibration.held_out[~calibration.labels] > threshold)
+    pd = float(np.mean(targets > threshold)) if len(targets) else None
+    return AlarmThreshold(threshold, (int(above) + 1) / (calibration.nontargets + 1), pd)
+
+
+def _within_budget(
+    calibration: Calibration,
+    rows: Rows,
+    period_s: float | None,
+    rule: AlarmSettings,
+    budget_hours: float,
+    recent: bool,
+) -> float:
+    """Lower the threshold through the held-out scores, until the rule would raise too many alarms on them."""
+    if not period_s:
+        raise StreamdetError(
+            "An alarm budget is in hours, and these rows have no times. "
+            "Name the time column with --time, or give --samples-per-second."
+        )
+    quiet = rows[~rows.y]
+    served = calibration.score(quiet.X)
+    held_out = calibration.held_out[~calibration.labels]
+    held_out = held_out[np.isfinite(held_out)]
+    # A calibration from elsewhere may have been made of other rows, whose sources are not known.
+    sources = quiet.source if len(held_out) == len(quiet) else np.zeros(len(held_out), int)
+    hours = len(held_out) * period_s / 3600
+    # As with an order statistic, a threshold that allows c alarms here gives c + 1 on average elsewhere.
+    allowed = math.floor(hours / budget_hours) - 1
+    if allowed < 0:
+        raise NotEnoughData(
+            f"One false alarm in {budget_hours:g} hours needs at least {budget_hours:g} hours of non-targets "
+            f"({math.ceil(budget_hours * 3600 / period_s)} samples), and there are {hours:.3g} "
+            f"({len(held_out)}). Label more, or ask for a shorter time."
+        )
+    feeds = [(members, held_out[members]) for _, members in indexes_by(sources)]
+    allowed_lately = math.floor(hours / 2 / budget_hours) - 1 if recent else -1
+    ranked = np.sort(held_out)[::-1]
+
+    def too_many(above: int) -> bool:
+        alarms = [
+            members[index]
+            for members, feed in feeds
+            for index, raised in Track().advance(
+                np.flatnonzero(feed > ranked[above]).tolist(), len(feed), rule
+            )
+            if raised
+        ]
+        return len(alarms) > allowed or 0 <= allowed_lately < sum(row >= len(held_out) // 2 for row in alarms)
+
+    # From the top down, since a very low threshold also gives few alarms: they never clear.
+    most, stop = len(ranked) // 10, 1
+    while stop < most and not too_many(stop):
+        stop *= 2
+    above = max(bisect_left(range(min(stop, most) + 1), True, lo=stop // 2, key=too_many) - 1, 0)
+    scorer = Scorer(calibration.model, calibration.density)
+    [level] = find_levels(  # For its care over ties.
+        held_out,
+        served if len(served) == len(held_out) else held_out,
+        np.empty(0),
+        (above + 1.5) / (len(ranked) + 1),
+        rounding=lambda i: scorer.rounding(quiet.X[min(i, len(quiet) - 1)]),
+    )
+    # A flood that never clears is only one alarm, so the looser levels, which do meet it, are a floor.
+    return max([level.threshold, *(own.threshold for own in calibration.levels if own.pfa >= level.pfa)])

@@ -1,0 +1,165 @@
+"""A deployment for each source. Every source gets thresholds from its own non-targets, whoever lends the model."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamdet.calibration import Calibration, Scorer, find_levels, fold_size, nontargets_needed, parallel
+from streamdet.calibration.centred import centred
+from streamdet.calibration.levels import require_nontargets
+from streamdet.densities.contract import Floats
+from streamdet.densities.registry import find
+from streamdet.errors import NotEnoughData, StreamdetError
+from streamdet.learning.fitting import Fitter
+from streamdet.learning.glitches import clip_outliers
+from streamdet.learning.repairs import Draft, repaired
+from streamdet.model.rows import Rows
+from streamdet.model.version import Deployment, Scope
+
+Indexes = NDArray[np.intp]
+
+
+@dataclass(frozen=True)
+class _Lender:
+    calibration: Calibration
+    seen: Mapping[
+        str, tuple[Indexes, Floats]
+    ]  # Each source's fitted rows, and how holding out moves their scores.
+    targets: Floats
+
+
+def fit_fleet(
+    by_source: Mapping[str, Rows], fleet_rows: Rows, scopes: Collection[Scope], fitter: Fitter
+) -> dict[Scope, Deployment | StreamdetError]:
+    """The deployment of each of `scopes`, or the error that stopped it. The levels must be given."""
+    together = replace(fitter, rolling=False)  # The fleet's rows run source by source, not in time order.
+    fitted: dict[Scope, Deployment | StreamdetError] = {}
+    if None in scopes:
+        groups = np.concatenate([rows.groups() for rows in by_source.values()])
+        fitted[None] = replace(together.fit(fleet_rows), groups=groups)
+    wanted = [(source, rows) for source, rows in by_source.items() if source in scopes]
+    enough = targets_for_own_model(fitter)
+    borrowers = {source for source, rows in wanted if np.count_nonzero(rows.y) < enough}
+    try:
+        lender = _lender(by_source, together) if borrowers else None
+    except NotEnoughData as error:
+        lender = None
+        fitted |= dict.fromkeys(borrowers, error)
+        wanted = [(source, rows) for source, rows in wanted if source not in borrowers]
+    shared = replace(fitter, executor=None, progress=None), lender
+    items = [(source, rows, source in borrowers) for source, rows in wanted]
+    results = parallel.run(_fit_source, shared, items, fitter.executor, fitter.progress)
+    return fitted | {source: result for (source, _), result in zip(wanted, results, strict=True)}
+
+
+def targets_for_own_model(fitter: Fitter) -> int:
+    policy, density = fitter.policy, find(fitter.method.calibration.density)
+    needed = max(policy.own_model_targets, policy.own_model_targets_per_feature * len(fitter.features))
+    return needed if density.needs_targets else 0
+
+
+def fleet_rows(by_source: Mapping[str, Rows], capacity: int) -> Rows:
+    """The rows of the fleet's own calibration, which serves the sources that have none."""
+    return _joined(by_source, _shares(by_source, capacity))
+
+
+def default_levels(by_source: Mapping[str, Rows], levels: Collection[float]) -> tuple[float, ...]:
+    """Those of `levels` that the typical source supports, but never fewer than those down to 1%."""
+    typical = np.median([np.count_nonzero(~rows.y) for rows in by_source.values()])
+    total = sum(np.count_nonzero(~rows.y) for rows in by_source.values())
+    return tuple(p for p in levels if nontargets_needed(p) <= (total if p >= 0.01 else typical))
+
+
+def _fit_source(
+    shared: tuple[Fitter, _Lender | None], item: tuple[str, Rows, bool]
+) -> Deployment | StreamdetError:
+    (fitter, lender), (source, rows, borrows) = shared, item
+    try:
+        if not (borrows and lender):
+            return fitter.fit(rows)
+        borrow = partial(_borrow, source, lender, fitter)
+        draft = repaired(Draft(rows, fitter.features, borrow, fitter.rolling, lender.targets), fitter.policy)
+        return fitter.deploy(draft.finished(), draft.rows, lender.targets)
+    except StreamdetError as error:
+        return error
+
+
+def _shares(by_source: Mapping[str, Rows], capacity: int) -> dict[str, Indexes]:
+    """Each source's newest rows of each class, in equal shares where together they exceed `capacity`."""
+    members = {name: (np.flatnonzero(~rows.y), np.flatnonzero(rows.y)) for name, rows in by_source.items()}
+    quotas = []
+    for label in (0, 1):
+        sizes = [len(classes[label]) for classes in members.values()]
+        quotas.append(capacity if sum(sizes) <= capacity else max(capacity // sum(map(bool, sizes)), 1))
+    return {
+        name: np.sort(np.concatenate([a[-quotas[0] :], b[-quotas[1] :]])) for name, (a, b) in members.items()
+    }
+
+
+def _joined(by_source: Mapping[str, Rows], shares: Mapping[str, Indexes]) -> Rows:
+    pieces = [by_source[name][share] for name, share in shares.items()]
+    return Rows.joined(pieces, pieces[0].X.shape[1])
+
+
+def _centres(rows: Rows, k: int | None) -> tuple[Floats, Indexes]:
+    """Means of the non-targets without each fold and, last, of all; and which of them each row is seen from."""
+    quiet = np.flatnonzero(~rows.y)
+    size = fold_size(len(quiet), k)
+    starts = np.arange(0, len(quiet), size)
+    sums = np.add.reduceat(rows.X.take(quiet, axis=0), starts)
+    total, rest = sums.sum(axis=0), len(quiet) - np.diff(starts, append=len(quiet))
+    which = np.full(len(rows), len(starts))
+    which[quiet] = np.arange(len(quiet)) // size
+    return np.vstack([(total - sums) / rest[:, None], total / len(quiet)]), which
+
+
+def _lender(by_source: Mapping[str, Rows], fitter: Fitter) -> _Lender:
+    fewest = fitter.policy.fewest_to_centre
+    # A glitch must not reach a source's centre, through which it would move all of that source's rows.
+    usable = {
+        n: clip_outliers(rows, fitter.policy)[0] for n, rows in by_source.items() if np.sum(~rows.y) >= fewest
+    }
+    if not usable:
+        raise NotEnoughData(f"No source has the {fewest} non-targets that its centre needs.")
+    shares = _shares(usable, fitter.method.buffer.rows)
+    rows, cuts = _joined(usable, shares), np.cumsum([len(share) for share in shares.values()])[:-1]
+    for (name, share), X in zip(shares.items(), np.split(rows.X, cuts), strict=True):
+        centres, which = _centres(usable[name], fitter.method.calibration.k)
+        X -= centres[which[share]]
+    draft = fitter.draft(rows)
+    calibration = draft.finished()
+    seen = zip(shares.values(), np.split(calibration.held_out - draft.scores, cuts), strict=True)
+    targets = calibration.held_out[calibration.labels]
+    some = targets[:: 1 + len(targets) // fitter.policy.lent_targets]
+    return _Lender(calibration, dict(zip(shares, seen, strict=True)), some)
+
+
+def _borrow(source: str, lender: _Lender, fitter: Fitter, rows: Rows) -> Calibration:
+    settings, lent = fitter.method.calibration, lender.calibration
+    quiet = np.flatnonzero(~rows.y)
+    require_nontargets(len(quiet), min(*settings.pfa, 1 / (fitter.policy.fewest_to_centre + 1)))
+    centres, which = _centres(rows, settings.k)
+    held_out = lent.score(rows.X - centres.take(which, axis=0))
+    fitted, moves = lender.seen[source]
+    held_out[fitted] += moves
+    model = centred(lent.model, centres[-1])
+    scorer = Scorer(model, lent.density)
+    levels = find_levels(
+        held_out[quiet],
+        scorer(rows.X)[quiet],
+        lender.targets,
+        settings.pfa,
+        confidence=settings.confidence,
+        recent=fitter.rolling,
+        rounding=lambda i: scorer.rounding(rows.X[quiet[i]]),
+    )
+    note = (
+        f"With {len(rows) - len(quiet)} targets of its own it borrows the fleet's model; P_D is the fleet's."
+    )
+    k = fold_size(len(quiet), settings.k), lent.k[1]
+    return replace(
+        lent, model=model, levels=levels, held_out=held_out, labels=rows.y, k=k, notes=(note, *lent.notes)
+    )

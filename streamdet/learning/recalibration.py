@@ -1,0 +1,190 @@
+"""Makes the next version: fits each buffer, and adopts only what passes the gate."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import msgspec
+import numpy as np
+
+from streamdet.calibration import DEFAULT_PFA, Calibration, nontargets_needed
+from streamdet.calibration.inputs import numbered
+from streamdet.densities.contract import Floats
+from streamdet.errors import NotEnoughData, StreamdetError
+from streamdet.learning import gate, wording
+from streamdet.learning.fitting import Fitter
+from streamdet.learning.fleet import default_levels, fit_fleet, fleet_rows
+from streamdet.model.events import Evidence, Refusal
+from streamdet.model.rows import Rows
+from streamdet.model.settings import Method
+from streamdet.model.version import Deployment, Scope, Version
+
+_NAMED = 3  # Sources that a reason names; the evidence holds more.
+_IN_EVIDENCE = 100
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """`version` is None when the incumbent serves on. With no `reason`, there was nothing to do."""
+
+    version: Version | None
+    reason: str
+    evidence: Evidence = field(default_factory=Evidence)
+
+
+def first_version(rows: Rows, fitter: Fitter) -> Version:
+    if not fitter.method.calibration.per_source:
+        return version_of({None: fitter.fit(rows)}, fitter.method)
+    by_source = {
+        name: replace(rows[members], source=np.zeros(len(members), np.int32), source_names=(name,))
+        for name, members in rows.indexes_by_source()
+    }
+    if not fitter.method.calibration.pfa:
+        pfa = default_levels(by_source, DEFAULT_PFA) or DEFAULT_PFA[:1]
+        fitter = replace(fitter, method=fitter.method.with_levels(pfa))
+    fitted = fit_fleet(
+        by_source, fleet_rows(by_source, fitter.method.buffer.rows), {None, *by_source}, fitter
+    )
+    for scope, result in fitted.items():
+        if not isinstance(result, Deployment | NotEnoughData):
+            raise type(result)(f'Source "{scope}": {result}')
+    return version_of({scope: d for scope, d in fitted.items() if isinstance(d, Deployment)}, fitter.method)
+
+
+def version_of(deployments: Mapping[Scope, Deployment], method: Method) -> Version:
+    """Version 1. The levels that were left to the data are fixed from here on."""
+    shared, alarms = deployments[None], method.alarms
+    if not (alarms.budget_hours or alarms.prior):
+        method = msgspec.structs.replace(method, alarms=msgspec.structs.replace(alarms, pfa=shared.alarm.pfa))
+    return Version(1, deployments, method.with_levels(shared.calibration.pfa))
+
+
+@dataclass(frozen=True)
+class Recalibration:
+    serving: Version
+    rows: Mapping[Scope, Rows]  # The fair rows of the shared buffer, or of every source's.
+    fitter: Fitter
+    force: bool = False
+    changes: int = 0  # The store's count of label changes when the rows were read.
+    unlabelled: Callable[[Scope], Floats] | None = None  # The newest samples of a feed that have no label.
+
+    def refit(self, scopes: Collection[Scope]) -> Proposal:
+        method, rows = self.fitter.method, self.rows
+        fitter = replace(self.fitter, method=method.with_levels(method.calibration.pfa or self.serving.pfa))
+        try:
+            if not any(map(len, rows.values())):
+                raise NotEnoughData("The buffer holds no fair labels.")
+            if not method.calibration.per_source:
+                return self._through(gate.CHECKS, {None: fitter.fit(rows[None])})
+            by_source = {source: own for source, own in rows.items() if source is not None}
+            rows = {**rows, None: fleet_rows(by_source, method.buffer.rows)}
+            return replace(self, rows=rows)._through(
+                gate.CHECKS, fit_fleet(by_source, rows[None], scopes, fitter)
+            )
+        except NotEnoughData as error:
+            return Proposal(None, str(error))
+
+    def install(self, calibration: Calibration, scope: Scope) -> Proposal:
+        """Put a calibration made elsewhere through the gate."""
+        features, pfa = self.serving.features, self.serving.pfa
+        if scope not in self.rows:
+            raise StreamdetError("Say which source the calibration is for: one with labels in the buffer.")
+        if calibration.features not in (features, numbered(len(features))):
+            raise StreamdetError(
+                f"The calibration's features are {', '.join(calibration.features)}, "
+                f"and the detector's are {', '.join(features)}."
+            )
+        if calibration.pfa != pfa:
+            raise StreamdetError(
+                f"The calibration's levels are {calibration.pfa}, and `level` must keep its meaning. "
+                f"Calibrate with pfa={pfa}."
+            )
+        if self.rows[scope].y.all():
+            raise NotEnoughData("The buffer holds no fair non-targets to check the calibration on.")
+        candidate = self.fitter.deploy(replace(calibration, features=features), self.rows[scope])
+        return self._through((gate.does_as_it_claims, *gate.CHECKS), {scope: candidate})
+
+    @property
+    def _same_rule(self) -> bool:
+        return self.fitter.method.alarms.aims_as(self.serving.method.alarms)
+
+    def _through(
+        self, checks: Collection[gate.Check], fitted: Mapping[Scope, Deployment | StreamdetError]
+    ) -> Proposal:
+        serving, policy = self.serving, self.fitter.policy
+        adopted: dict[Scope, Deployment] = {}
+        refusals: list[Refusal] = []
+        emptied: set[Scope] = set()  # Sources that no longer have the labels for a calibration of their own.
+        for scope, candidate in fitted.items():
+            had_own, incumbent = scope in serving.deployments, serving.deployment(scope)
+            if isinstance(candidate, StreamdetError):
+                if had_own and np.count_nonzero(~self.rows[scope].y) < nontargets_needed(serving.pfa[-1]):
+                    emptied.add(scope)
+                # A source that never had enough labels is no news, unless it is all that was asked for.
+                elif had_own or len(fitted) == 1 or not isinstance(candidate, NotEnoughData):
+                    refusals.append({"source": scope, "check": "no_fit", "message": str(candidate)})
+            elif not self.force and (
+                found := gate.first_objection(checks, self._trials(scope, candidate), policy)
+            ):
+                refusals.append(
+                    {"source": scope, "check": found.check, "message": wording.explain(found, policy)}
+                )
+            else:
+                anchor = (
+                    (incumbent.anchor or incumbent)
+                    if had_own and self._same_rule and not self.force
+                    else None
+                )
+                adopted[scope] = replace(
+                    candidate, made=serving.number + 1, changes=self.changes, anchor=anchor
+                )
+
+        first = fitted.get(None) or next(iter(fitted.values()), None)
+        evidence = (
+            Evidence(candidate=first.calibration.summary()) if isinstance(first, Deployment) else Evidence()
+        )
+        if refusals:
+            evidence["refusals"] = refusals[:_IN_EVIDENCE]
+        if self.fitter.method.calibration.per_source:
+            return self._for_fleet(adopted, refusals, emptied, evidence)
+        if refusals:
+            return Proposal(None, refusals[0]["message"], evidence)
+        reason = "Forced." if self.force else "It passed the gate."
+        return Proposal(serving.succeeded_by(adopted, self.fitter.method), reason, evidence)
+
+    def _trials(self, scope: Scope, candidate: Deployment) -> list[gate.Trial]:
+        incumbent = self.serving.deployment(scope)
+        feed = (
+            partial(self.unlabelled, scope) if self.unlabelled and scope in self.serving.deployments else None
+        )
+        references = filter(None, (incumbent.anchor, incumbent))
+        return [
+            gate.Trial(candidate, self.rows[scope], incumbent, r, self._same_rule, feed) for r in references
+        ]
+
+    def _for_fleet(
+        self,
+        adopted: dict[Scope, Deployment],
+        refusals: list[Refusal],
+        emptied: set[Scope],
+        evidence: Evidence,
+    ) -> Proposal:
+        sentences = list(map(wording.naming_source, refusals[:_IN_EVIDENCE]))
+        if sentences:
+            evidence["held_back"] = sentences
+        reason = " ".join(
+            [f"{len(adopted)} calibrations adopted, {len(refusals)} held back.", *sentences[:_NAMED]]
+        )
+        if emptied:
+            reason += f" {len(emptied)} now have too few labels, so the fleet's calibration serves them."
+        if not (adopted or emptied):
+            return Proposal(None, reason if refusals else "That source has no fair labels.", evidence)
+        # One block of decisions has one list of levels, so a source that cannot follow an edit joins the fleet.
+        after = {**self.serving.deployments, **adopted}
+        pfa = after[None].calibration.pfa
+        after = {scope: d for scope, d in after.items() if scope not in emptied and d.calibration.pfa == pfa}
+        if adopted.keys() - after.keys():
+            return Proposal(
+                None, f"The levels were edited, and the fleet's must follow first. {reason}", evidence
+            )
+        return Proposal(self.serving.succeeded_by(after, self.fitter.method), reason, evidence)

@@ -1,0 +1,133 @@
+"""A version as a small manifest and blobs named by their content, so that what is shared is stored once."""
+
+import hashlib
+from collections.abc import Callable
+from typing import TypeAlias
+
+import msgspec
+import numpy as np
+
+from streamdet.calibration import codec
+from streamdet.densities.contract import Model
+from streamdet.model.feature_limits import FeatureLimits
+from streamdet.model.settings import Method
+from streamdet.model.version import AlarmThreshold, Deployment, Version
+
+Packed: TypeAlias = tuple[bytes, dict[bytes, bytes]]
+
+
+class _Record(msgspec.Struct, rename={"alarm": "point", "limits": "normal", "groups": "parts"}):
+    calibration: codec.Record
+    model: bytes
+    alarm: AlarmThreshold
+    limits: codec.Array
+    period_s: float | None
+    groups: codec.Array
+    borrowed: bool
+    made: int
+    changes: int
+    anchor: bytes | None
+
+
+class _Manifest(msgspec.Struct):
+    number: int
+    method: Method
+    levels_since: int
+    shared: bytes
+    sources: dict[str, bytes]
+
+
+def pack(version: Version) -> Packed:
+    """The manifest, and every blob that it needs by name."""
+    packer = _Packer()
+    sources = {
+        source: packer.deployment(deployment)
+        for source, deployment in version.deployments.items()
+        if source is not None
+    }
+    shared = packer.deployment(version.deployments[None])
+    manifest = _Manifest(version.number, version.method, version.levels_since, shared, sources)
+    return msgspec.msgpack.encode(manifest), packer.blobs
+
+
+def unpack(manifest: bytes, blob_named: Callable[[bytes], bytes], anchors: bool = True) -> Version:
+    """Only the gate needs the `anchors`."""
+    unpacker = _Unpacker(blob_named, anchors)
+    with codec.reading("The stored calibration"):
+        read = msgspec.msgpack.decode(manifest, type=_Manifest)
+        deployments = {
+            scope: unpacker.deployment(name) for scope, name in ((None, read.shared), *read.sources.items())
+        }
+    return Version(read.number, deployments, read.method, read.levels_since)
+
+
+# These are classes because a closure that calls itself is a cycle, which would keep every old version in memory.
+class _Packer:
+    def __init__(self) -> None:
+        self.blobs: dict[bytes, bytes] = {}
+        self._models: dict[int, bytes] = {}
+        self._deployments: dict[Deployment, bytes] = {}
+
+    def deployment(self, deployment: Deployment) -> bytes:
+        if deployment not in self._deployments:
+            record, model = codec.split(deployment.calibration)
+            if id(model) not in self._models:
+                self._models[id(model)] = self._put(codec.dump_model(model, record.density))
+            anchor = None if deployment.anchor is None else self.deployment(deployment.anchor)
+            limits, groups = codec.Array.of(deployment.limits), codec.Array.of(deployment.groups)
+            rest = (
+                deployment.period_s,
+                groups,
+                deployment.borrowed,
+                deployment.made,
+                deployment.changes,
+                anchor,
+            )
+            whole = _Record(record, self._models[id(model)], deployment.alarm, limits, *rest)
+            self._deployments[deployment] = self._put(msgspec.msgpack.encode(whole))
+        return self._deployments[deployment]
+
+    def _put(self, blob: bytes) -> bytes:
+        self.blobs[name := _name(blob)] = blob
+        return name
+
+
+class _Unpacker:
+    def __init__(self, blob_named: Callable[[bytes], bytes], anchors: bool) -> None:
+        self._blob_named, self._anchors = blob_named, anchors
+        self._models: dict[bytes, Model] = {}
+        self._deployments: dict[bytes, Deployment] = {}
+
+    def deployment(self, name: bytes) -> Deployment:
+        if name not in self._deployments:
+            self._deployments[name] = self._deployment_of(
+                msgspec.msgpack.decode(self._get(name), type=_Record)
+            )
+        return self._deployments[name]
+
+    def _deployment_of(self, record: _Record) -> Deployment:
+        alarm = record.alarm
+        if not (abs(alarm.threshold) < np.inf and 0 <= alarm.pfa <= 1 and 0 <= (alarm.pd or 0) <= 1):
+            raise ValueError("its alarm threshold is not finite, or a rate there is not between 0 and 1")
+        if record.model not in self._models:
+            self._models[record.model] = codec.load_model(self._get(record.model), record.calibration)
+        return Deployment(
+            codec.join(record.calibration, self._models[record.model]),
+            alarm,
+            FeatureLimits(*record.limits.value().astype(float).reshape(-1, len(record.calibration.features))),
+            record.period_s,
+            record.groups.value().astype(np.int64).ravel(),
+            record.borrowed,
+            record.made,
+            record.changes,
+            self.deployment(record.anchor) if record.anchor and self._anchors else None,
+        )
+
+    def _get(self, name: bytes) -> bytes:
+        if _name(blob := self._blob_named(name)) != name:
+            raise ValueError("a checksum is wrong")
+        return blob
+
+
+def _name(blob: bytes) -> bytes:
+    return hashlib.sha256(blob).digest()[:16]

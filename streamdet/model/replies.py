@@ -1,0 +1,151 @@
+"""A detector's answers. docs/commands.md and docs/protocol.md say what each key means."""
+
+from dataclasses import dataclass
+from typing import Any, NotRequired, TypedDict
+
+from streamdet.calibration.result import Summary
+from streamdet.model.events import Alarm, Attempt, HealthKind
+from streamdet.model.version import AlarmRule, ServedBy
+
+
+@dataclass(frozen=True)
+class Receipt:
+    id: str
+    matched: int  # The samples that the label covers.
+    nontargets: int
+    targets: int
+    set_aside: int  # Those of them that recalibration will not use.
+    resent: bool
+    message: str
+
+
+class ListedLabel(TypedDict):
+    id: str
+    kind: str
+    standing: str
+    received: float
+    source: str
+    sources: int
+    nontargets: int
+    targets: int
+
+
+class ListedKey(TypedDict):
+    name: str
+    public: str
+    roles: list[str]
+
+
+class Outcome(TypedDict):
+    """Of a recalibration, an install or a rollback."""
+
+    adopted: bool
+    reason: str
+    calibration: Summary
+
+
+class Greeting(TypedDict):
+    v: int
+    version: int
+    features: list[str]
+    pfa: list[float]
+    timezone: str
+    data: dict[str, Any]
+    endpoints: NotRequired[dict[str, str]]  # These three are for the folder's owner.
+    keyed: NotRequired[list[str]]
+    key: NotRequired[dict[str, Any]]
+
+
+class Neighbour(TypedDict):
+    raised: bool
+    t: float
+    score: float
+    detected: bool
+    x: list[float]
+
+
+class Explanation(TypedDict):
+    alarm: Alarm
+    cleared: Alarm | None
+    features: list[str]
+    samples: list[Neighbour]
+
+
+class Recent(TypedDict):
+    t: list[float]
+    score: list[float]
+    detected: list[bool]
+    source: list[str]
+    threshold: list[float]
+
+
+class LiveLevel(TypedDict):
+    pfa: float
+    achieved_pfa: float | None
+    achieved_pfa_interval: list[float] | None
+    nontargets: int
+    achieved_pd: float | None
+    achieved_pd_interval: list[float] | None
+    targets: int
+    feed_rate: float | None
+    expected_rate: float
+
+
+class Condition(TypedDict):
+    kind: HealthKind
+    source: str
+    feature: str | None
+
+
+class SourceStatus(TypedDict):
+    source: str
+    served_by: ServedBy
+    pfa: float
+    achieved_pfa: float | None
+    pd: float | None
+    detection_rate: float | None
+    nontargets: int
+    targets: int
+    missed_messages: int
+    health: list[HealthKind]
+
+
+class BufferCounts(TypedDict):
+    nontargets: int
+    targets: int
+    set_aside: int
+
+
+class HistorySpan(TypedDict):
+    samples: int
+    capacity: int
+    oldest: float | None
+    newest: float | None
+
+
+class Status(TypedDict):
+    serving: bool
+    loop_lag_s: float | None
+    endpoints: dict[str, str]
+    timezone: str
+    per_source: bool
+    source: str | None
+    served_by: NotRequired[ServedBy]
+    calibration: Summary
+    alarms: AlarmRule
+    buffer: BufferCounts
+    samples: int
+    rejected_messages: int
+    missed_messages: int
+    history: HistorySpan
+    live: list[LiveLevel]
+    newest_fair_label_age_s: float | None
+    health: list[Condition]
+    health_counts: dict[HealthKind, int]
+    open_alarms: list[Alarm]
+    open_alarm_count: int
+    source_count: int
+    sources: list[SourceStatus]
+    versions: list[int]
+    log: list[Attempt]
+    advice: list[str]

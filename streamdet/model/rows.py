@@ -1,0 +1,96 @@
+"""Labelled samples in time order: what a calibration is fitted to."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamdet.calibration.inputs import one_per_row
+from streamdet.densities.contract import Floats, Mask
+
+
+@dataclass(frozen=True)
+class Rows:
+    X: Floats
+    y: Mask
+    t: Floats  # NaN where a row came without a time.
+    source: NDArray[np.int32]  # An index into `source_names`.
+    source_names: Sequence[str] = ("",)
+    group: NDArray[np.int64] | None = None  # The stored row group that each row is from, if it is stored.
+
+    @classmethod
+    def of(
+        cls,
+        X: Floats,
+        y: Mask | None,
+        t: Floats | None = None,
+        source: NDArray[Any] | None = None,
+        source_names: Sequence[str] = (),
+    ) -> Self:
+        n = len(X)
+        return cls(
+            X,
+            np.zeros(n, bool) if y is None else y,
+            np.full(n, np.nan) if t is None else t,
+            np.zeros(n, np.int32) if source is None else source.astype(np.int32, copy=False),
+            ("",) if source is None else source_names,
+        )
+
+    @classmethod
+    def joined(cls, pieces: Sequence["Rows"], features: int) -> Self:
+        """One after the other. No two of them share a source."""
+        names = [name for piece in pieces for name in piece.source_names]
+        offsets = np.cumsum([0, *(len(piece.source_names) for piece in pieces)], dtype=np.int32)
+        columns = [(p.X, p.y, p.t, p.source + offset) for p, offset in zip(pieces, offsets, strict=False)]
+        empty = np.empty((0, features)), np.empty(0, bool), np.empty(0), offsets[:0]
+        X, y, t, source = map(np.concatenate, zip(empty, *columns, strict=True))
+        return cls(X, y, t, source, tuple(names))
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def __getitem__(self, rows: slice | NDArray[Any]) -> Self:
+        group = None if self.group is None else self.group[rows]
+        return replace(
+            self, X=self.X[rows], y=self.y[rows], t=self.t[rows], source=self.source[rows], group=group
+        )
+
+    def groups(self) -> NDArray[np.int64]:
+        if self.group is None:
+            return np.empty(0, np.int64)
+        return np.unique(self.group[np.diff(self.group, prepend=-1) != 0])  # Most repeat their neighbour's.
+
+    def indexes_by_source(self) -> Iterator[tuple[str, NDArray[np.intp]]]:
+        for code, indexes in indexes_by(self.source):
+            yield self.source_names[code], indexes
+
+    def period_s(self) -> float | None:
+        """The usual time from one of a source's samples to its next, leaving out pauses."""
+        steps = np.concatenate([np.diff(self.t[rows]) for _, rows in indexes_by(self.source)])
+        forward = steps[steps > 0]
+        if not len(forward):
+            return None
+        # Samples sent together share a time, so steps of zero count.
+        usual = np.sort(forward[:: 1 + len(forward) // 200])
+        return float(steps[(steps >= 0) & (steps <= 10 * usual[len(usual) // 2])].mean())
+
+
+def named_sources(source: Any, n: int) -> tuple[NDArray[np.int32], tuple[str, ...]]:
+    """One name for all `n` rows, or one each, as a code for each row and the distinct names."""
+    if isinstance(source, str):
+        return np.zeros(n, np.int32), (str(source),)
+    codes: dict[str, int] = {}
+    each = [codes.setdefault(str(name), len(codes)) for name in (source if np.iterable(source) else [source])]
+    return one_per_row(np.array(each, np.int32), n, "sources"), tuple(codes)
+
+
+def indexes_by(keys: NDArray[Any]) -> list[tuple[int, NDArray[np.intp]]]:
+    """Each distinct key, with the indexes that hold it, in order."""
+    if not len(keys):
+        return []
+    if keys.min() == keys.max():
+        return [(int(keys[0]), np.arange(len(keys)))]
+    order = keys.argsort(kind="stable")
+    return [(int(keys[rows[0]]), rows) for rows in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1)]

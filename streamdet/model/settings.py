@@ -1,0 +1,150 @@
+"""The tables of streamdet.toml, checked as they are made."""
+
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal, TypeAlias, TypeVar
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+import msgspec
+from msgspec.structs import replace
+
+from streamdet.calibration.levels import MAX_LEVELS
+from streamdet.densities.contract import DEFAULT_DENSITY
+from streamdet.errors import StreamdetError
+from streamdet.model.data_choices import DataChoices
+from streamdet.model.limits import MAX_NAME_LENGTH
+
+Probability: TypeAlias = Annotated[float, msgspec.Meta(gt=0, lt=1)]
+Positive: TypeAlias = Annotated[float, msgspec.Meta(gt=0, le=1e12)]
+Count: TypeAlias = Annotated[int, msgspec.Meta(ge=1, le=10**9)]
+
+AnySection = TypeVar("AnySection", bound=msgspec.Struct)
+
+DEFAULT_ALARM_PFA = 0.01
+
+
+class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """A table of the settings file. A misspelt key is an error."""
+
+
+class CalibrationSettings(Section, frozen=True):
+    pfa: Annotated[tuple[Probability, ...], msgspec.Meta(max_length=MAX_LEVELS)] = ()
+    k: Count | None = None
+    confidence: Probability | None = None
+    density: str = DEFAULT_DENSITY
+    options: dict[str, Any] = {}
+    per_source: bool = False
+
+
+class AlarmSettings(Section, frozen=True):
+    """The alarm threshold comes from `budget_hours`, or else from `prior`, or else from the level `pfa`."""
+
+    pfa: Probability | None = None
+    budget_hours: Positive | None = None
+    samples_per_second: Positive | None = None
+    prior: Probability | None = None
+    miss_cost: Positive = 1.0
+    confirm: Count = 1
+    window: Annotated[int, msgspec.Meta(ge=1, le=10_000)] = 1
+    clear: Count = 10
+
+    def __post_init__(self) -> None:
+        if self.confirm > self.window:
+            raise ValueError(f"{self.confirm} detections cannot fit in a window of {self.window} samples")
+        if self.budget_hours and self.prior:
+            raise ValueError("alarms follow either a budget or a prior, and both are given")
+
+    def aims_as(self, other: "AlarmSettings") -> bool:
+        """Whether the two ask the same of the alarm threshold."""
+        if self.budget_hours or self.prior or other.budget_hours or other.prior:
+            return self == other
+        return (self.pfa or DEFAULT_ALARM_PFA) == (other.pfa or DEFAULT_ALARM_PFA)
+
+
+class BufferSettings(Section, frozen=True):
+    rows: Count = 100_000
+    max_age_days: Positive | None = None
+
+
+class Method(Section, frozen=True):
+    """The settings that decide what a calibration comes out as. Every version records those it was made under."""
+
+    calibration: CalibrationSettings = CalibrationSettings()
+    alarms: AlarmSettings = AlarmSettings()
+    buffer: BufferSettings = BufferSettings()
+
+    def with_levels(self, pfa: Iterable[float]) -> "Method":
+        return replace(self, calibration=replace(self.calibration, pfa=tuple(pfa)))
+
+
+class RecalibrationSettings(Section, frozen=True):
+    every_minutes: Annotated[float, msgspec.Meta(ge=0, le=1e9)] = 60.0
+    every_labels: Annotated[int, msgspec.Meta(ge=0)] = 1000
+    rest_s: Annotated[float, msgspec.Meta(ge=0, le=1e9)] = 10.0
+    timeout_s: Annotated[float, msgspec.Meta(gt=0, le=1e6)] = 1800.0
+    stale_hours: Positive = 168.0
+    scheduler: str = ""
+
+
+class ServerSettings(Section, frozen=True):
+    ingest: str = "tcp://127.0.0.1:5555"
+    publish: str = "tcp://127.0.0.1:5556"
+    request: str = "tcp://127.0.0.1:5557"
+    control: str = ""
+    keys: bool = False
+    http: str = ""
+    http_hosts: tuple[str, ...] = ()
+    silence_s: Positive = 60.0
+
+
+class InputSettings(Section, frozen=True):
+    endpoint: str
+    socket: Literal["pull", "sub"] = "pull"
+    connect: bool = False
+    format: Literal["msgpack", "json", "raw"] = "msgpack"
+    dtype: Literal["f4", "f8"] = "f4"
+    source: Annotated[str, msgspec.Meta(max_length=MAX_NAME_LENGTH)] = ""
+    topic: str = ""
+    insecure: bool = False
+
+
+class StorageSettings(Section, frozen=True):
+    history_megabytes: Annotated[int, msgspec.Meta(ge=1, le=10**6)] = 64
+    store_megabytes: Annotated[int, msgspec.Meta(ge=1, le=10**6)] = 16_384
+    alarms: Count = 200_000
+    versions: Annotated[int, msgspec.Meta(ge=2, le=10**6)] = 50
+
+
+class Settings(Section, frozen=True):
+    timezone: str = "UTC"
+    data: DataChoices = DataChoices()
+    calibration: CalibrationSettings = CalibrationSettings()
+    alarms: AlarmSettings = AlarmSettings()
+    buffer: BufferSettings = BufferSettings()
+    recalibration: RecalibrationSettings = RecalibrationSettings()
+    server: ServerSettings = ServerSettings()
+    storage: StorageSettings = StorageSettings()
+    inputs: tuple[InputSettings, ...] = ()
+
+    def __post_init__(self) -> None:
+        try:
+            ZoneInfo(self.timezone)
+        except (ZoneInfoNotFoundError, ValueError, OSError):
+            raise ValueError(f'"{self.timezone}" is not a time zone such as "UTC" or "Europe/Oslo"') from None
+
+    @property
+    def method(self) -> Method:
+        return Method(self.calibration, self.alarms, self.buffer)
+
+    def with_method(self, method: Method) -> "Settings":
+        return replace(self, **msgspec.structs.asdict(method))
+
+
+def changed(section: AnySection, **changes: Any) -> AnySection:
+    """`section` with those of `changes` that are not None, checked as the file would be."""
+    fields = msgspec.structs.asdict(section) | {
+        key: value for key, value in changes.items() if value is not None
+    }
+    try:
+        return msgspec.convert(fields, type(section), from_attributes=True)
+    except msgspec.ValidationError as error:
+        raise StreamdetError(f"{str(error).replace('$.', '')}.") from None

@@ -1,0 +1,101 @@
+"""What a detector serves: for each source a calibration, with what alarms and health checks need beside it."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from typing import Literal, TypeAlias, TypedDict, cast
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from streamdet.calibration import Calibration, Level
+from streamdet.model.feature_limits import FeatureLimits
+from streamdet.model.settings import Method
+
+Scope: TypeAlias = str | None  # A source with a calibration of its own, or None for the shared one.
+ServedBy: TypeAlias = Literal["shared", "own", "borrowed", "fleet"]
+
+
+@dataclass(frozen=True)
+class AlarmThreshold:
+    """With the rates expected of single samples there."""
+
+    threshold: float
+    pfa: float
+    pd: float | None
+
+
+class AlarmRule(TypedDict):
+    """The alarm settings, with the threshold that they came to."""
+
+    threshold: float
+    pfa: float
+    pd: float | None
+    budget_hours: float | None
+    samples_per_second: float | None
+    prior: float | None
+    miss_cost: float
+    confirm: int
+    window: int
+    clear: int
+
+
+@dataclass(frozen=True, eq=False)
+class Deployment:
+    """A calibration that is ready to serve."""
+
+    calibration: Calibration
+    alarm: AlarmThreshold
+    limits: FeatureLimits
+    period_s: float | None
+    groups: NDArray[np.int64]  # The stored row groups that made up its buffer.
+    borrowed: bool = False
+    made: int = 1  # The version that first served it.
+    changes: int = 0  # The store's count of label changes when it was fitted.
+    anchor: "Deployment | None" = None  # The last one that a person made or forced; None if that is this one.
+
+
+@dataclass(frozen=True, eq=False)
+class Version:
+    number: int
+    deployments: Mapping[Scope, Deployment]
+    method: Method
+    levels_since: int = 1  # The first version whose `level` meant what it does in this one.
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        return self.deployments[None].calibration.features
+
+    @cached_property
+    def pfa(self) -> list[float]:
+        return self.deployments[None].calibration.pfa
+
+    @property
+    def per_source(self) -> bool:
+        return self.method.calibration.per_source
+
+    def deployment(self, source: Scope) -> Deployment:
+        return self.deployments.get(source) or self.deployments[None]
+
+    def calibration(self, source: Scope = None) -> Calibration:
+        return replace(self.deployment(source).calibration, version=self.number)
+
+    def alarms(self, source: Scope) -> AlarmRule:
+        return cast(
+            AlarmRule, msgspec.structs.asdict(self.method.alarms) | asdict(self.deployment(source).alarm)
+        )
+
+    def served_by(self, source: str) -> ServedBy:
+        if source not in self.deployments:
+            return "fleet" if self.per_source else "shared"
+        return "borrowed" if self.deployments[source].borrowed else "own"
+
+    def succeeded_by(self, deployments: Mapping[Scope, Deployment], method: Method) -> "Version":
+        successor = Version(self.number + 1, deployments, method, self.levels_since)
+        return successor if successor.pfa == self.pfa else replace(successor, levels_since=successor.number)
+
+
+def nearest_level(calibration: Calibration, pfa: float) -> Level:
+    return min(calibration.levels, key=lambda level: abs(math.log(level.pfa / pfa)))

@@ -1,0 +1,170 @@
+"""The thread that takes whatever has arrived, scores it together, answers and publishes.
+
+It never touches the store, runs a fit or waits to fill a batch.
+"""
+
+import time
+from collections.abc import Callable, Container, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import zmq
+
+from streamdet.errors import StreamdetError
+from streamdet.server import sockets
+from streamdet.server.access import Access
+from streamdet.server.inputs import Input
+from streamdet.server.mailbox import Mailbox
+from streamdet.server.publisher import Publisher
+from streamdet.server.requests import Requests
+from streamdet.service.detector import Detector
+from streamdet.stream.history import Samples
+from streamdet.stream.pipeline import TICK_S, Pipeline
+from streamdet.wire.replies import Block, greeting
+from streamdet.wire.samples import Batch, Decoder
+
+_HEARTBEAT_S = 1.0
+_QUIET_MS, _DRAIN_S = 200, 10.0  # On a stop, read until it is this quiet, or for this long.
+_KEPT_BYTES = 1 << 23
+
+
+class ScoringLoop:
+    def __init__(
+        self,
+        detector: Detector,
+        pipeline: Pipeline,
+        inputs: Sequence[Input],
+        requests: sockets.Socket,
+        access: Access | None,
+        publisher: Publisher,
+        mailbox: Mailbox,
+    ) -> None:
+        """`access` is given if the request socket takes keys."""
+        self._pipeline, self._inputs, self._publisher, self._alarms = (
+            pipeline,
+            inputs,
+            publisher,
+            detector.alarm_writer,
+        )
+        self._requests = Requests(
+            requests,
+            access,
+            lambda: greeting(pipeline.version, detector.store.settings),
+            self._reject,
+            publisher.event,
+        )
+        self._decoder = Decoder(pipeline.version.features)
+        self._handlers: dict[Any, Callable[[], object]] = {requests: self._answer}
+        self._handlers |= {source.socket: partial(self._ingest, source) for source in inputs}
+        self._data = [(socket, zmq.POLLIN) for socket in self._handlers]
+        self._handlers |= {
+            source.monitor: partial(self._link_changed, source) for source in inputs if source.monitor
+        }
+        self._handlers[mailbox.fileno()] = mailbox.run
+        self._tick_at = self._beat_at = 0.0
+        self.stopping = False
+
+    def run(self) -> None:
+        # Freeing one large block teaches glibc to keep memory, rather than fault every batch's in afresh.
+        np.empty(_KEPT_BYTES, np.uint8)
+        watched, handlers = [(socket, int(zmq.POLLIN)) for socket in self._handlers], self._handlers
+        while not self.stopping:
+            for socket, _ in zmq.zmq_poll(watched, int(1000 * TICK_S)):
+                handlers[socket]()
+            if (now := time.monotonic()) >= self._tick_at:
+                self._tick(now)
+        deadline = time.monotonic() + _DRAIN_S
+        while time.monotonic() < deadline and (ready := zmq.zmq_poll(self._data, _QUIET_MS)):
+            for socket, _ in ready:
+                handlers[socket]()
+        self._tick(time.monotonic())
+
+    def _tick(self, now: float) -> None:
+        self._pipeline.tick(now, time.time())
+        for source in self._inputs:
+            if source.mend(now):
+                self._reject(StreamdetError("A frame was far over the limit, and cut the link.", "too_large"))
+        if now >= self._beat_at:
+            self._publisher.heartbeat(self._pipeline.version.number)
+            self._beat_at = now + _HEARTBEAT_S
+        self._tick_at = now + TICK_S
+
+    def _link_changed(self, source: Input) -> None:
+        for _ in range(sockets.QUEUE_MESSAGES):
+            if source.socket.poll(0):
+                self._ingest(source)
+        source.link_changed()
+
+    def _ingest(self, source: Input) -> None:
+        batch, errors = source.receive()
+        admission = self._pipeline.resends.admit(batch.messages)
+        codes = admission.codes
+        if dropped := admission.resent | admission.refused.keys():
+            batch, codes = batch.without(dropped), _without(codes, dropped)
+        if codes:
+            self._follow(*self._decide(batch, codes, admission.receipts))
+        for error in (*errors, *admission.refused.values()):
+            self._reject(error)
+
+    def _answer(self) -> None:
+        requests = self._requests
+        envelopes, frames = requests.receive()
+        batch, errors = self._decoder.decode(frames)
+        if errors:
+            for index, error in errors.items():
+                requests.refuse(envelopes[index], frames[index], error)
+            envelopes, frames = _without(envelopes, errors), _without(frames, errors)
+        admission = self._pipeline.resends.admit(batch.messages)
+        codes, resent = admission.codes, admission.resent
+        for index, error in admission.refused.items():
+            requests.refuse(envelopes[index], frames[index], error)
+        if resent:  # Answered again, and neither recorded nor published again.
+            others = set(range(len(codes))) - resent
+            again = batch.without(others)
+            _, block = self._decide(again, _without(codes, others), None)
+            requests.reply(_without(envelopes, others), again.messages, block)
+        if resent or admission.refused:
+            dropped = resent | admission.refused.keys()
+            batch = batch.without(dropped)
+            codes, envelopes = _without(codes, dropped), _without(envelopes, dropped)
+        if codes:
+            samples, block = self._decide(batch, codes, admission.receipts)
+            requests.reply(envelopes, batch.messages, block)
+            self._follow(samples, block)
+        requests.look_ahead(len(frames))
+
+    def _decide(self, batch: Batch, codes: list[int], receipts: list[int] | None) -> tuple[Samples, Block]:
+        """With `receipts` of None, the samples are not recorded."""
+        pipeline, messages, rows = self._pipeline, batch.messages, batch.rows()
+        first_t, t = batch.times(rows, time.time())
+        by_message = np.array(codes, np.int16)
+        X, by_sample = batch.samples(), by_message if batch.single else by_message.repeat(rows)
+        samples = pipeline.decide(X, t, by_sample, receipts)
+        return samples, Block(
+            pipeline.version.number,
+            pipeline.version.pfa,
+            samples.score.tobytes(),
+            samples.level.tobytes(),
+            first_t.tobytes(),
+            [message.source for message in messages],
+            [message.seq for message in messages],
+            rows,
+            self._publisher.run,
+            self._publisher.published,
+        )
+
+    def _follow(self, samples: Samples, block: Block) -> None:
+        self._publisher.decisions(block)
+        self._pipeline.follow(samples)
+        self._alarms.keep_up(self._pipeline.history)
+
+    def _reject(self, error: StreamdetError) -> None:
+        self._pipeline.history.count_rejected()
+        self._publisher.event(
+            {"kind": "rejected", "t": time.time(), "message": str(error), "code": error.code}
+        )
+
+
+def _without(items: list[Any], indexes: Container[int]) -> list[Any]:
+    return [item for index, item in enumerate(items) if index not in indexes]

@@ -1,0 +1,241 @@
+"""The detector. The server, the backtest, the commands and `streamdet.open` all drive this one object.
+
+A host with one thread calls `score` and `keep_time`. A server runs `pipeline` in a thread of its own, and all
+else in another.
+"""
+
+import time
+from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures import Future
+from functools import cached_property, partial
+from typing import Any, Unpack
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamdet.densities.contract import Floats, Mask
+from streamdet.errors import StreamdetError
+from streamdet.folder.store import Store
+from streamdet.labels.book import LabelBook
+from streamdet.model.events import Alarm, Details, EventKind
+from streamdet.model.policy import POLICY, Policy
+from streamdet.model.replies import Explanation, Outcome, Receipt, Recent, Status
+from streamdet.model.rows import Rows
+from streamdet.model.version import Version
+from streamdet.service import status
+from streamdet.service.alarm_writer import AlarmWriter
+from streamdet.service.host import Clock, Host
+from streamdet.service.job import InThisThread, Job, Runner
+from streamdet.service.recalibrator import Recalibrator
+from streamdet.stream.history import Codes, Levels, Samples
+from streamdet.stream.pipeline import TICK_S, Pipeline
+from streamdet.stream.scorer import VersionScorer
+
+_BATCH = 65_536
+_STALE_CHECK_S, _STALE_REPEAT_S = 5.0, 86_400.0
+
+
+class Detector:
+    def __init__(
+        self,
+        store: Store,
+        runner: Runner = InThisThread,
+        clock: Clock = time,
+        host: Host | None = None,
+        policy: Policy = POLICY,
+    ) -> None:
+        """`runner` says where fits run: in this thread, or in a worker process."""
+        self.store, self.clock, self.host, self.policy = store, clock, host or Host(), policy
+        self.pipeline: Pipeline | None = None
+        self.recalibrator = Recalibrator(self, runner)
+        self._status = status.StatusReader(self)
+        self._stale_at = -np.inf
+
+    @property
+    def version(self) -> Version:
+        return self.store.version
+
+    @property
+    def labels(self) -> LabelBook:
+        store, now = self.store, self.clock.time()
+        return LabelBook(
+            store.labels, store.history, store.version, self.policy, store.settings.timezone, now
+        )
+
+    def start(self) -> Pipeline:
+        """Get ready to score, and store the alarms that a kill left only in the history."""
+        store, self.alarm_writer = self.store, AlarmWriter(self.store, self.clock, self.host)
+        silence_s, now = store.settings.server.silence_s, self.clock.monotonic()
+        self.pipeline = Pipeline(
+            VersionScorer(self.version),
+            store.record_history(),
+            silence_s,
+            now,
+            self.alarm_writer.put,
+            self.host.on_event,
+        )
+        self.pipeline.replay(store.alarms.settled, self.alarm_writer.episodes.open)
+        self.alarm_writer.write()
+        return self.pipeline
+
+    def close(self) -> None:
+        self.recalibrator.stop()
+        if self.pipeline:
+            self.pipeline.checkpoint()
+            self.alarm_writer.write()
+
+    def score(self, X: NDArray[Any], t: Floats, codes: Codes) -> Iterator[Samples]:
+        """Decide on samples a batch at a time, and store their alarms. `pipeline.code_of` gives a source's code."""
+        assert self.pipeline
+        step = min(_BATCH, self.pipeline.history.capacity // 2)  # A restart must find what is not stored yet.
+        for start in range(0, len(X), step):
+            rows = slice(start, start + step)
+            samples = self.pipeline.decide(X[rows].copy(), t[rows].copy(), codes[rows])
+            self.pipeline.follow(samples)
+            self.alarm_writer.write()
+            yield samples
+
+    def preview(self, X: Floats, codes: NDArray[np.intp], sources: Sequence[str]) -> tuple[Floats, Levels]:
+        """The scores and levels that samples would get. Nothing is recorded, and a density's failure is raised."""
+        scorer = self._previewer
+        scores, levels, _ = scorer(X, codes, scorer.slots(sources))
+        if scorer.failure:
+            raise scorer.failure
+        return scores, levels
+
+    @cached_property
+    def _previewer(self) -> VersionScorer:
+        return VersionScorer(self.version)
+
+    def serve(self, version: Version) -> None:
+        """Swap in a version that has been stored."""
+        self.store.version = version
+        vars(self).pop("_previewer", None)
+        if self.pipeline:
+            self.host.between_batches(partial(self.pipeline.swap, VersionScorer(version)))
+
+    def advance(self) -> None:
+        """Store the alarms that are waiting, and take up a fit that has ended."""
+        self.alarm_writer.write()
+        self.recalibrator.advance()
+
+    def keep_time(self) -> None:
+        """Do what the clock or the labels have made due."""
+        try:
+            self.recalibrator.keep_time()
+            if (now := self.clock.monotonic()) >= self._stale_at:
+                warning = self._status.stale_labels(None)
+                self._stale_at = now + (_STALE_REPEAT_S if warning else _STALE_CHECK_S)
+                if warning:
+                    self.tell("labels_stale", warning)
+        except StreamdetError as error:
+            self.tell("storage", str(error))
+
+    def tick(self, always: bool = False) -> None:
+        """For a host with one thread: the health checks, then `keep_time`."""
+        assert self.pipeline
+        if (now := self.clock.monotonic()) >= self.pipeline.ticked_at + TICK_S or always:
+            self.pipeline.tick(now, self.clock.time())
+            self.keep_time()
+
+    def tell(self, kind: EventKind, message: str, **details: Unpack[Details]) -> None:
+        self.host.on_event({"kind": kind, "t": self.clock.time(), "message": message, **details})
+
+    def label(self, rows: Rows, id: str | None = None, selected: bool = False) -> Receipt:
+        return self._noted(self.labels.add_rows(rows, id, selected))
+
+    def label_interval(
+        self, source: str, start: float, end: float, target: bool, id: str | None = None
+    ) -> Receipt:
+        return self._noted(self.labels.add_interval(source, start, end, target, id))
+
+    def verdict(self, alarm: int, target: bool) -> Receipt:
+        return self._noted(self.labels.add_verdict(*self.store.alarms.episode(alarm), target))
+
+    def buffer(self, source: str | None = None, set_aside: bool = False) -> tuple[Rows, Mask]:
+        """The buffer's rows, and which of them are fair."""
+        with self.store.transaction():
+            return self.labels.rows(self._known(source), set_aside)
+
+    def recalibrate(self, source: str | None = None, force: bool = False) -> Future[Outcome]:
+        return self.recalibrator.submit(Job(self._scope(source), force))
+
+    def install(self, calibration: bytes, base: int, source: str | None, force: bool) -> Future[Outcome]:
+        return self.recalibrator.submit(Job(self._scope(source), force, calibration=calibration, base=base))
+
+    def rollback(self, to: int | None = None, source: str | None = None) -> Outcome:
+        return self.recalibrator.rollback(to, self._scope(source))
+
+    def status(self, source: str | None = None, sources: int = 20, log: int = 10) -> Status:
+        return self._status.read(self._known(source), sources, log)
+
+    def alarms(self, after: int | None = None, most: int = 1000) -> list[Alarm]:
+        """The stored raises and clears after a cursor; without one, the newest."""
+        log = self.store.alarms
+        if after and after > (newest := max(log.settled, self.store.history.head)):
+            raise StreamdetError(
+                f"The cursor {after} is not this detector's, whose cursors reach {newest} at most. Start again from 0."
+            )
+        return log.newest(most) if after is None else log.after(after, most)
+
+    def explain(self, alarm: int, around: int) -> Explanation:
+        (raised, cleared), history = self.store.alarms.episode(alarm), self.store.history
+        feed, position = history.feed(raised["source"]), raised["cursor"] - 1
+        at = int(feed.searchsorted(position))
+        held, samples, _ = history.take(
+            feed[max(at - around, 0) : (at + around + 1) * (position >= history.tail)]
+        )
+        columns = (
+            column.tolist() for column in (held, samples.t, samples.score, samples.detected, samples.X)
+        )
+        return {
+            "alarm": raised,
+            "cleared": cleared,
+            "features": list(self.version.features),
+            "samples": [
+                {"raised": place == position, "t": t, "score": score, "detected": detected, "x": x}
+                for place, t, score, detected, x in zip(*columns, strict=True)
+            ],
+        }
+
+    def recent(self, source: str | None, most: int) -> Recent:
+        """The newest decisions, of one source or of all, each with the alarm threshold that its source has now."""
+        history = self.store.history
+        positions = history.newest(self._known(source), most)
+        t, score, detected, codes = (
+            history.values(n, positions).tolist() for n in ("t", "score", "detected", "code")
+        )
+        names = {code: name for name, code in history.sources().items()}
+        sources = [names.get(code, "") for code in codes]
+        thresholds = [self.version.deployment(name).alarm.threshold for name in sources]
+        return {"t": t, "score": score, "detected": detected, "source": sources, "threshold": thresholds}
+
+    def add_key(self, name: str, public: str, roles: Collection[str]) -> None:
+        self.store.keys.add(name, public, roles)
+        self.host.on_keys()
+
+    def revoke_key(self, name: str) -> None:
+        self.store.keys.revoke(name)
+        self.host.on_keys()
+
+    def _noted(self, receipt: Receipt) -> Receipt:
+        if receipt.set_aside and not receipt.resent:
+            self.tell("labels_set_aside", receipt.message, id=receipt.id)
+        return receipt
+
+    def _scope(self, source: str | None) -> str | None:
+        if source is not None and not self.version.per_source:
+            raise StreamdetError(
+                "All of this detector's sources share one calibration. Leave the source out, or set calibration.per_source."
+            )
+        return self._known(source)
+
+    def _known(self, source: str | None) -> str | None:
+        if source is not None and source not in (
+            names := {*self.store.labels.sources(), *self.store.history.sources()}
+        ):
+            some = ", ".join(f'"{name}"' for name in sorted(names)[:10])
+            raise StreamdetError(
+                f'There is no source "{source}". There are {len(names)}: {some}.', "no_match"
+            )
+        return source

@@ -1,0 +1,107 @@
+"""One recalibration, from the stored labels to a proposal. It only reads, so any process can run it."""
+
+from collections.abc import Callable
+from concurrent.futures import Executor
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Protocol, TypeAlias
+
+import msgspec
+import numpy as np
+
+from streamdet.calibration import codec
+from streamdet.calibration.cluster import open_executor
+from streamdet.densities.contract import Floats
+from streamdet.errors import StreamdetError
+from streamdet.labels.buffer import Buffer
+from streamdet.labels.screening import ADVICE
+from streamdet.learning.fitting import Fitter
+from streamdet.learning.recalibration import Proposal, Recalibration
+from streamdet.learning.schedule import has_news, newly_set_aside
+from streamdet.model.packing import Packed
+from streamdet.model.settings import Method
+from streamdet.model.version import Scope
+
+if TYPE_CHECKING:
+    from streamdet.service.detector import Detector
+
+
+class Job(msgspec.Struct, frozen=True):
+    source: str | None = None
+    force: bool = False
+    periodic: bool = False
+    calibration: bytes | None = None  # One to install, in place of a fit...
+    base: int | None = None  # ...and the version that it was made under.
+    method: Method = Method()  # These two are filled in when its turn comes.
+    scheduler: str = ""
+
+
+@dataclass(frozen=True)
+class Result:
+    proposal: Proposal
+    changes: int | None = None  # The store's count of label changes when it was read.
+    packed: Packed | None = None  # The new version's stored form, if that is at hand.
+
+    @classmethod
+    def failure(cls, error: StreamdetError) -> "Result":
+        return cls(Proposal(None, str(error), {"error": error.code}))
+
+
+class Running(Protocol):
+    result: Result | None
+
+    def join(self) -> None: ...
+
+    def kill(self) -> None: ...
+
+
+Runner: TypeAlias = Callable[["Detector", Job], Running]
+
+
+class InThisThread:
+    """A runner that has finished by the time it returns. The detector's version must have its anchors."""
+
+    def __init__(self, detector: "Detector", job: Job, executor: Executor | None = None) -> None:
+        self.result: Result | None = run(detector, job, executor)
+
+    def join(self) -> None: ...
+
+    def kill(self) -> None: ...
+
+
+def run(detector: "Detector", job: Job, executor: Executor | None = None) -> Result:
+    store, serving = detector.store, detector.version
+    with store.transaction():
+        changes, buffers = store.labels.changes, detector.labels.buffers(job.method)
+        if job.method.calibration.per_source:  # A source may have lost every label that it had.
+            buffers |= {
+                s: Buffer([], job.method, 0) for s in serving.deployments.keys() - buffers.keys() - {None}
+            }
+        rows = {scope: buffer.rows(store.labels.samples) for scope, buffer in buffers.items()}
+        _, fitted_changes = store.versions.last_fit()
+    fitter = Fitter(serving.features, job.method, policy=detector.policy)
+    if job.calibration is not None:
+        installing = Recalibration(serving, rows, fitter, job.force, changes)
+        return Result(installing.install(codec.loads(job.calibration), job.source), changes)
+
+    def unlabelled(scope: Scope) -> Floats:
+        most = detector.policy.most_feed_samples
+        labelled = [buffer.index["position"] for own, buffer in buffers.items() if scope in (None, own)]
+        newest = store.history.feed(scope)[-2 * most :]
+        return store.history.take(newest[~np.isin(newest, np.concatenate(labelled))][-most:])[1].X
+
+    asked = {scope: buffer for scope, buffer in buffers.items() if job.source in (None, scope)}
+    fresh = {scope for scope, buffer in asked.items() if has_news(serving, scope, buffer, fitted_changes)}
+    aside = sum(newly_set_aside(serving, scope, buffer) for scope, buffer in asked.items())
+    note = (
+        f"{aside} new labelled samples are set aside, because they were picked for alarming. {ADVICE}"
+        * bool(aside)
+    )
+    edited = job.method != serving.method
+    if not (fresh or edited or job.force) and (aside or job.periodic):
+        return Result(Proposal(None, note), changes)
+    with open_executor(job.scheduler) if job.scheduler else nullcontext(executor) as executor:
+        fitter = replace(fitter, rolling=True, executor=executor)
+        refitting = Recalibration(serving, rows, fitter, job.force, changes, unlabelled)
+        proposal = refitting.refit({*(fresh if job.periodic and not edited else asked), job.source})
+    return Result(replace(proposal, reason=f"{proposal.reason} {note}".strip()), changes)

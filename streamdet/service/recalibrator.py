@@ -1,0 +1,187 @@
+"""Every change of version goes through here, one at a time, and is stored before it is served."""
+
+from collections import deque
+from concurrent.futures import Future
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple, cast
+
+from msgspec import structs
+
+from streamdet.errors import StreamdetError
+from streamdet.learning.recalibration import Proposal
+from streamdet.learning.rollback import replaced, rolled_back
+from streamdet.learning.schedule import RETRY_S, Schedule
+from streamdet.model.events import Attempt, AttemptEvent, Cause
+from streamdet.model.replies import Outcome
+from streamdet.service.job import Job, Result, Runner, Running
+
+if TYPE_CHECKING:
+    from streamdet.service.detector import Detector
+
+_MOST_WAITING = 16
+
+
+class _Order(NamedTuple):
+    job: Job
+    outcome: Future[Outcome]
+
+
+class Recalibrator:
+    def __init__(self, detector: "Detector", runner: Runner) -> None:
+        self._detector, self._store, self._clock, self._runner = (
+            detector,
+            detector.store,
+            detector.clock,
+            runner,
+        )
+        self._waiting: deque[_Order] = deque()
+        self._running: tuple[_Order, Running, int] | None = None
+        (fitted_at, changes), now = self._store.versions.last_fit(), self._clock.monotonic()
+        age_s, rest_s = max(self._clock.time() - fitted_at, 0), self._store.settings.recalibration.rest_s
+        self._schedule, self._pruned_changes = Schedule(now - age_s, changes, now + rest_s), changes
+        self._edited = self._store.settings.method != self._store.version.method
+
+    def submit(self, job: Job) -> Future[Outcome]:
+        if len(self._waiting) >= _MOST_WAITING:
+            raise StreamdetError(f"{_MOST_WAITING} recalibrations are waiting already. Try later.", "busy")
+        self._waiting.append(order := _Order(job, Future()))
+        self.advance()
+        return order.outcome
+
+    def keep_time(self) -> None:
+        """Start a periodic run if one is due, and prune between runs."""
+        if self._running or self._waiting:
+            return
+        settings, changes = self._store.settings.recalibration, self._store.labels.changes
+        if self._edited or self._schedule.is_due(settings, changes, self._clock.monotonic()):
+            self._edited = False
+            self.submit(Job(periodic=True))
+        else:
+            self.prune_if_due()
+
+    def prune_if_due(self) -> None:
+        if self._store.labels.changes - self._pruned_changes > self._store.version.method.buffer.rows // 2:
+            self._prune()
+
+    def advance(self) -> None:
+        while (self._running and self._running[1].result) or (self._waiting and not self._running):
+            if self._running and (result := self._running[1].result):
+                (order, _, base), self._running = self._running, None
+                if base == self._store.version.number:
+                    self._finish(order, result)
+                else:
+                    self._waiting.appendleft(order)  # A rollback came between, so it fitted the wrong buffer.
+            else:
+                self._start(self._waiting.popleft())
+
+    def wait(self) -> None:
+        while self._running:
+            self._running[1].join()
+            self.advance()
+
+    def stop(self) -> None:
+        if self._running:
+            self._running[1].kill()
+            self._waiting.append(self._running[0])
+            self._running = None
+        while self._waiting:
+            error = StreamdetError("The server stopped before the recalibration ended.", "stopped")
+            self._waiting.pop().outcome.set_exception(error)
+
+    def rollback(self, to: int | None, source: str | None) -> Outcome:
+        store = self._store
+        serving = store.versions.get(anchors=True)
+        target = store.versions.get(replaced(serving, source) if to is None else to)
+        whose = "" if source is None else f' for source "{source}"'
+        reason = (
+            f"Restored version {target.number}{whose}, with its buffer. Later labels are set aside: "
+            "`streamdet label DIR --list --set-aside` shows them."
+        )
+        with store.transaction():
+            self._detector.labels.roll_back(target, source)
+            result = Result(Proposal(rolled_back(serving, target, source), reason))
+            attempt = self._commit("rollback", result, store.labels.changes)
+        self._schedule = replace(self._schedule, fitted_changes=store.labels.changes)
+        return self._announce(attempt, result, source)
+
+    def _start(self, order: _Order) -> None:
+        job, serving = order.job, self._store.version
+        try:
+            settings = self._store.reread_settings()  # Edits take effect here.
+            if job.base not in (None, serving.number):
+                raise StreamdetError(
+                    f"The calibration was based on version {job.base}, and version {serving.number} "
+                    "serves now. Fetch the buffer and calibrate again.",
+                    "stale",
+                )
+            method = settings.method if job.calibration is None else serving.method
+            job = structs.replace(job, method=method, scheduler=settings.recalibration.scheduler)
+            self._running = order, self._runner(self._detector, job), serving.number
+        except StreamdetError as error:
+            self._finish(order, Result.failure(error))
+
+    def _finish(self, order: _Order, result: Result) -> None:
+        job, proposal, now = order.job, result.proposal, self._clock.monotonic()
+        code = proposal.evidence.get("error")
+        changes = (
+            self._schedule.fitted_changes
+            if result.changes is None or job.source is not None
+            else result.changes
+        )
+        self._schedule = Schedule(
+            now, changes, now + (RETRY_S if code else self._store.settings.recalibration.rest_s)
+        )
+        try:
+            if proposal.reason:
+                with self._store.transaction():
+                    attempt = self._commit(_cause(job), result, changes)
+                outcome = self._announce(attempt, result, job.source)
+                if code:
+                    order.outcome.set_exception(StreamdetError(proposal.reason, code))
+                else:
+                    order.outcome.set_result(outcome)
+        except StreamdetError as error:
+            self._detector.tell("recalibration", f"Not adopted. {error}")
+            order.outcome.set_exception(error.detached())
+        try:
+            self._prune()
+        except StreamdetError as error:
+            self._detector.tell("storage", str(error))
+
+    def _commit(self, cause: Cause, result: Result, changes: int) -> Attempt:
+        store, proposal = self._store, result.proposal
+        if proposal.version:
+            store.versions.add(proposal.version, result.packed, by_hand=cause in ("forced", "rollback"))
+        attempt: Attempt = {
+            "t": self._clock.time(),
+            "cause": cause,
+            "adopted": proposal.version is not None,
+            "version": (proposal.version or store.version).number,
+            "reason": proposal.reason,
+            **proposal.evidence,
+        }
+        store.versions.record(attempt, changes)
+        return attempt
+
+    def _announce(self, attempt: Attempt, result: Result, source: str | None) -> Outcome:
+        if version := result.proposal.version:
+            self._detector.serve(version)
+        message = f"{f'Version {version.number} serves.' if version else 'Not adopted.'} {attempt['reason']}"
+        self._detector.host.on_event(
+            cast(AttemptEvent, {"kind": "recalibration", "message": message, **attempt})
+        )
+        calibration = self._store.version.calibration(source).summary()
+        return {"adopted": attempt["adopted"], "reason": attempt["reason"], "calibration": calibration}
+
+    def _prune(self) -> None:
+        self._pruned_changes = self._store.labels.changes
+        with self._store.transaction():
+            self._detector.labels.prune(self._store.versions.prune(self._store.settings.storage.versions))
+
+
+def _cause(job: Job) -> Cause:
+    if job.force:
+        return "forced"
+    if job.calibration is not None:
+        return "install"
+    return "periodic" if job.periodic else "recalibrate"

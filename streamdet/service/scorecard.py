@@ -1,0 +1,187 @@
+"""What a backtest achieved, as values that JSON can hold.
+
+An *event* is a run of targets from one source. The alarm rule is run at every level's threshold as well as
+at its own: an alarm is false if a non-target raised it, and an event is caught by its first detection under
+an open alarm. Unjudged samples count towards nothing.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamdet.calibration import Rate
+from streamdet.calibration.rates import effective_size
+from streamdet.densities.contract import Mask
+from streamdet.errors import StreamdetError
+from streamdet.model.rows import indexes_by
+from streamdet.service.backtest import Replay
+from streamdet.stream.alarms import Alarms
+
+Figures = dict[str, Any]
+
+_TIMELINE = 200
+_STRETCHES = 20  # The worst stretch is this share of the non-targets...
+_EXPECTED_IN_STRETCH = 10  # ...or enough of them to expect this many false alarms.
+_REASONS = 20
+
+
+def scorecard(replay: Replay, source: str | None = None) -> Figures:
+    """The figures of all sources together, or of one."""
+    names, judged = replay.rows.source_names, replay.level >= 0
+    feeds = {name: members[judged[members]] for name, members in replay.rows.indexes_by_source()}
+    if source is not None:
+        if source not in feeds:
+            found = ", ".join(f'"{name}"' for name in list(feeds)[:10])
+            raise StreamdetError(f'No row after the warm-up is from source "{source}". There are {found}.')
+        feeds = {source: feeds[source]}
+    whole = _Span(replay, np.sort(np.concatenate(list(feeds.values()))))
+    sources = [
+        {"source": name, "served_by": replay.last.served_by(name)} | _Span(replay, members).figures(name)
+        for name, members in feeds.items()
+        if tuple(names) != ("",)
+    ]
+    return {
+        "source": source,
+        "rows": replay.timing.warmup + len(replay.rows),
+        "warmup": replay.timing.warmup,
+        "every": replay.timing.every,
+        "delay": replay.timing.delay,
+        "by_settings": replay.timing.by_settings,
+        "unjudged": int(np.count_nonzero(~judged)),
+        **whole.figures(source),
+        "timeline": whole.timeline(),
+        "recalibrations": {
+            "adopted": replay.last.number - 1,
+            "held_back": len(replay.held_back),
+            "reasons": [{"row": row, "reason": reason} for row, reason in replay.held_back[:_REASONS]],
+        },
+        "sources": sorted(sources, key=_badness, reverse=True),
+    }
+
+
+def _badness(entry: Figures) -> tuple[float, float]:
+    alarms = entry["alarms"]
+    return (alarms["achieved_pfa"] or 0) / alarms["pfa"], -(alarms["achieved_pd"] or 0)
+
+
+class _Span:
+    """Some of a replay's rows, in order."""
+
+    def __init__(self, replay: Replay, members: NDArray[np.intp]) -> None:
+        rows = replay.rows
+        self._replay, self._members = replay, members
+        self._y, self._t, self._source = rows.y[members], rows.t[members], rows.source[members]
+        self._score, self._level = replay.score[members], replay.level[members]
+        self._quiet = np.flatnonzero(~self._y)
+        self._by_source = self._source.argsort(kind="stable")
+        rate = replay.last.method.alarms.samples_per_second
+        period_s = 1 / rate if rate else rows[members].period_s() if len(members) else None
+        self._period_s, self._hours = period_s, len(self._quiet) * period_s / 3600 if period_s else None
+
+    def figures(self, source: str | None) -> Figures:
+        last = self._replay.last
+        rule, changes = last.alarms(source), self._replay.change[self._members]
+        return {
+            "nontargets": len(self._quiet),
+            "targets": len(self._y) - len(self._quiet),
+            "nontarget_hours": self._hours,
+            "levels": [self._at(pfa, self._level > step) for step, pfa in enumerate(last.pfa)],
+            "alarms": {**rule, **self._at(rule["pfa"], self._replay.detected[self._members], changes)},
+        }
+
+    def timeline(self) -> list[Figures]:
+        n, steps = len(self._y), range(len(self._replay.last.pfa))
+        stretches = []
+        for span in np.array_split(np.arange(n), min(_TIMELINE, n)) if n else ():
+            y, level = self._y[span], self._level[span]
+            stretches.append(
+                {
+                    **self._place(span[0]),
+                    "version": int(self._replay.version[self._members[span[0]]]),
+                    "nontargets": int(np.count_nonzero(~y)),
+                    "false_alarms": [int(np.count_nonzero(level[~y] > step)) for step in steps],
+                    "targets": int(np.count_nonzero(y)),
+                    "detections": [int(np.count_nonzero(level[y] > step)) for step in steps],
+                }
+            )
+        return stretches
+
+    def _at(self, pfa: float, detected: Mask, change: NDArray[np.int8] | None = None) -> Figures:
+        """Without the detector's own raises and clears, the alarm rule is run on `detected`."""
+        false_alarms, detections = self._rate(detected, ~self._y), self._rate(detected, self._y)
+        if change is None:
+            rule, change = self._replay.last.method.alarms, np.zeros(len(detected), np.int8)
+            for row, raised in Alarms().advance(self._source.astype(np.int16), self._level, detected, rule):
+                change[row] = 1 if raised else -1
+        return {
+            "pfa": pfa,
+            "achieved_pfa": false_alarms.value,
+            "achieved_pd": detections.value,
+            "pfa_interval": list(false_alarms.interval) if false_alarms.total else None,
+            "pd_interval": list(detections.interval) if detections.total else None,
+            "worst_stretch": self._worst_stretch(pfa, detected[self._quiet]),
+            **self._events(detected, change),
+            **self._hourly(change[self._quiet] > 0),
+        }
+
+    def _rate(self, detected: Mask, among: Mask) -> Rate:
+        """Drift brings bursts that the top tenth of the scores may not show, so the hits have a say too."""
+        hits, sources = detected[among], self._source[among]
+        rate = Rate.of(hits, self._score[among], sources)
+        return Rate(rate.count, rate.total, min(rate.effective_total, effective_size(hits, sources)))
+
+    def _worst_stretch(self, pfa: float, hits: Mask) -> Figures | None:
+        if not len(hits):
+            return None
+        size = min(max(len(hits) // _STRETCHES, math.ceil(_EXPECTED_IN_STRETCH / pfa)), len(hits))
+        total = np.concatenate([[0], hits.cumsum()])
+        counts = total[size:] - total[:-size]
+        first = int(counts.argmax())
+        return {
+            "achieved_pfa": int(counts[first]) / size,
+            "nontargets": size,
+            **self._place(self._quiet[first]),
+        }
+
+    def _events(self, detected: Mask, change: NDArray[np.int8]) -> Figures:
+        alarmed = np.zeros(len(change), bool)
+        for _, members in indexes_by(self._source):
+            alarmed[members] = change[members].cumsum() > 0
+        order = self._by_source
+        y, t = self._y[order], self._t[order]
+        continues = np.zeros(len(y), bool)
+        continues[1:] = y[:-1] & (np.diff(self._source[order]) == 0)
+        starts = np.flatnonzero(y & ~continues)
+        hits = np.flatnonzero(y & (detected & alarmed)[order])
+        caught, first = np.unique(starts.searchsorted(hits, "right") - 1, return_index=True)
+        samples, seconds = hits[first] - starts[caught], t[hits[first]] - t[starts[caught]]
+        if np.isnan(seconds).any():
+            seconds = samples * self._period_s if self._period_s else seconds[:0]
+        return {
+            "events": len(starts),
+            "events_caught": len(caught),
+            "delay_samples": float(np.median(samples)) if len(samples) else None,
+            "delay_s": float(np.median(seconds)) if len(seconds) else None,
+        }
+
+    def _hourly(self, raised: Mask) -> Figures:
+        """The interval is Poisson's, widened by as much as the counts of equal stretches vary beyond it."""
+        count, n = int(np.count_nonzero(raised)), len(raised)
+        per_hour = interval = None
+        if self._hours:
+            counts = np.bincount(np.flatnonzero(raised) * _STRETCHES // n, minlength=_STRETCHES)
+            dispersion = max(float(counts.var(ddof=1) / counts.mean()), 1.0) if count else 1.0
+            per_hour = count / self._hours
+            interval = [limit * n / self._hours for limit in Rate(count, n, n / dispersion).interval]
+        return {
+            "false_alarms": count,
+            "false_alarms_per_hour": per_hour,
+            "false_alarms_per_hour_interval": interval,
+        }
+
+    def _place(self, index: int) -> Figures:
+        t = float(self._t[index])
+        row = self._replay.timing.warmup + int(self._members[index])
+        return {"row": row, "t": None if math.isnan(t) else t}

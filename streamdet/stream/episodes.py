@@ -1,0 +1,125 @@
+"""Puts raises and clears into words: which episode each belongs to, and which features drove it."""
+
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamdet.calibration.scoring import blaming
+from streamdet.densities.contract import Floats
+from streamdet.errors import StreamdetError
+from streamdet.model.events import Alarm, Driver
+from streamdet.model.rows import indexes_by
+from streamdet.model.version import Deployment, Version
+from streamdet.stream.history import Samples
+
+_DRIVERS = 3
+
+
+class Changes(NamedTuple):
+    """Samples that raised or cleared an alarm. Every sample before position `through` has been considered."""
+
+    through: int
+    version: Version
+    position: list[int]
+    raised: list[bool]
+    source: list[str]
+    samples: Samples
+    scored_by: list[int]  # The numbers of their versions, which in a replay need not be `version`'s.
+
+
+def merged(batches: Iterable[Changes]) -> Iterator[Changes]:
+    """Neighbours under one version as one, so that they share the fixed cost of explaining them."""
+    for version, group in groupby(batches, lambda changes: changes.version):
+        same = list(group)
+        samples = Samples._make(map(np.concatenate, zip(*(changes.samples for changes in same), strict=True)))
+        position, raised, source, scored_by = (
+            [item for changes in same for item in getattr(changes, name)]
+            for name in ("position", "raised", "source", "scored_by")
+        )
+        yield Changes(same[-1].through, version, position, raised, source, samples, scored_by)
+
+
+class Episodes:
+    """A change's cursor is one more than its sample's position, so replaying the history repeats it exactly."""
+
+    def __init__(self, open: dict[str, int], cursor: int) -> None:
+        self.open = open  # For each source with an open alarm, its id.
+        self.cursor = cursor
+
+    def alarms(self, changes: Changes) -> list[Alarm]:
+        samples, alarms = changes.samples, []
+        drivers = _drivers_of_raises(changes)
+        columns = changes.position, changes.raised, changes.source, samples.t.tolist(), samples.score.tolist()
+        for row, (position, raised, source, t, score) in enumerate(zip(*columns, strict=True)):
+            previous, self.cursor = self.cursor, position + 1
+            if raised:
+                self.open[source] = self.cursor
+            alarm: Alarm = {
+                "id": self.cursor if raised else self.open.pop(source, 0),
+                "state": "raised" if raised else "cleared",
+                "source": source,
+                "t": t,
+                "score": score,
+                "version": changes.scored_by[row],
+                "cursor": self.cursor,
+                "previous": previous,
+                "stored": True,
+            }
+            if raised:
+                alarm["features"] = drivers[row]
+            alarms.append(alarm)
+        return alarms
+
+
+def _drivers_of_raises(changes: Changes) -> dict[int, list[Driver]]:
+    raises = np.flatnonzero(changes.raised)
+    version, found = changes.version, dict[int, list[Driver]]()
+    for _, members in indexes_by(changes.samples.code[raises] * version.per_source):
+        rows = raises[members]
+        deployment = version.deployment(changes.source[rows[0]])
+        found.update(
+            zip(rows.tolist(), drivers(deployment, changes.samples.X[rows].astype(float)), strict=True)
+        )
+    return found
+
+
+def drivers(deployment: Deployment, X: Floats) -> list[list[Driver]]:
+    """For each sample, the features that lifted its score most, with their values and normal ranges."""
+    shares = _shares(deployment, X)
+    top = (-shares).argsort(axis=1)[:, :_DRIVERS]
+    rows = np.arange(len(X))[:, None]
+    names, ranges = (
+        deployment.calibration.features,
+        np.array([deployment.limits.low, deployment.limits.high]).T.tolist(),
+    )
+    return [
+        [
+            {"name": names[feature], "value": value, "normal": ranges[feature], "contribution": share}
+            for feature, value, share in zip(*sample, strict=True)
+            if share > 0
+        ]
+        for sample in zip(top.tolist(), X[rows, top].tolist(), shares[rows, top].tolist(), strict=True)
+    ]
+
+
+def _shares(deployment: Deployment, X: Floats) -> Floats:
+    """The model's own account or, without one, how far the score falls when a feature is put back to normal."""
+    calibration, centre = deployment.calibration, deployment.limits.centre
+    model: Any = calibration.model
+    try:
+        with blaming(calibration.density, "explain a score"):
+            if hasattr(model, "contributions"):
+                shares = np.array(model.contributions(X), float).reshape(X.shape)
+            elif hasattr(model, "coefficients"):
+                shares = (X - centre) * model.coefficients
+            else:
+                mended = (
+                    np.where(np.arange(len(centre)) == feature, centre, X) for feature in range(len(centre))
+                )
+                shares = (calibration.score(X) - np.array([calibration.score(Z) for Z in mended])).T
+    except StreamdetError:
+        return np.zeros(X.shape)  # The alarm matters more than its explanation.
+    finite: Floats = np.where(np.isfinite(shares), shares, 0)
+    return finite

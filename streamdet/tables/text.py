@@ -1,0 +1,139 @@
+"""Delimited text, a block at a time. Every row keeps its line number, and every field its column."""
+
+import csv
+import io
+from bisect import bisect
+from collections.abc import Iterator
+from itertools import chain, islice
+from typing import BinaryIO
+
+import chardet
+import polars as pl
+
+from streamdet.errors import StreamdetError
+from streamdet.model.data_choices import DataChoices
+from streamdet.tables.cells import Cells, count
+from streamdet.tables.layout import Layout, find_layout, split
+
+BLOCK_CHARS = 1 << 22
+LAYOUT_LINES = 100
+
+# Rows of numbers hold too few letters to tell one Windows code page from another.
+_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
+
+
+def read_text(
+    file: str, head: bytes, stream: BinaryIO, choices: DataChoices, notes: list[str]
+) -> Iterator[Cells]:
+    """The rows of `stream`, whose first bytes are `head`, as columns of text."""
+    encoding = choices.encoding or _encoding(file, head, notes)
+    try:
+        text = io.TextIOWrapper(stream, encoding, errors="surrogateescape")  # Any line end becomes \n.
+    except LookupError:
+        raise StreamdetError(f'--encoding "{encoding}" is unknown. Try utf-8, utf-16 or cp1252.') from None
+    try:
+        lines = list(islice(text, (choices.skip_rows or 0) + LAYOUT_LINES))
+        lines[:1] = [line.removeprefix("\ufeff") for line in lines[:1]]
+        _utf8(file, "".join(lines), 0)
+        layout = find_layout(file, lines, choices, notes)
+        block, done = "".join(lines[layout.above :]), layout.above
+        empty: list[int] = []
+        last = 0
+        while block := block + text.read(BLOCK_CHARS) + text.readline():
+            frame = _split_quickly(_utf8(file, block, done), layout)
+            if frame is None:
+                cells, done = _split_carefully(file, block, text, done, layout, empty, notes)
+            else:
+                cells = Cells(file, layout.names, layout.named, frame, range(done + 1, done + 1 + len(frame)))
+                done += len(frame)
+            yield cells
+            block, last = "", cells.lines[-1] if len(cells) else last
+        if inside := bisect(empty, last):
+            notes.append(f"Skipped {count(inside, 'empty row')} (first: {file}, line {empty[0]}).")
+    except UnicodeError:
+        raise StreamdetError(f"{file} is not all {encoding} text. Give its --encoding.") from None
+    except csv.Error as error:
+        raise StreamdetError(f"{file}: {error}. Look for a quote that is never closed.") from None
+
+
+def _encoding(file: str, head: bytes, notes: list[str]) -> str:
+    found = chardet.detect(head, include_encodings=_ENCODINGS, compat_names=False)["encoding"]
+    if found == "cp1252":
+        notes.append(f"{file}: read as Windows-1252 text. If names look wrong, give --encoding.")
+    return "utf-8" if found is None or found == "ascii" else found
+
+
+def _utf8(file: str, block: str, done: int) -> bytes:
+    try:
+        return block.encode()
+    except UnicodeEncodeError as error:  # A byte that could not be decoded.
+        line = done + 1 + block.count("\n", 0, error.start)
+        raise StreamdetError(
+            f"{file}, line {line}: byte {ord(block[error.start]) & 0xFF:#x} does not fit the encoding. "
+            "Give the file's --encoding, such as cp1252."
+        ) from None
+
+
+def _schema(layout: Layout) -> pl.Schema:
+    return pl.Schema({str(i): pl.String() for i in range(len(layout.names))})
+
+
+def _split_quickly(block: bytes, layout: Layout) -> pl.DataFrame | None:
+    """The fields of a block in which each line is one whole row; None for any other block."""
+    delimiter = layout.delimiter.encode()
+    quotes = b'"' in block
+    if quotes and (block.count(b'"') % 2 or (delimiter != b" " and b' "' in block)):
+        return None  # To polars, a quote after padding opens nothing.
+    try:
+        frame = pl.read_csv(block, has_header=False, separator=layout.delimiter, schema=_schema(layout))
+    except pl.exceptions.PolarsError:
+        return None
+    if quotes and len(frame) != block.count(b"\n") + (not block.endswith(b"\n")):
+        return None
+    # polars pads a short row or an empty line with nulls, which look like empty cells.
+    if frame.to_series(-1).has_nulls():
+        inside = (
+            sum(c.str.count_matches(layout.delimiter, literal=True).sum() for c in frame) if quotes else 0
+        )
+        if block.count(delimiter) - inside != len(frame) * (frame.width - 1):
+            return None
+        if frame.select(pl.all_horizontal(pl.all().is_null()).any()).item():
+            return None
+    return frame
+
+
+def _split_carefully(
+    file: str, block: str, rest: Iterator[str], done: int, layout: Layout, empty: list[int], notes: list[str]
+) -> tuple[Cells, int]:
+    """The rows that start in a block, and the number of lines read by the end of them.
+
+    The line numbers of empty rows are added to `empty`.
+    """
+
+    def past_the_end() -> str:
+        raise StreamdetError(f"{file}, line {line}: a quote is never closed.")
+
+    lines = io.StringIO(block).readlines()
+    reader = split(chain(lines, rest, iter(past_the_end, None)), layout.delimiter)
+    width = len(layout.names)
+    rows, numbers = [], []
+    while reader.line_num < len(lines):
+        line = done + reader.line_num + 1
+        row = next(reader)
+        if reader.line_num > len(lines) and done + reader.line_num > line:
+            _utf8(file, "".join(row), line - 1)
+        if not "".join(row).strip(" \t\0\x1a") and not (width == 1 and row):
+            empty.append(line)
+            continue
+        if len(row) < layout.least or "".join(row[width:]).strip():
+            fault = f"{file}, line {line} has {count(len(row), 'field')}, and the table has {width} columns"
+            after = chain(lines[reader.line_num :], rest)
+            if len(row) > width or done + reader.line_num > line or any(map(str.strip, after)):
+                raise StreamdetError(f"{fault}. Mend the line or its quotes, or give --delimiter.")
+            notes.append(f"{fault}. It is the last line, and was left out.")
+            break
+        rows.append(row[:width] + [""] * (width - len(row)))
+        numbers.append(line)
+    columns = zip(*rows, strict=True) if rows else [()] * width
+    frame = pl.DataFrame(dict(zip(_schema(layout), columns, strict=True)), schema=_schema(layout))
+    return Cells(file, layout.names, layout.named, frame, numbers), done + reader.line_num

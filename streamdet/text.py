@@ -1,0 +1,58 @@
+"""Names, rates and times in words, the same on a page as in a terminal."""
+
+import math
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any
+from zoneinfo import ZoneInfo
+
+
+def printable(text: str) -> str:
+    """Control characters spelt out, so that users' text cannot drive a terminal."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def percent(rate: float | None) -> str:
+    if rate is None:
+        return "-"
+    return "<0.001%" if 0 < rate < 1e-5 else f"{100 * rate:.3g}%"
+
+
+def percent_range(interval: Sequence[float] | None) -> str:
+    return "-" if interval is None else f"{percent(interval[0])} to {percent(interval[1])}"
+
+
+def reading(value: float, low: float, high: float) -> str:
+    """With enough digits to place it in its normal range, however far from zero that is."""
+    size = max(abs(low), abs(high))
+    digits = math.log10(size / (high - low)) + 3 if high > low else 0
+    return f"{float(f'{value:.{min(max(math.ceil(digits), 4), 15)}g}'):.15g}"
+
+
+def normal_range(low: float, high: float) -> str:
+    return f"{reading(low, low, high)} to {reading(high, low, high)}"
+
+
+def when(t: float | None, timezone: str) -> str:
+    return "-" if t is None else datetime.fromtimestamp(t, ZoneInfo(timezone)).strftime("%Y-%m-%d %H:%M:%S")
+
+
+def instant(t: float, timezone: str) -> str:
+    return datetime.fromtimestamp(t, ZoneInfo(timezone)).isoformat(" ", "seconds")
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.0f} {unit}"
+    return f"{seconds:.0f} s"
+
+
+def alarm_cells(figures: Mapping[str, Any]) -> tuple[str, str, str]:
+    """From a backtest: the events caught, the delay and the false alarms."""
+    samples, seconds, hourly = figures["delay_samples"], figures["delay_s"], figures["false_alarms_per_hour"]
+    return (
+        f"{figures['events_caught']:,} of {figures['events']:,}",
+        "-" if samples is None else f"{samples:g} samples" if seconds is None else duration(seconds),
+        f"{figures['false_alarms']:,}" if hourly is None else f"{float(f'{hourly:.3g}'):,g} an hour",
+    )

@@ -1,0 +1,1 @@
+"""Pages and plots, and the HTTP server that shows them."""

@@ -1,0 +1,88 @@
+"""Status as Prometheus metrics. Their number depends on the levels, and never on the size of the fleet."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Final
+
+from prometheus_client import CollectorRegistry, Metric, generate_latest
+from prometheus_client.registry import Collector
+
+from streamdet.model.replies import Status
+from streamdet.text import printable
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+WORST_SOURCES = 20
+_CLASSES: Final = ("nontarget", "nontargets"), ("target", "targets")
+_OF_SOURCES: Final = ("achieved_pfa", "P_FA"), ("detection_rate", "Share of samples detected")
+
+Series = Iterable[tuple[dict[str, str], float | None]]
+
+
+def exposition(status: Status, scoring: bool) -> bytes:
+    registry = CollectorRegistry()
+    registry.register(_Status(status, scoring))
+    return generate_latest(registry)
+
+
+def _metric(name: str, meaning: str, series: Series | float | None) -> Metric:
+    """A figure that is not known is left out."""
+    kind = "counter" if name.endswith("_total") else "gauge"
+    metric = Metric(f"streamdet_{name.removesuffix('_total')}", meaning, kind)
+    for labels, value in series if isinstance(series, Iterable) else [({}, series)]:
+        if value is not None:
+            metric.add_sample(f"streamdet_{name}", labels, value)
+    return metric
+
+
+def _by_level(levels: Iterable[Mapping[str, Any]], key: str, end: int | None = None) -> Series:
+    return [
+        ({"pfa": repr(level["pfa"])}, level[key] if end is None else level[key] and level[key][end])
+        for level in levels
+    ]
+
+
+class _Status(Collector):
+    def __init__(self, status: Status, scoring: bool) -> None:
+        self._status, self._scoring = status, scoring
+
+    def collect(self) -> Iterator[Metric]:
+        status = self._status
+        live, calibration, log = status["live"], status["calibration"], status["log"]
+        age_s = status["newest_fair_label_age_s"]
+        yield _metric("scoring", "1 when the health check passes.", self._scoring)
+        yield _metric("loop_lag_seconds", "Since the scoring loop last came round.", status["loop_lag_s"])
+        yield _metric("samples_total", "Samples received.", status["samples"])
+        yield _metric("rejected_messages_total", "Messages refused as invalid.", status["rejected_messages"])
+        yield _metric("missed_messages_total", "Gaps in senders' seq.", status["missed_messages"])
+        yield _metric("open_alarms", "Alarms raised and not cleared.", status["open_alarm_count"])
+        yield _metric("sources", "Sources in the history or the buffer.", status["source_count"])
+        faults: Series = [({"kind": kind}, count) for kind, count in status["health_counts"].items()]
+        yield _metric("health_conditions", "Sensor faults now in force.", faults)
+
+        yield _metric("calibration_version", "The version that is serving.", calibration["version"])
+        adopted = log[-1]["adopted"] if log else None
+        yield _metric("last_recalibration_adopted", "0 if the last attempt was held back.", adopted)
+        age_s = float("inf") if age_s is None else age_s  # So that an alert on its size also fires for none.
+        yield _metric("newest_fair_label_age_seconds", "+Inf when the buffer holds no fair label.", age_s)
+        rows = [({"class": name}, status["buffer"][key]) for name, key in _CLASSES]
+        yield _metric("buffer_rows", "Labelled samples, with those set aside.", rows)
+        yield _metric("set_aside_rows", "Those that recalibration ignores.", status["buffer"]["set_aside"])
+
+        yield _metric("threshold", "Each level's threshold.", _by_level(calibration["levels"], "threshold"))
+        yield _metric("held_out_pd", "P_D at calibration.", _by_level(calibration["levels"], "pd"))
+        yield _metric(
+            "achieved_pfa", "P_FA on served, fairly labelled rows.", _by_level(live, "achieved_pfa")
+        )
+        for end, side in enumerate(("lower", "upper")):
+            limits = _by_level(live, "achieved_pfa_interval", end)
+            yield _metric(f"achieved_pfa_{side}", f"The {side} end of its 95% interval.", limits)
+        yield _metric("achieved_pd", "P_D on served, fairly labelled rows.", _by_level(live, "achieved_pd"))
+        yield _metric("feed_rate", "Share of recent samples above the level.", _by_level(live, "feed_rate"))
+        yield _metric("expected_feed_rate", "What that share should be.", _by_level(live, "expected_rate"))
+
+        # Two names may read the same once spelt out, and a series must not appear twice.
+        worst = {printable(entry["source"]): entry for entry in reversed(status["sources"][:WORST_SOURCES])}
+        for key, meaning in _OF_SOURCES:
+            series = [({"source": source}, entry[key]) for source, entry in worst.items()]
+            yield _metric(f"source_{key}", f"{meaning}, for the worst sources.", series)
+        series = [({"source": source}, not entry["health"]) for source, entry in worst.items()]
+        yield _metric("source_healthy", "0 with a sensor fault, for the worst sources.", series)

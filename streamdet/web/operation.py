@@ -1,0 +1,124 @@
+"""How a detector is doing, from the mapping that `status` returns. The report and the live page share these."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from streamdet.model.replies import Status
+from streamdet.text import percent, percent_range, when
+from streamdet.web import scales
+from streamdet.web.markup import Html, badge, card, muted, name, table, tag, tile
+from streamdet.web.plot import gauge
+
+Figures = Mapping[str, Any]
+
+SOURCES = 50  # How many a page lists.
+
+
+def is_over(level: Figures) -> bool:
+    """Whether the achieved rate is above the asked one by more than chance."""
+    interval = level["achieved_pfa_interval"]
+    return bool(interval and interval[0] > level["pfa"])
+
+
+def rule_tile(alarms: Figures) -> Html:
+    if alarms["budget_hours"]:
+        basis = f"one false alarm in {alarms['budget_hours']:g} h"
+    else:
+        basis = "Bayes' rule" if alarms["prior"] else f"for {percent(alarms['pfa'])} false alarms"
+    confirmed = f"; {alarms['confirm']} of {alarms['window']} samples" if alarms["window"] > 1 else ""
+    return tile("Alarm threshold", f"{alarms['threshold']:.4g}", basis + confirmed)
+
+
+def achieved_tile(levels: Sequence[Figures], pfa: float) -> Html:
+    """At the level nearest to the alarms' `pfa`."""
+    level = min(levels, key=lambda level: max(level["pfa"] / pfa, pfa / level["pfa"]))
+    detail = f"{percent(level['pfa'])} asked" + ("; needs labels" if level["achieved_pfa"] is None else "")
+    return tile(
+        "False alarms achieved", percent(level["achieved_pfa"]), detail, "bad" if is_over(level) else ""
+    )
+
+
+def achieved(levels: Sequence[Figures], counted: str = "that were served, then fairly labelled") -> Html:
+    nontargets, targets = levels[0]["nontargets"], levels[0]["targets"]
+    header = [">asked P_FA", ">achieved", "95% interval", "against the asked rate", ">P_D", "95% interval"]
+    rows = [
+        [
+            percent(level["pfa"]),
+            tag("b", "", percent(level["achieved_pfa"])),
+            muted(percent_range(level["achieved_pfa_interval"])),
+            _against_asked(level),
+            percent(level["achieved_pd"]),
+            muted(percent_range(level["achieved_pd_interval"])),
+        ]
+        for level in levels
+    ]
+    if levels[0].get("feed_rate") is not None:
+        header += [">of the whole feed", "expected"]
+        for row, level in zip(rows, levels, strict=True):
+            row += [percent(level["feed_rate"]), muted(percent(level["expected_rate"]))]
+    elif not nontargets + targets:
+        return card("Asked against achieved", muted(f"This needs samples {counted}, and there are none."))
+    note = f"On {nontargets:,} non-targets and {targets:,} targets {counted}."
+    if nontargets:
+        note += " The bar is the interval, on an axis from a tenth of the asked rate to ten times it."
+    return card("Asked against achieved", table(header, rows), note=note)
+
+
+def _against_asked(level: Figures) -> object:
+    if level["achieved_pfa"] is None:
+        return muted("needs labels")
+    asked, (low, high) = level["pfa"], level["achieved_pfa_interval"]
+    axis = scales.Scale(asked / 10, asked * 10, (), np.log10)
+    if is_over(level):
+        kind, verdict = "bad", "too high"
+    elif high > 2 * asked:
+        kind, verdict = "unsure", "uncertain"
+    else:
+        kind, verdict = "good", "kept"
+    return [gauge(kind, *axis([low, high, level["achieved_pfa"]])), badge(verdict, kind)]
+
+
+def worst_first(header: Sequence[str], rows: Sequence[Sequence[object]], total: int, note: str) -> Html:
+    shown = rows[:SOURCES]
+    heading = "Sources, worst first" + (f": {len(shown)} of {total:,}" if total > len(shown) else "")
+    return card(heading, table(header, shown), note=note)
+
+
+def sources(status: Status, link: Callable[[str], Html] = name) -> Html | None:
+    if status["source_count"] < 2:
+        return None
+    header = ["source", "health", ">achieved P_FA", ">detections", ">P_D", "calibration"]
+    rows = [
+        [
+            link(entry["source"]),
+            [badge(kind, "bad") for kind in entry["health"]] or muted("ok" if status["serving"] else "-"),
+            percent(entry["achieved_pfa"]),
+            percent(entry["detection_rate"]),
+            percent(entry["pd"]),
+            entry["served_by"],
+            *(f"{entry[count]:,}" for count in ("nontargets", "targets", "missed_messages")),
+        ]
+        for entry in status["sources"]
+    ]
+    note = (
+        f"Poor health comes first, then false alarms beyond the asked {percent(status['sources'][0]['pfa'])}, "
+        "then the share of recent samples detected."
+    )
+    return worst_first([*header, ">non-targets", ">targets", ">missed"], rows, status["source_count"], note)
+
+
+def versions(status: Status) -> Html:
+    rows = [
+        [
+            when(entry["t"], status["timezone"]),
+            badge(f"version {entry['version']}", "good")
+            if entry["adopted"]
+            else badge("not adopted", "warn"),
+            entry["cause"],
+            tag("span", "prose", entry["reason"]),
+        ]
+        for entry in reversed(status["log"])
+    ]
+    return card("Versions", table([f"time ({status['timezone']})", "outcome", "cause", "reason"], rows))

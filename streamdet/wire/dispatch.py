@@ -1,0 +1,103 @@
+"""Turns each control request into a call on a detector, in a server or in the caller's own process."""
+
+from typing import Any
+
+import numpy as np
+
+from streamdet.errors import StreamdetError
+from streamdet.model import packing
+from streamdet.model.limits import LATEST_TIME
+from streamdet.model.rows import Rows, named_sources
+from streamdet.service.detector import Detector
+from streamdet.wire import control as ops
+from streamdet.wire.keys import server_key
+from streamdet.wire.replies import greeting
+from streamdet.wire.samples import Decoder
+
+_ROLE_FOR = {"ingest": "send", "request": "send", "publish": "read", "control": None}
+
+
+def dispatch(detector: Detector, request: ops.Request[Any]) -> object:
+    """The request's reply or, if that must wait for a fit, a `Future` of it."""
+    store = detector.store
+    match request:
+        case ops.Hello():
+            return greeting(detector.version, store.settings)
+        case ops.Status(source, sources, log):
+            return detector.status(source, sources, log)
+        case ops.GetVersion(number):
+            manifest, blobs = packing.pack(detector.version if number is None else store.versions.get(number))
+            return ops.VersionReply(manifest=manifest, blobs=list(blobs.items()))
+        case ops.Alarms(after, most):
+            return ops.AlarmsReply(alarms=detector.alarms(after, most))
+        case ops.Explain(alarm, around):
+            return detector.explain(alarm, around)
+        case ops.Recent(source, most):
+            return detector.recent(source, most)
+        case ops.GetBuffer(source, set_aside):
+            return _buffer(detector, source, set_aside)
+        case ops.ListLabels(set_aside, most):
+            return ops.LabelsReply(labels=store.labels.listing(set_aside, most))
+        case ops.LabelRows():
+            return detector.label(_rows(request, detector.version.features), request.id, request.selected)
+        case ops.LabelInterval(start, end, y, source, id):
+            return detector.label_interval(source, start, end, bool(y), id)
+        case ops.Verdict(alarm, y):
+            return detector.verdict(alarm, bool(y))
+        case ops.Withdraw(id):
+            return detector.labels.withdraw(id)
+        case ops.Restore(id):
+            return detector.labels.restore(id)
+        case ops.Recalibrate(source, force):
+            return detector.recalibrate(source, force)
+        case ops.Install(calibration, base, source, force):
+            return detector.install(calibration, base, source, force)
+        case ops.Rollback(source, to):
+            return detector.rollback(to, source)
+        case ops.ListKeys():
+            return ops.KeysReply(keys=store.keys.listing())
+        case ops.AddKey(name, public, roles):
+            server = server_key(store.keys).public
+            detector.add_key(name, public, roles)
+            at = detector.host.endpoints or {name: getattr(store.settings.server, name) for name in _ROLE_FOR}
+            usable = [name for name, role in _ROLE_FOR.items() if role in (None, *roles) and at.get(name)]
+            return ops.KeyReply(server=server, endpoints={name: at[name] for name in usable})
+        case ops.RevokeKey(name):
+            detector.revoke_key(name)
+    return {}
+
+
+def _buffer(detector: Detector, source: str | None, set_aside: bool) -> ops.BufferReply:
+    rows, fair = detector.buffer(source, set_aside)
+    x, y, t, codes, flags = (column.tobytes() for column in (rows.X, rows.y, rows.t, rows.source, fair))
+    serving = greeting(detector.version, detector.store.settings)
+    return {
+        **serving,
+        "x": x,
+        "y": y,
+        "t": t,
+        "source": codes,
+        "fair": flags,
+        "source_names": list(rows.source_names),
+    }
+
+
+def _rows(request: ops.LabelRows, features: tuple[str, ...]) -> Rows:
+    X = Decoder(features).block(request.values(), request.dtype, request.features).astype(float)
+
+    def column(value: Any, dtype: str, what: str) -> Any:
+        if isinstance(value, bytes):
+            value = np.frombuffer(value, dtype, len(value) // np.dtype(dtype).itemsize)
+        if np.ndim(value) and len(value) != len(X):
+            raise StreamdetError(
+                f"There are {len(X)} samples and {len(value)} {what}. Give one, or one each."
+            )
+        return np.full(len(X), value, dtype)
+
+    y, t = (
+        column(request.y, "u1", "labels"),
+        column(np.nan if request.t is None else request.t, "<f8", "times"),
+    )
+    if y.max() > 1 or (t < 0).any() or (t >= LATEST_TIME).any():
+        raise StreamdetError("Each label must be 0 or 1, and each time Unix time in seconds.")
+    return Rows.of(X, y > 0, t, *named_sources(request.source, len(X)))

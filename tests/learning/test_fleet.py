@@ -1,0 +1,86 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import streamdet
+from streamdet.learning.fitting import Fitter
+from streamdet.learning.recalibration import first_version
+from streamdet.model import packing
+from streamdet.model.rows import Rows
+from streamdet.model.settings import CalibrationSettings, Method
+from streamdet.stream.scorer import VersionScorer
+
+D = 8
+NAMES = [f"pump {i}" for i in range(20)]
+OFFSETS = np.random.default_rng(0).normal(size=(20, D))
+
+
+def draw(rng, source, nontargets, targets):
+    y = np.arange(nontargets + targets) >= nontargets
+    return rng.normal(size=(len(y), D)) + OFFSETS[source] + y[:, None], y
+
+
+def fleet(rng, sizes, density="lda"):
+    drawn = [draw(rng, source, *size) for source, size in enumerate(sizes)]
+    X, y = (np.concatenate(column) for column in zip(*drawn, strict=True))
+    rows = Rows.of(
+        X, y, None, np.arange(len(sizes)).repeat([sum(size) for size in sizes]), NAMES[: len(sizes)]
+    )
+    method = Method(CalibrationSettings((0.01,), density=density, per_source=True))
+    return first_version(rows, Fitter([f"f{i}" for i in range(D)], method)), drawn
+
+
+@pytest.mark.parametrize("with_targets", [20, 3])
+def test_every_source_gets_its_rate_and_about_the_pd_of_a_detector_of_its_own(with_targets):
+    rng = np.random.default_rng(1)
+    version, drawn = fleet(rng, [(2000, 200 * (source < with_targets)) for source in range(20)])
+    shared = []
+    for source, name in enumerate(NAMES):
+        X, y = drawn[source]
+        if not y.any():
+            X, y = np.vstack([X, draw(rng, source, 0, 200)[0]]), np.arange(2200) >= 2000
+        fresh, truth = draw(rng, source, 30_000, 5000)
+        detected = version.calibration(name).detect(fresh)
+        assert detected[~truth].mean() < 0.02
+        assert (
+            abs(detected[truth].mean() - streamdet.calibrate(X, y, 0.01).detect(fresh[truth]).mean()) < 0.05
+        )
+        assert version.served_by(name) == ("own" if source < with_targets else "borrowed")
+        shared.append(version.calibration().detect(fresh[~truth]).mean())
+    assert min(shared) < 0.001 < 0.01 < max(shared)  # Which is why one threshold will not do.
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_model_that_overflows_leaves_samples_unjudged_without_a_warning():
+    version, _ = fleet(np.random.default_rng(3), [(500, 200)])
+    shared = version.deployments[None]
+    model = replace(shared.calibration.model, means=np.full((2, D), 8e307))
+    broken = replace(
+        version, deployments={None: replace(shared, calibration=replace(shared.calibration, model=model))}
+    )
+    assert VersionScorer(broken)(np.zeros((1, D)), np.zeros(1, int), np.zeros(1, int))[1].tolist() == [-1]
+
+
+@pytest.mark.parametrize("density", ["lda", "qda"])
+def test_a_mixed_batch_is_scored_as_each_sources_stored_calibration_would(density):
+    rng = np.random.default_rng(2)
+    version, _ = fleet(rng, [(500, 200), (500, 3), (500, 0), (30, 0)], density)
+    assert [version.served_by(name) for name in NAMES[:5]] == [
+        "own",
+        "borrowed",
+        "borrowed",
+        "fleet",
+        "fleet",
+    ]
+    manifest, blobs = packing.pack(version)
+    scorer = VersionScorer(packing.unpack(manifest, blobs.__getitem__))
+    X, codes = rng.normal(1, 2, (500, D)), rng.integers(5, size=500).astype(np.int16)
+    X[3, 0], X[4, 1] = np.nan, np.inf
+    score, level, detected = scorer(X, codes, scorer.slots(NAMES))
+    for code in range(5):
+        calibration, own = version.calibration(NAMES[code]), codes == code
+        np.testing.assert_allclose(score[own], calibration.score(X[own]), atol=1e-9)
+        assert level[own].tolist() == calibration.level(calibration.score(X[own])).tolist()
+    assert level[3:5].tolist() == [-1, -1]
+    assert detected.tolist() == (level > 0).tolist()
