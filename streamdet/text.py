@@ -48,6 +48,18 @@ def duration(seconds: float) -> str:
     return f"{seconds:.0f} s"
 
 
+def with_interval(figures: Mapping[str, Any], rate: str, interval: str = "") -> tuple[str, str]:
+    return percent(figures[rate]), percent_range(figures[interval or f"{rate}_interval"])
+
+
+def alarm_rule(alarms: Mapping[str, Any]) -> tuple[str, str]:
+    """What sets the alarm threshold, and what raises an alarm."""
+    basis = "Bayes' rule" if alarms["prior"] else f"P_FA {percent(alarms['pfa'])}"
+    if alarms["budget_hours"]:
+        basis = f"a budget of one false alarm in {alarms['budget_hours']:g} h"
+    return basis, f"{alarms['confirm']} of {alarms['window']} samples" if alarms["window"] > 1 else "a sample"
+
+
 def alarm_cells(figures: Mapping[str, Any]) -> tuple[str, str, str]:
     """From a backtest: the events caught, the delay and the false alarms."""
     samples, seconds, hourly = figures["delay_samples"], figures["delay_s"], figures["false_alarms_per_hour"]
@@ -55,4 +67,15 @@ def alarm_cells(figures: Mapping[str, Any]) -> tuple[str, str, str]:
         f"{figures['events_caught']:,} of {figures['events']:,}",
         "-" if samples is None else f"{samples:g} samples" if seconds is None else duration(seconds),
         f"{figures['false_alarms']:,}" if hourly is None else f"{float(f'{hourly:.3g}'):,g} an hour",
+    )
+
+
+def source_cells(entry: Mapping[str, Any]) -> tuple[str, ...]:
+    """From a backtest: how a source was served, and its figures at the alarm threshold."""
+    alarms = entry["alarms"]
+    return (
+        entry["served_by"],
+        percent(alarms["achieved_pfa"]),
+        percent(alarms["achieved_pd"]),
+        *alarm_cells(alarms),
     )

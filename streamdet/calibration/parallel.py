@@ -1,13 +1,13 @@
 """One function over many items. The results are the same, and in the same order, wherever it runs."""
 
-import os
 import pickle
 import warnings
-from collections.abc import Callable, Generator, Iterable, Sequence
-from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, as_completed
-from contextlib import closing
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
+from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 from streamdet.densities import registry
@@ -16,10 +16,10 @@ from streamdet.errors import StreamdetError
 Shared = TypeVar("Shared")
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-_Finished = Generator[tuple[int, Future[list[Any]]], None, None]  # Each part's index and future, when done.
 
-_TASKS_PER_CORE = 4  # Enough to even out the load; few enough that `shared` is seldom copied.
+_TASKS_PER_WORKER = 4  # Enough to even out the load; few enough that `shared` is seldom copied.
 _DASK_TASKS = 128  # There `shared` is sent once, and a task costs only some milliseconds.
+_WORKERLESS_S = 10  # Long enough for a nanny to restart a worker.
 
 
 def run(
@@ -40,19 +40,40 @@ def run(
         return results
 
     job = _Job(_PluginFiles(registry.plugin_files()), function, shared)
-    on_dask = type(executor).__module__.startswith("distributed.")
-    tasks = min(len(items), _DASK_TASKS if on_dask else _TASKS_PER_CORE * (os.cpu_count() or 1))
-    parts = [
+    client = getattr(
+        executor, "_client", None
+    )  # Dask's. Its executor's own futures log when they are cancelled.
+    tasks = min(
+        len(items), _DASK_TASKS if client else _TASKS_PER_WORKER * getattr(executor, "_max_workers", 8)
+    )
+    shares = [
         items[first::tasks] for first in range(tasks)
     ]  # Dealt in turn, as neighbours tend to cost alike.
     ordered: list[Any] = [None] * len(items)
-    done = 0
-    with closing((_on_dask if on_dask else _on_executor)(executor, job, parts)) as finished:
-        for first, future in finished:
-            ordered[first::tasks] = _result(future)
-            done += len(parts[first])
-            report(done, len(items))
+    finished, done = SimpleQueue[int](), 0
+    # Local futures are not cancelled on an error: before Python 3.12, a pool that is then killed never shuts down.
+    with (
+        _on_dask(executor, job, shares)
+        if client
+        else nullcontext([executor.submit(job, s) for s in shares]) as futures
+    ):
+        for first, future in enumerate(futures):
+            future.add_done_callback(partial(lambda first, _: finished.put(first), first))
+        for _ in futures:
+            first = _next(finished, client)
+            ordered[first::tasks] = _result(futures[first])
+            report(done := done + len(shares[first]), len(items))
     return ordered
+
+
+def _next(finished: SimpleQueue[int], client: Any) -> int:
+    """Dask itself would wait for ever once its last worker has died."""
+    idle = 0
+    while idle < _WORKERLESS_S:
+        with suppress(Empty):
+            return finished.get(timeout=1.0)
+        idle = idle + 1 if client and not (client.status == "running" and client.nthreads()) else 0
+    raise StreamdetError(f"The Dask cluster has had no worker for {idle} s. Start one, and try again.")
 
 
 @dataclass(frozen=True)
@@ -80,27 +101,19 @@ class _Job:
         return [self.function(self.shared, item) for item in items]
 
 
-def _on_executor(executor: Executor, job: _Job, parts: list[list[Any]]) -> _Finished:
-    futures = {executor.submit(job, part): i for i, part in enumerate(parts)}
-    # They are not cancelled on an error: before Python 3.12, a pool that is then killed never shuts down.
-    yield from ((futures[future], future) for future in as_completed(futures))
-
-
-def _on_dask(executor: Any, job: _Job, parts: list[list[Any]]) -> _Finished:
+@contextmanager
+def _on_dask(executor: Any, job: _Job, shares: list[list[Any]]) -> Iterator[list[Future[list[Any]]]]:
     import cloudpickle
-    import distributed
 
-    client = executor._client  # The executor's own futures log a traceback when they are cancelled.
     # All goes as bytes, which the scheduler passes on without needing any plugin itself.
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sending large graph")
-        submit = partial(client.submit, **{**executor._kwargs, "pure": False})
+        submit = partial(executor._client.submit, **{**executor._kwargs, "pure": False})
         # A task rather than `scatter`: scattered data dies with its worker, and a task is simply run again.
         sent = submit(pickle.loads, cloudpickle.dumps(job))
-        futures = {submit(_run_pickled, cloudpickle.dumps(part), sent): i for i, part in enumerate(parts)}
-    in_turn: Any = distributed.as_completed
+        futures = [submit(_run_pickled, cloudpickle.dumps(share), sent) for share in shares]
     try:
-        yield from ((futures[future], future) for future in in_turn(futures, loop=client.loop))
+        yield futures
     finally:
         for future in (sent, *futures):
             future.release()

@@ -9,8 +9,8 @@ import msgspec
 
 from streamdet.client.control import Control
 from streamdet.folder.layout import Folder
-from streamdet.model.data_choices import DataChoices
 from streamdet.model.overrides import with_data
+from streamdet.model.settings import DataChoices
 
 _TIMEOUT_S = 30.0
 

@@ -119,7 +119,7 @@ def _group(argument: str, flags: dict[str, _Flag], command: Command) -> Command:
 
     for names, (metavar, kind, text) in reversed(flags.items()):
         typed = isinstance(kind, type | click.ParamType)
-        how = (
+        how: dict[str, Any] = (
             {"is_flag": True}
             if metavar is None
             else {"metavar": metavar or None, "type": kind if typed else str}

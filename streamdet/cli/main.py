@@ -33,6 +33,15 @@ COMMANDS = {
 }
 
 
+_MODULES = {
+    "watch": "alarms",
+    "explain": "alarms",
+    "rollback": "recalibrate",
+    "report": "status",
+    "export": "label",
+}
+
+
 class _Commands(click.Group):
     def main(self, *args: Any, **kwargs: Any) -> Any:
         gc.set_threshold(100_000)  # At the usual 700, collecting takes a tenth of the time spent importing.
@@ -44,7 +53,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = getattr(import_module(f"streamdet.cli.commands.{cmd_name}"), cmd_name)
+        module = import_module(f"streamdet.cli.commands.{_MODULES.get(cmd_name, cmd_name)}")
+        command: click.Command = getattr(module, cmd_name)
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

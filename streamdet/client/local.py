@@ -75,11 +75,9 @@ class LocalDetector(DirectControl):
         parts = list(detector.score(X, each, np.full(len(X), detector.pipeline.code_of(source), np.int16)))
         score, level = np.concatenate([p.score for p in parts]), np.concatenate([p.level for p in parts])
         if self._watchers.subscriptions:
-            columns: Any = score.tobytes(), level.tobytes(), each[:1].tobytes(), [source], [None], [len(X)]
-            self._watchers.tell(
-                "decision",
-                encode(Block(version.number, version.pfa, *columns, self._run, first - self._first)),
-            )
+            by_message: Any = each[:1].tobytes(), [source], [None], [len(X)], self._run, first - self._first
+            block = Block(version.number, version.pfa, score.tobytes(), level.tobytes(), *by_message)
+            self._watchers.tell("decision", encode(block))
         return Decisions(score, level, version.number, version.pfa, source)
 
     def sender(

@@ -42,8 +42,10 @@ class Versions:
     def prune(self, keep: int) -> list[int]:
         """Keep the newest `keep` and the last that a person made; return the row groups of their buffers."""
         column = self._column
-        old = "number <= (SELECT max(number) FROM versions) - ? AND number != (SELECT max(number) FROM versions WHERE by_hand)"
-        column(f"DELETE FROM versions WHERE {old}", keep)
+        newest = "(SELECT max(number) FROM versions"
+        column(
+            f"DELETE FROM versions WHERE number <= {newest}) - ? AND number != {newest} WHERE by_hand)", keep
+        )
         if self._database.value("SELECT changes()"):
             used = map(msgspec.msgpack.decode, column("SELECT blobs FROM versions"))
             for name in set(column("SELECT name FROM blobs")).difference(*used):

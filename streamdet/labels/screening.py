@@ -137,7 +137,8 @@ class Screen:
 
 def _ordinals(rows: Index, feed: Positions) -> Positions:
     """Where in `feed` those of `rows` are that lie within it."""
-    return np.searchsorted(feed, rows["position"][rows["position"] >= feed[0]])
+    positions: Positions = rows["position"]
+    return np.asarray(feed.searchsorted(positions[positions >= feed[0]]))
 
 
 def _stretches(ordinals: Positions, n: int, shortest: int) -> Positions:

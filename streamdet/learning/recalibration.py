@@ -1,4 +1,4 @@
-"""Makes the next version: fits each buffer, and adopts only what passes the gate."""
+"""Makes the next version: from fits that pass the gate, or from an earlier version."""
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
@@ -188,3 +188,25 @@ class Recalibration:
                 None, f"The levels were edited, and the fleet's must follow first. {reason}", evidence
             )
         return Proposal(self.serving.succeeded_by(after, self.fitter.method), reason, evidence)
+
+
+def replaced(serving: Version, source: Scope) -> int:
+    """The version that served before the present calibration, of one source or of any, was first adopted."""
+    current = serving.deployments.values() if source is None else [serving.deployment(source)]
+    if number := max(deployment.made for deployment in current) - 1:
+        return number
+    raise StreamdetError("This is the first calibration, so there is none to go back to.", "no_match")
+
+
+def rolled_back(serving: Version, target: Version, source: Scope) -> Version:
+    """A person chose it, so what it restores is an anchor for the gate."""
+    restored = {scope: replace(deployment, anchor=None) for scope, deployment in target.deployments.items()}
+    if source is None:
+        return serving.succeeded_by(restored, target.method)
+    if target.pfa != serving.pfa:
+        raise StreamdetError(
+            f"Version {target.number} has other levels, so only all sources can go back to it."
+        )
+    others = {scope: deployment for scope, deployment in serving.deployments.items() if scope != source}
+    own = {scope: deployment for scope, deployment in restored.items() if scope == source}
+    return serving.succeeded_by(others | own, serving.method)

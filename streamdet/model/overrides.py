@@ -5,8 +5,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from streamdet.densities import options, registry
-from streamdet.model.data_choices import DataChoices
-from streamdet.model.settings import AlarmSettings, CalibrationSettings, Settings, changed
+from streamdet.model.settings import AlarmSettings, CalibrationSettings, DataChoices, Settings, changed
 
 
 def with_data(saved: DataChoices, data: dict[str, Any]) -> DataChoices:

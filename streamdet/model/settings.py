@@ -10,7 +10,6 @@ from msgspec.structs import replace
 from streamdet.calibration.levels import MAX_LEVELS
 from streamdet.densities.contract import DEFAULT_DENSITY
 from streamdet.errors import StreamdetError
-from streamdet.model.data_choices import DataChoices
 from streamdet.model.limits import MAX_NAME_LENGTH
 
 Probability: TypeAlias = Annotated[float, msgspec.Meta(gt=0, lt=1)]
@@ -24,6 +23,29 @@ DEFAULT_ALARM_PFA = 0.01
 
 class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """A table of the settings file. A misspelt key is an error."""
+
+
+class DataChoices(Section, frozen=True):
+    """How a user's files are read. Every default means "work it out from the file"."""
+
+    # What the columns are for. Names match in any letter case.
+    label: str | None = None
+    no_label: bool = False
+    target: str | None = None
+    time: str | None = None
+    source_column: str | None = None
+    features: tuple[str, ...] = ()
+    ignore: tuple[str, ...] = ()
+    columns: int | None = None  # How many there were, if the file had no header and their names are places.
+
+    # How the text is laid out, for files that do not show it.
+    encoding: str | None = None
+    delimiter: str | None = None
+    decimal: Literal[".", ","] | None = None
+    skip_rows: int | None = None
+    header: bool | None = None
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None
+    time_unit: Literal["s", "ms", "us", "ns", "excel"] | None = None
 
 
 class CalibrationSettings(Section, frozen=True):

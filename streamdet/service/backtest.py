@@ -92,7 +92,7 @@ def replay(
     warmup, n, usable = timing.warmup, len(rows), finite_rows(rows.X)
     if not 0 < warmup < n:
         raise StreamdetError(
-            f"The warm-up is {warmup} rows, of {n}. It must leave rows to calibrate on and rows to test: try --warmup 25%."
+            f"The warm-up is {warmup} rows, of {n}. It must leave rows to calibrate on and rows to test: try 25%."
         )
     first = rows[np.flatnonzero(usable[:warmup])]
     try:

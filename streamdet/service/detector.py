@@ -226,7 +226,7 @@ class Detector:
     def _scope(self, source: str | None) -> str | None:
         if source is not None and not self.version.per_source:
             raise StreamdetError(
-                "All of this detector's sources share one calibration. Leave the source out, or set calibration.per_source."
+                "All sources share one calibration. Leave the source out, or set calibration.per_source."
             )
         return self._known(source)
 

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple, cast
 from msgspec import structs
 
 from streamdet.errors import StreamdetError
-from streamdet.learning.recalibration import Proposal
-from streamdet.learning.rollback import replaced, rolled_back
+from streamdet.learning.recalibration import Proposal, replaced, rolled_back
 from streamdet.learning.schedule import RETRY_S, Schedule
 from streamdet.model.events import Attempt, AttemptEvent, Cause
 from streamdet.model.replies import Outcome

@@ -14,7 +14,7 @@ import numpy as np
 import polars as pl
 
 from streamdet.errors import StreamdetError
-from streamdet.model.data_choices import DataChoices
+from streamdet.model.settings import DataChoices
 from streamdet.tables.cells import Cells
 from streamdet.tables.text import read_text
 

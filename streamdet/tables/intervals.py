@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from streamdet.errors import StreamdetError
-from streamdet.model.data_choices import DataChoices
+from streamdet.model.settings import DataChoices
 from streamdet.tables.cells import Cells, as_written, count, quoted
 from streamdet.tables.formats import FileName, read_cells
 from streamdet.tables.labels import distinct, meanings

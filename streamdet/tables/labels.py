@@ -9,7 +9,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from streamdet.errors import StreamdetError
-from streamdet.model.data_choices import DataChoices
+from streamdet.model.settings import DataChoices
 from streamdet.tables.cells import MISSING, fold, quoted
 
 _TRUTH = {"0": False, "-1": False, "false": False, "no": False, "1": True, "true": True, "yes": True}

@@ -11,7 +11,7 @@ import clevercsv
 import polars as pl
 
 from streamdet.errors import StreamdetError
-from streamdet.model.data_choices import DataChoices
+from streamdet.model.settings import DataChoices
 from streamdet.tables.cells import CLOCK, DATE, INDEX, MISSING, NUMBER, as_written, count, fold, quoted
 
 if TYPE_CHECKING:

@@ -11,10 +11,9 @@ from msgspec import structs
 from numpy.typing import NDArray
 
 from streamdet.errors import StreamdetError
-from streamdet.model.data_choices import DataChoices
 from streamdet.model.overrides import with_data
 from streamdet.model.rows import Rows
-from streamdet.model.settings import Settings, changed
+from streamdet.model.settings import DataChoices, Settings, changed
 from streamdet.tables.cells import Cells, as_written, count, fold, is_missing, quoted
 from streamdet.tables.formats import FileName, Progress, read_cells
 from streamdet.tables.labels import distinct, meanings

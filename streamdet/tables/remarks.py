@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamdet.errors import StreamdetError
-from streamdet.model.data_choices import DataChoices
 from streamdet.model.rows import indexes_by
+from streamdet.model.settings import DataChoices
 from streamdet.tables.cells import MISSING, fold, quoted
 from streamdet.tables.labels import canonical
 

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from streamdet.errors import StreamdetError
-from streamdet.model.data_choices import DataChoices
+from streamdet.model.settings import DataChoices
 from streamdet.tables.cells import CLOCK, DATE, INDEX, NUMBER, Cells, fold, is_missing, quoted
 from streamdet.tables.numbers import SWITCH
 from streamdet.tables.times import unix_unit

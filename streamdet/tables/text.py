@@ -11,7 +11,7 @@ import chardet
 import polars as pl
 
 from streamdet.errors import StreamdetError
-from streamdet.model.data_choices import DataChoices
+from streamdet.model.settings import DataChoices
 from streamdet.tables.cells import Cells, count
 from streamdet.tables.layout import Layout, find_layout, split
 

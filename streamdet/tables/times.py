@@ -8,7 +8,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from streamdet.errors import StreamdetError
-from streamdet.model.data_choices import DataChoices
+from streamdet.model.settings import DataChoices
 from streamdet.tables.cells import NUMBER, Cells, is_missing
 from streamdet.tables.numbers import Numbers
 

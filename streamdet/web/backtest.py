@@ -8,7 +8,7 @@ import numpy as np
 from streamdet.calibration import Calibration
 from streamdet.densities.contract import Floats
 from streamdet.model.feature_limits import FeatureLimits
-from streamdet.text import alarm_cells, percent, when
+from streamdet.text import alarm_cells, percent, source_cells, when
 from streamdet.web import operation, scales
 from streamdet.web.evidence import evidence
 from streamdet.web.markup import Html, card, document, name, notices, table, tag, tile, tiles
@@ -123,21 +123,12 @@ def _alarms(levels: Sequence[Figures]) -> Html:
 
 
 def _sources(sources: Sequence[Figures]) -> Html | None:
-    rows = [
-        [
-            name(entry["source"]),
-            entry["served_by"],
-            *(percent(entry["alarms"][rate]) for rate in ("achieved_pfa", "achieved_pd")),
-            *alarm_cells(entry["alarms"]),
-        ]
-        for entry in sources[: operation.SOURCES]
-    ]
-    header = ["source", "calibration", ">achieved P_FA", ">P_D", *_ALARM_COLUMNS]
-    return (
-        operation.worst_first(header, rows, len(sources), "At the alarm threshold.")
-        if len(rows) > 1
-        else None
+    rows = [(name(entry["source"]), *source_cells(entry)) for entry in sources[: operation.SOURCES]]
+    header, note = (
+        ["source", "calibration", ">achieved P_FA", ">P_D", *_ALARM_COLUMNS],
+        "At the alarm threshold.",
     )
+    return operation.worst_first(header, rows, len(sources), note) if len(rows) > 1 else None
 
 
 def _held_back(done: Figures) -> Html | None:

@@ -1,20 +1,24 @@
 """Status as Prometheus metrics. Their number depends on the levels, and never on the size of the fleet."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Final
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from operator import itemgetter
+from typing import Any
 
 from prometheus_client import CollectorRegistry, Metric, generate_latest
 from prometheus_client.registry import Collector
 
-from streamdet.model.replies import Status
+from streamdet.model.replies import SourceStatus, Status
 from streamdet.text import printable
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 WORST_SOURCES = 20
-_CLASSES: Final = ("nontarget", "nontargets"), ("target", "targets")
-_OF_SOURCES: Final = ("achieved_pfa", "P_FA"), ("detection_rate", "Share of samples detected")
 
 Series = Iterable[tuple[dict[str, str], float | None]]
+_OF_SOURCES: list[tuple[str, str, Callable[[SourceStatus], float | None]]] = [
+    ("achieved_pfa", "P_FA", itemgetter("achieved_pfa")),
+    ("detection_rate", "Share of samples detected", itemgetter("detection_rate")),
+    ("healthy", "0 with a sensor fault", lambda entry: not entry["health"]),
+]
 
 
 def exposition(status: Status, scoring: bool) -> bytes:
@@ -63,9 +67,10 @@ class _Status(Collector):
         yield _metric("last_recalibration_adopted", "0 if the last attempt was held back.", adopted)
         age_s = float("inf") if age_s is None else age_s  # So that an alert on its size also fires for none.
         yield _metric("newest_fair_label_age_seconds", "+Inf when the buffer holds no fair label.", age_s)
-        rows = [({"class": name}, status["buffer"][key]) for name, key in _CLASSES]
+        buffer = status["buffer"]
+        rows = [({"class": "nontarget"}, buffer["nontargets"]), ({"class": "target"}, buffer["targets"])]
         yield _metric("buffer_rows", "Labelled samples, with those set aside.", rows)
-        yield _metric("set_aside_rows", "Those that recalibration ignores.", status["buffer"]["set_aside"])
+        yield _metric("set_aside_rows", "Those that recalibration ignores.", buffer["set_aside"])
 
         yield _metric("threshold", "Each level's threshold.", _by_level(calibration["levels"], "threshold"))
         yield _metric("held_out_pd", "P_D at calibration.", _by_level(calibration["levels"], "pd"))
@@ -81,8 +86,6 @@ class _Status(Collector):
 
         # Two names may read the same once spelt out, and a series must not appear twice.
         worst = {printable(entry["source"]): entry for entry in reversed(status["sources"][:WORST_SOURCES])}
-        for key, meaning in _OF_SOURCES:
-            series = [({"source": source}, entry[key]) for source, entry in worst.items()]
-            yield _metric(f"source_{key}", f"{meaning}, for the worst sources.", series)
-        series = [({"source": source}, not entry["health"]) for source, entry in worst.items()]
-        yield _metric("source_healthy", "0 with a sensor fault, for the worst sources.", series)
+        for name, meaning, figure in _OF_SOURCES:
+            series = [({"source": source}, figure(entry)) for source, entry in worst.items()]
+            yield _metric(f"source_{name}", f"{meaning}, for the worst sources.", series)

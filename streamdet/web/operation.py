@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from streamdet.model.replies import Status
-from streamdet.text import percent, percent_range, when
+from streamdet.text import alarm_rule, percent, percent_range, when
 from streamdet.web import scales
 from streamdet.web.markup import Html, badge, card, muted, name, table, tag, tile
 from streamdet.web.plot import gauge
@@ -23,12 +23,9 @@ def is_over(level: Figures) -> bool:
 
 
 def rule_tile(alarms: Figures) -> Html:
-    if alarms["budget_hours"]:
-        basis = f"one false alarm in {alarms['budget_hours']:g} h"
-    else:
-        basis = "Bayes' rule" if alarms["prior"] else f"for {percent(alarms['pfa'])} false alarms"
-    confirmed = f"; {alarms['confirm']} of {alarms['window']} samples" if alarms["window"] > 1 else ""
-    return tile("Alarm threshold", f"{alarms['threshold']:.4g}", basis + confirmed)
+    return tile(
+        "Alarm threshold", f"{alarms['threshold']:.4g}", "for {}; raised by {}".format(*alarm_rule(alarms))
+    )
 
 
 def achieved_tile(levels: Sequence[Figures], pfa: float) -> Html:

@@ -158,7 +158,7 @@ def version(data):
     except StreamdetError:
         return
     X = _use(loaded.calibration())
-    assert VersionScorer(loaded)(X, np.zeros(3), np.zeros(3, np.int16)).detected.shape == (3,)
+    assert VersionScorer(loaded)(X, np.zeros(3, int), np.zeros(1, int))[2].shape == (3,)
     json.dumps(loaded.alarms(None), allow_nan=False)
 
 

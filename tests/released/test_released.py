@@ -41,9 +41,16 @@ def test_a_server_makes_the_recorded_decisions_alarms_and_versions(name, tmp_pat
     assert_holds(runs.serve(name, tmp_path / name), RECORD["served"][name])
 
 
-@pytest.mark.parametrize("name", runs.BACKTESTS)
+@pytest.mark.parametrize("name", sorted(runs.BACKTESTS.keys() - {"glitch"}))
 def test_a_backtest_gives_the_recorded_figures(name, tmp_path):
     assert_holds(runs.backtest(name, tmp_path), RECORD["backtests"][name])
+
+
+def test_a_glitch_in_the_warm_up_costs_less_than_it_did(tmp_path):
+    """The release repaired it only from the first recalibration on."""
+    found, recorded = runs.backtest("glitch", tmp_path), RECORD["backtests"]["glitch"]
+    assert found["achieved_pd"] > recorded["achieved_pd"]
+    assert found["achieved_pfa"] < 0.0125
 
 
 @pytest.mark.parametrize("name", runs.SERVED)

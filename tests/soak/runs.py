@@ -22,6 +22,7 @@ import psutil
 import zmq
 
 import streamdet
+from streamdet.learning.fitting import Fitter
 from streamdet.learning.recalibration import version_of
 from streamdet.model.rows import Rows
 from streamdet.model.settings import BufferSettings, Settings
@@ -94,7 +95,8 @@ def make_detector(path, size):
         Rows.of(*labelled(0, 2 * size.buffer, size)),
         Settings(buffer=BufferSettings(size.buffer)),
     )
-    deployment = deployment_for(streamdet.calibrate(rows.X, rows.y), rows, settings.method)
+    calibration = streamdet.calibrate(rows.X, rows.y)
+    deployment = Fitter(calibration.features, settings.method).deploy(calibration, rows)
     in_folder(path, settings, version_of({None: deployment}, settings.method), rows)
 
 

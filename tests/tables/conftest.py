@@ -1,6 +1,6 @@
 import pytest
 
-from streamdet.model.data_choices import DataChoices
+from streamdet.model.settings import DataChoices
 from streamdet.tables.read import read_labelled
 
 

@@ -10,8 +10,8 @@ from click.testing import CliRunner
 
 from streamdet.cli.flags import data_flags
 from streamdet.errors import StreamdetError
-from streamdet.model.data_choices import DataChoices
 from streamdet.model.overrides import with_data
+from streamdet.model.settings import DataChoices
 from streamdet.tables.read import read_chunks, read_labelled
 
 READINGS = [3.5, 1.25, 4.0, 1.5, 5.75, 9.0]

@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 
 from streamdet.errors import StreamdetError
-from streamdet.model.data_choices import DataChoices
+from streamdet.model.settings import DataChoices
 from streamdet.tables.read import read_labelled
 from streamdet.tables.write import write_table
 
@@ -107,7 +107,7 @@ def test_any_format_comes_through_a_pipe(tmp_path, name):
     np.save(tmp_path / "a.npy", ROWS)
     if name != "a.npy":
         write_table(tmp_path / name, dict(zip("abc", ROWS.T, strict=True)))
-    program = "from streamdet.tables import *; print(read_labelled(['-'], DataChoices(), 'UTC').X.tolist())"
+    program = "import streamdet; print(streamdet.read('-').X.tolist())"
     content = (tmp_path / name).read_bytes()
     done = subprocess.run([sys.executable, "-c", program], input=content, capture_output=True, check=True)
     assert done.stdout.decode().strip() == str(ROWS[:, :2].tolist())

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from streamdet.errors import StreamdetError
-from streamdet.model.data_choices import DataChoices
+from streamdet.model.settings import DataChoices
 from streamdet.tables.layout import Layout
 from streamdet.tables.read import read_chunks, read_labelled
 from streamdet.tables.text import _split_carefully, _split_quickly

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from streamdet.errors import StreamdetError
-from streamdet.model.data_choices import DataChoices
+from streamdet.model.settings import DataChoices
 from streamdet.tables.intervals import Interval, read_intervals
 from streamdet.tables.times import parse_time
 

@@ -1,1 +1,1 @@
-"""One module for each subcommand, which holds a click command of the same name."""
+"""Each subcommand is a click command of its own name. Those on one subject share a module."""

@@ -1,5 +1,6 @@
-"""`streamdet alarms`."""
+"""`streamdet alarms`, `watch` and `explain`."""
 
+import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -7,10 +8,13 @@ import click
 
 from streamdet.cli.connection import control
 from streamdet.cli.flags import detector_argument, json_flag
-from streamdet.cli.output import say, say_json
+from streamdet.cli.output import say, say_json, say_table
 from streamdet.cli.show import alarm_line
+from streamdet.client.client import connect
 from streamdet.client.control import Control
+from streamdet.errors import StreamdetError
 from streamdet.model.events import Alarm
+from streamdet.text import when
 
 _NEWEST, _PAGE = 50, 1000
 
@@ -48,3 +52,76 @@ def _all_after(client: Control, cursor: int) -> Iterator[Alarm]:
         if len(page) < _PAGE:
             return
         cursor = page[-1]["cursor"]
+
+
+@click.command()
+@detector_argument
+@click.option(
+    "--after", metavar="CURSOR", type=click.IntRange(0), help="Begin with the stored alarms after this."
+)
+@click.option("--json", "as_json", is_flag=True, help="Print a JSON object a line, with its `topic`.")
+def watch(detector: Path, after: int | None, as_json: bool) -> None:
+    """Show alarms and events as they happen, until Ctrl-C. No alarm is skipped if the server restarts."""
+    with contextlib.suppress(KeyboardInterrupt), connect(detector) as client:
+        timezone = client.timezone
+        with client.watch(after) as subscription:
+            say(f"Watching {detector}; times are {timezone}. Stop with Ctrl-C.", err=True)
+            for topic, message in subscription:
+                if as_json:
+                    say_json({"topic": topic, **message})
+                elif topic == "alarm":
+                    say(alarm_line(message, timezone))
+                else:
+                    say(f"{when(message['t'], timezone)}  {message['kind']}: {message['message']}")
+
+
+@click.command()
+@detector_argument
+@click.argument("alarm", type=click.IntRange(0), required=False)
+@click.option("--around", metavar="N", default=5, type=click.IntRange(0, 1000), help="Samples on each side.")
+@json_flag
+def explain(detector: Path, alarm: int | None, around: int, as_json: bool) -> None:
+    """Show which features raised an alarm, by default the newest, and the samples round it."""
+    with control(detector) as client:
+        if alarm is None:
+            if not (newest := client.alarms(most=1)):
+                raise StreamdetError("No alarm has been raised yet.")
+            alarm = newest[0]["id"]
+        found, timezone = client.explain(alarm, around), client.timezone
+    if as_json:
+        say_json(found)
+        return
+    raised, cleared = found["alarm"], found["cleared"]
+    say(alarm_line({**raised, "features": []}, timezone))
+    say(alarm_line(cleared, timezone) if cleared else "It is still open.")
+    say()
+    say_table(
+        ["feature", "value", "normal range", "added to the score"],
+        [
+            [
+                f["name"],
+                f"{f['value']:.5g}",
+                "{:.5g} to {:.5g}".format(*f["normal"]),
+                f"{f['contribution']:+.3g}",
+            ]
+            for f in raised["features"]
+        ],
+    )
+    say()
+    if not found["samples"]:
+        say("The samples round it have left the history.")
+        return
+    names = [feature["name"] for feature in raised["features"]]
+    columns = [found["features"].index(name) for name in names]
+    say_table(
+        [f"time ({timezone})", "score", *names, ""],
+        [
+            [
+                when(sample["t"], timezone),
+                f"{sample['score']:.3g}",
+                *(f"{sample['x'][column]:.5g}" for column in columns),
+                "raised the alarm" if sample["raised"] else "detection" if sample["detected"] else "",
+            ]
+            for sample in found["samples"]
+        ],
+    )

@@ -13,9 +13,10 @@ from streamdet.errors import StreamdetError
 from streamdet.model.settings import Settings
 from streamdet.service.backtest import Timing, replay
 from streamdet.service.scorecard import Figures, scorecard
-from streamdet.text import alarm_cells, percent, percent_range
+from streamdet.text import alarm_cells, percent, source_cells, with_interval
 
 _SHOWN_SOURCES = 20
+_ALARM_COLUMNS = "events caught", "delay", "false alarms"
 _rows_option = partial(click.option, metavar="ROWS|PERCENT", show_default=True)
 
 
@@ -93,29 +94,8 @@ def _say_result(result: Figures) -> None:
         )
     for refusal in done["reasons"][:1]:
         say(f"The first was held back after row {refusal['row']:,}: {refusal['reason']}")
-    say_table(
-        [
-            "P_FA",
-            "achieved",
-            "95% interval",
-            "worst stretch",
-            "P_D",
-            "events caught",
-            "delay",
-            "false alarms",
-        ],
-        [
-            [
-                percent(level["pfa"]),
-                percent(level["achieved_pfa"]),
-                percent_range(level["pfa_interval"]),
-                percent((level["worst_stretch"] or {}).get("achieved_pfa")),
-                percent(level["achieved_pd"]),
-                *alarm_cells(level),
-            ]
-            for level in result["levels"]
-        ],
-    )
+    header = ["P_FA", "achieved", "95% interval", "worst stretch", "P_D", *_ALARM_COLUMNS]
+    say_table(header, map(_level_cells, result["levels"]))
     say_alarm_rule(alarms)
     caught, _, false_alarms = alarm_cells(alarms)
     limits = alarms["false_alarms_per_hour_interval"]
@@ -124,16 +104,11 @@ def _say_result(result: Figures) -> None:
     if len(sources := result["sources"]) > 1:
         listed = sources[:_SHOWN_SOURCES]
         say(f"Sources at the alarm threshold, worst first ({len(listed)} of {len(sources)}):")
-        say_table(
-            ["source", "calibration", "achieved P_FA", "P_D", "events caught", "delay", "false alarms"],
-            [
-                [
-                    entry["source"],
-                    entry["served_by"],
-                    percent(entry["alarms"]["achieved_pfa"]),
-                    percent(entry["alarms"]["achieved_pd"]),
-                    *alarm_cells(entry["alarms"]),
-                ]
-                for entry in listed
-            ],
-        )
+        rows = [(entry["source"], *source_cells(entry)) for entry in listed]
+        say_table(["source", "calibration", "achieved P_FA", "P_D", *_ALARM_COLUMNS], rows)
+
+
+def _level_cells(level: Figures) -> tuple[str, ...]:
+    achieved, worst = with_interval(level, "achieved_pfa", "pfa_interval"), level["worst_stretch"] or {}
+    rates = percent(worst.get("achieved_pfa")), percent(level["achieved_pd"])
+    return percent(level["pfa"]), *achieved, *rates, *alarm_cells(level)

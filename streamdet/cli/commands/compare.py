@@ -18,7 +18,7 @@ from streamdet.densities.contract import FastHeldOut, Floats
 from streamdet.densities.registry import Entry
 from streamdet.errors import StreamdetError
 from streamdet.tables.read import read
-from streamdet.text import percent, percent_range
+from streamdet.text import percent, with_interval
 
 _TIMED_ROWS = 5000
 
@@ -111,15 +111,7 @@ def _show(ranking: list[dict[str, Any]], pfa: float, failed: dict[str, str]) -> 
     for result in ranking:
         name, speed = result["density"], f"{float(format(result['samples_per_s'], '.2g')):,.0f}"
         for level in result["levels"]:
-            rows.append(
-                (
-                    name,
-                    percent(level["pfa"]),
-                    percent(level["pd"]),
-                    percent_range(level["pd_interval"]),
-                    speed,
-                )
-            )
+            rows.append((name, percent(level["pfa"]), *with_interval(level, "pd"), speed))
             name = speed = ""
     say_table(("density", "P_FA", "P_D", "95% interval", "samples/s"), rows)
     if len(ranking) > 1:

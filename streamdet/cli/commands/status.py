@@ -1,5 +1,6 @@
-"""`streamdet status`."""
+"""`streamdet status` and `report`."""
 
+import time
 from pathlib import Path
 
 import click
@@ -7,9 +8,9 @@ import click
 from streamdet.cli.connection import control
 from streamdet.cli.flags import detector_argument, json_flag
 from streamdet.cli.output import say, say_json, say_table
-from streamdet.cli.show import alarm_line, say_alarm_rule, say_calibration, say_sources
-from streamdet.model.replies import Status
-from streamdet.text import duration, percent, percent_range, when
+from streamdet.cli.show import alarm_line, say_alarm_rule, say_calibration
+from streamdet.model.replies import SourceStatus, Status
+from streamdet.text import duration, percent, when, with_interval
 
 
 @click.command()
@@ -35,7 +36,9 @@ def status(detector: Path, source: str | None, sources: int, log: int, as_json: 
     _say_feed(report)
     say()
     if report["source_count"] > 1 and report["sources"]:
-        say_sources(report["sources"], report["source_count"])
+        say(f"Sources, worst first ({len(report['sources'])} of {report['source_count']}):")
+        header = "source", "calibration", "non-targets", "targets", "P_D", "achieved P_FA", "detections"
+        say_table([*header, "missed", "health"], map(_source_cells, report["sources"]))
         say()
     for condition in report["health"]:
         feature = "" if condition["feature"] is None else f', feature "{condition["feature"]}"'
@@ -48,6 +51,13 @@ def status(detector: Path, source: str | None, sources: int, log: int, as_json: 
         say(f"  {when(entry['t'], report['timezone'])}  {entry['cause']}, {outcome}. {entry['reason']}")
     for advice in report["advice"]:
         say(advice)
+
+
+def _source_cells(entry: SourceStatus) -> tuple[object, ...]:
+    counts = f"{entry['nontargets']:,}", f"{entry['targets']:,}"
+    rates = map(percent, (entry["pd"], entry["achieved_pfa"], entry["detection_rate"]))
+    health = ", ".join(entry["health"]) or "-"
+    return entry["source"], entry["served_by"], *counts, *rates, entry["missed_messages"], health
 
 
 def _say_feed(report: Status) -> None:
@@ -68,18 +78,37 @@ def _say_feed(report: Status) -> None:
     say(
         f"Achieved, on {live[0]['nontargets']:,} non-targets and {live[0]['targets']:,} targets served and labelled:"
     )
-    say_table(
-        ["asked", "P_FA", "95% interval", "P_D", "95% interval", "of the whole feed", "expected"],
-        [
-            [
-                percent(level["pfa"]),
-                percent(level["achieved_pfa"]),
-                percent_range(level["achieved_pfa_interval"]),
-                percent(level["achieved_pd"]),
-                percent_range(level["achieved_pd_interval"]),
-                percent(level["feed_rate"]),
-                percent(level["expected_rate"]),
-            ]
-            for level in live
-        ],
-    )
+    rows = []
+    for level in live:
+        achieved = *with_interval(level, "achieved_pfa"), *with_interval(level, "achieved_pd")
+        rows.append(
+            (percent(level["pfa"]), *achieved, percent(level["feed_rate"]), percent(level["expected_rate"]))
+        )
+    say_table(["asked", "P_FA", "95% interval", "P_D", "95% interval", "of the whole feed", "expected"], rows)
+
+
+@click.command()
+@detector_argument
+@click.option(
+    "--out",
+    metavar="FILE",
+    default="streamdet-report.html",
+    show_default=True,
+    type=click.Path(dir_okay=False, allow_dash=True),
+    help="Where to write it; - for standard output.",
+)
+@click.option("--source", metavar="NAME", help="Only this source.")
+@click.option("--version", metavar="N", type=click.IntRange(1), help="An earlier version.")
+def report(detector: Path, out: str, source: str | None, version: int | None) -> None:
+    """Write a calibration's ROC curve, scores, levels and coefficients as one self-contained HTML file."""
+    from streamdet.web.calibration import calibration_page
+    from streamdet.web.operation import SOURCES
+
+    with control(detector) as client:
+        status = client.status(source, SOURCES)
+        chosen = client.version(version or status["calibration"]["version"])
+    page = calibration_page(chosen, status, detector.resolve().name, time.time())
+    with click.open_file(out, "wb") as file:
+        file.write(page.encode())
+    if out != "-":
+        say(f"Wrote {out}, on version {chosen.number}.")
