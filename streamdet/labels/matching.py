@@ -111,12 +111,12 @@ def _by_value(history: History, feed: Positions, X: Floats, same: dict[str, Any]
     wanted, which = np.unique(_fingerprints(X, *same.values()), return_inverse=True)
     found, matches = np.full(len(wanted), -1), np.zeros(len(wanted), int)
     # One varied feature rules out most of the history, at a fraction of the cost of whole samples.
-    sieve = int(np.count_nonzero(np.diff(np.sort(X[:256], axis=0), axis=0), axis=0).argmax())
-    values = _narrowed(X[:, sieve])
+    if len(feed) > 2 * len(X):
+        sieve = int(np.count_nonzero(np.diff(np.sort(X[:256], axis=0), axis=0), axis=0).argmax())
     for stop in range(len(feed), 0, -_SEARCH_STEP):
         chunk = feed[max(stop - _SEARCH_STEP, 0) : stop]
-        if len(chunk) > 2 * len(X):
-            chunk = chunk[np.isin(_narrowed(history.feature(sieve, chunk)), values)]
+        if len(feed) > 2 * len(X):
+            chunk = chunk[np.isin(_narrowed(history.feature(sieve, chunk)), _narrowed(X[:, sieve]))]
         held, samples, _ = history.take(chunk)
         prints = _fingerprints(samples.X, *(getattr(samples, name) for name in same))
         slots = np.minimum(wanted.searchsorted(prints), len(wanted) - 1)

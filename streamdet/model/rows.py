@@ -58,9 +58,10 @@ class Rows:
         )
 
     def groups(self) -> NDArray[np.int64]:
-        if self.group is None:
+        if self.group is None or not len(self):
             return np.empty(0, np.int64)
-        return np.unique(self.group[np.diff(self.group, prepend=-1) != 0])  # Most repeat their neighbour's.
+        ordered: NDArray[np.int64] = np.sort(self.group)  # Several times quicker than np.unique.
+        return ordered.compress(np.append(True, ordered[1:] != ordered[:-1]))
 
     def indexes_by_source(self) -> Iterator[tuple[str, NDArray[np.intp]]]:
         for code, indexes in indexes_by(self.source):

@@ -32,6 +32,7 @@ from streamdet.stream.pipeline import TICK_S, Pipeline
 from streamdet.stream.scorer import VersionScorer
 
 _BATCH = 65_536
+_KEPT_BYTES = 1 << 23
 _STALE_CHECK_S, _STALE_REPEAT_S = 5.0, 86_400.0
 
 
@@ -64,6 +65,8 @@ class Detector:
 
     def start(self) -> Pipeline:
         """Get ready to score, and store the alarms that a kill left only in the history."""
+        # Freeing one large block teaches glibc to keep memory, rather than fault every batch's in afresh.
+        np.empty(_KEPT_BYTES, np.uint8)
         store, self.alarm_writer = self.store, AlarmWriter(self.store, self.clock, self.host)
         silence_s, now = store.settings.server.silence_s, self.clock.monotonic()
         self.pipeline = Pipeline(
