@@ -58,11 +58,7 @@ def backtest_page(
 
 
 def _as_in_status(level: Figures) -> dict[str, Any]:
-    return {
-        **level,
-        "achieved_pfa_interval": level["pfa_interval"],
-        "achieved_pd_interval": level["pd_interval"],
-    }
+    return dict(level, achieved_pfa_interval=level["pfa_interval"], achieved_pd_interval=level["pd_interval"])
 
 
 def moving_rate(hits: Sequence[int], totals: Sequence[int], enough: float) -> Floats:
@@ -102,21 +98,16 @@ def _over_time(timeline: Sequence[Figures], asked: Sequence[float]) -> list[Html
     )
     cards = [card("False alarms over time", false_alarms.html(), note=note)]
     if any(stretch["targets"] for stretch in timeline):
-        cards.append(
-            card("Detections over time", detections.html(), note="Gaps are stretches with no targets.")
-        )
+        note = "Gaps are stretches with no targets."
+        cards.append(card("Detections over time", detections.html(), note=note))
     return cards
 
 
 def _alarms(levels: Sequence[Figures]) -> Html:
-    rows = [
-        [
-            percent(level["pfa"]),
-            percent((level["worst_stretch"] or {}).get("achieved_pfa")),
-            *alarm_cells(level),
-        ]
-        for level in levels
-    ]
+    rows = []
+    for level in levels:
+        worst = level["worst_stretch"] or {}
+        rows.append([percent(level["pfa"]), percent(worst.get("achieved_pfa")), *alarm_cells(level)])
     note = "An event is a run of targets from one source. An alarm is false if a non-target raised it."
     header = [">asked P_FA", ">P_FA in the worst stretch", *_ALARM_COLUMNS]
     return card("The alarm rule at each level", table(header, rows), note=note)
@@ -124,10 +115,8 @@ def _alarms(levels: Sequence[Figures]) -> Html:
 
 def _sources(sources: Sequence[Figures]) -> Html | None:
     rows = [(name(entry["source"]), *source_cells(entry)) for entry in sources[: operation.SOURCES]]
-    header, note = (
-        ["source", "calibration", ">achieved P_FA", ">P_D", *_ALARM_COLUMNS],
-        "At the alarm threshold.",
-    )
+    header = ["source", "calibration", ">achieved P_FA", ">P_D", *_ALARM_COLUMNS]
+    note = "At the alarm threshold."
     return operation.worst_first(header, rows, len(sources), note) if len(rows) > 1 else None
 
 

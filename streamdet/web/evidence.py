@@ -49,10 +49,8 @@ def _pfa_axis(calibration: Calibration) -> scales.Scale:
 
 
 def _roc(calibration: Calibration, nontargets: Floats, targets: Floats) -> Html:
-    axis = _pfa_axis(calibration)
-    plot = Plot(
-        axis, "false-alarm probability", scales.linear(0, 1, scales.as_percent), "detection probability"
-    )
+    axis, pd_axis = _pfa_axis(calibration), scales.linear(0, 1, scales.as_percent)
+    plot = Plot(axis, "false-alarm probability", pd_axis, "detection probability")
     chance = np.geomspace(axis.low, 1, 60)
     plot.line("faint", chance, chance)
     note = "Bars are 95% intervals. A level is under the curve where its threshold leaves a margin."
@@ -76,17 +74,14 @@ def _roc(calibration: Calibration, nontargets: Floats, targets: Floats) -> Html:
 
 
 def _tail(calibration: Calibration, nontargets: Floats, axis: scales.Scale) -> Html:
-    plot = Plot(
-        axis, scales.score_label(axis, "threshold"), _pfa_axis(calibration), "false-alarm probability"
-    )
+    plot = Plot(axis, axis.label("threshold"), _pfa_axis(calibration), "false-alarm probability")
     thresholds, pfa = _sweep(nontargets)
     within = (axis.low <= thresholds) & (thresholds <= axis.high) & (pfa > 0)
     plot.line("nontarget curve", thresholds[within], pfa[within])
     for level in calibration.levels:
         plot.line("ink", [level.threshold] * 2, level.pfa_interval)
-        plot.mark(
-            level.threshold, level.pfa, percent(level.pfa), f"threshold {level.threshold:.4g}", above=True
-        )
+        tip = f"threshold {level.threshold:.4g}"
+        plot.mark(level.threshold, level.pfa, percent(level.pfa), tip, above=True)
     plot.key("nontarget", "every threshold")
     plot.key("ink", "levels")
     note = "With no labelled targets there is no ROC curve, and the detection probability is unknown."
@@ -98,7 +93,7 @@ def _histograms(calibration: Calibration, nontargets: Floats, targets: Floats, a
     bins = int(np.clip(2 * np.sqrt(min(map(len, classes.values()))), 30, _MOST_BINS))
     shares = {kind: np.histogram(axis(own), bins, (0, 1))[0] / len(own) for kind, own in classes.items()}
     height = scales.linear(0, 1.05 * max(own.max() for own in shares.values()), scales.as_percent)
-    plot = Plot(axis, scales.score_label(axis), height, "share of the class")
+    plot = Plot(axis, axis.label("score"), height, "share of the class")
     for kind, own in classes.items():
         plot.histogram(kind, shares[kind])
         plot.key(kind, f"{len(own):,} {'targets' if kind == 'target' else 'non-targets'}")
@@ -111,17 +106,11 @@ def _histograms(calibration: Calibration, nontargets: Floats, targets: Floats, a
 
 
 def _levels(calibration: Calibration) -> Html:
-    rows = [
-        [
-            number,
-            percent(level.pfa),
-            muted(percent_range(level.pfa_interval)),
-            f"{level.threshold:.4g}",
-            percent(level.pd),
-            muted(percent_range(level.pd_interval)),
-        ]
-        for number, level in enumerate(calibration.levels, 1)
-    ]
+    rows = []
+    for number, level in enumerate(calibration.levels, 1):
+        pfa = percent(level.pfa), muted(percent_range(level.pfa_interval))
+        pd = percent(level.pd), muted(percent_range(level.pd_interval))
+        rows.append([number, *pfa, f"{level.threshold:.4g}", *pd])
     quiet = calibration.levels[0].false_alarms
     note = f"Folds hold {calibration.k[0]:,} consecutive non-targets."
     if quiet.effective_total < 0.95 * quiet.total:
@@ -150,25 +139,17 @@ def _features(calibration: Calibration, normal: FeatureLimits) -> Html:
 
     coefficients, flat = np.ravel(calibration.model.coefficients), normal.low == normal.high
     # A feature that moves only in targets may be the best of all. Its limits are three of its ranges apart.
-    effects = (
-        coefficients * np.where(flat, (normal.ceiling - normal.floor) / 3, normal.high - normal.low) + 0.0
-    )
+    widths = np.where(flat, (normal.ceiling - normal.floor) / 3, normal.high - normal.low)
+    effects = coefficients * widths + 0.0
     order = np.argsort(-abs(effects), kind="stable")[:_FEATURES]
     largest = abs(effects[order[0]]) or 1.0
-    rows = [
-        [
-            name(names[i]),
-            gauge("target" if effects[i] > 0 else "nontarget", 0.5, 0.5 + effects[i] / largest / 2),
-            f"{effects[i]:+.3g}",
-            f"{coefficients[i]:.4g}",
-            muted(normal_range(*ranges[i])),
-        ]
-        for i in order
-    ]
+    rows = []
+    for i in order:
+        bar = gauge("target" if effects[i] > 0 else "nontarget", 0.5, 0.5 + effects[i] / largest / 2)
+        figures = f"{effects[i]:+.3g}", f"{coefficients[i]:.4g}"
+        rows.append([name(names[i]), bar, *figures, muted(normal_range(*ranges[i]))])
     note += "The effect is how far the score moves as a feature rises through that range, whatever its units."
     if flat[order].any():
         note += " Where the range is one value, that of all the rows stands in."
-    heading = (
-        "Coefficients" if count <= _FEATURES else f"Coefficients: the {_FEATURES} strongest of {count:,}"
-    )
+    heading = "Coefficients" + (f": the {_FEATURES} strongest of {count:,}" if count > _FEATURES else "")
     return card(heading, table(["feature", "", ">effect", ">coefficient", "normal range"], rows), note=note)

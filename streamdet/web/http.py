@@ -143,7 +143,7 @@ class _Handler(BaseHTTPRequestHandler):
             sources = parse_qs(query, keep_blank_values=True).get("source")
             return self.server.views.page(sources[0] if sources else None)
         if path == "/metrics":
-            return self.server.views.metrics()
+            return self.server.views.reading().metrics
         if path in ("/health", "/healthz"):
-            return self.server.views.health()
+            return self.server.views.reading().health
         return Response(HTTPStatus.NOT_FOUND, b"There are only /, /metrics and /health.\n")

@@ -16,17 +16,9 @@ from streamdet.web.plot import WIDE, Plot
 PLOTTED, ALARMS = 1000, 200  # How many of the newest decisions, and of raises and clears, it is drawn from.
 _ROWS = 8  # Of alarms, and of health conditions.
 
-_CONTROLS = tag(
-    "nav",
-    "",
-    tag(
-        "form",
-        "",
-        tag("input", name="source", placeholder="Go to a source", aria_label="Source", required=""),
-    ),
-    tag("a", "", "All sources", href="./"),
-    tag("a", "", "Metrics", href="metrics"),
-)
+_SEARCH = tag("input", name="source", placeholder="Go to a source", aria_label="Source", required="")
+_LINKS = [tag("a", "", "All sources", href="./"), tag("a", "", "Metrics", href="metrics")]
+_CONTROLS = tag("nav", "", tag("form", "", _SEARCH), _LINKS)
 
 
 def live_page(
@@ -111,19 +103,15 @@ def _alarms(status: Status, changes: Sequence[Alarm]) -> Html:
     }
     several = status["source_count"] > 1
     ranked = sorted(raises.values(), key=lambda alarm: (alarm["id"] in cleared, -alarm["id"]))
-    rows = [
-        [
-            muted(f"cleared in {duration(max(cleared[alarm['id']] - alarm['t'], 0))}")
-            if alarm["id"] in cleared
-            else badge("open", "bad"),
-            alarm["id"],
-            when(alarm["t"], status["timezone"]),
-            *([_link(alarm["source"])] if several else []),
-            f"{alarm['score']:.3g}",
-            tag("span", "prose", list(map(_driver, alarm["features"]))),
-        ]
-        for alarm in ranked[:_ROWS]
-    ]
+    rows = []
+    for alarm in ranked[:_ROWS]:
+        id, t = alarm["id"], alarm["t"]
+        state = badge("open", "bad")
+        if id in cleared:
+            state = muted(f"cleared in {duration(max(cleared[id] - t, 0))}")
+        source = [_link(alarm["source"])] if several else []
+        drivers = tag("span", "prose", list(map(_driver, alarm["features"])))
+        rows.append([state, id, when(t, status["timezone"]), *source, f"{alarm['score']:.3g}", drivers])
     among = "" if status["source"] is None else f" among the newest {ALARMS} raises and clears of all sources"
     if not rows:
         return card("Alarms", muted(f"There are none{among}."))
@@ -139,15 +127,10 @@ def _driver(feature: Driver) -> Html:
 
 
 def _health(status: Status, total: int) -> Html | None:
-    rows = [
-        [
-            badge(condition["kind"], "bad"),
-            _link(condition["source"]),
-            "has stopped sending"
-            if condition["feature"] is None
-            else [tag("b", "", name(condition["feature"])), " ", MEANING[condition["kind"]]],
-        ]
-        for condition in status["health"][:_ROWS]
-    ]
+    rows = []
+    for condition in status["health"][:_ROWS]:
+        kind, feature = condition["kind"], condition["feature"]
+        seen = "has stopped sending" if feature is None else [tag("b", "", name(feature)), " ", MEANING[kind]]
+        rows.append([badge(kind, "bad"), _link(condition["source"]), seen])
     heading = "Sensor health" + (f": {len(rows)} of {total:,} faults" if total > len(rows) else "")
     return card(heading, table(["fault", "source", "what was seen"], rows)) if rows else None

@@ -64,13 +64,8 @@ def document(title: str, subtitle: object, parts: Sequence[object], controls: ob
 
 
 def card(heading: str, *content: object, note: object = None, half: bool = False) -> Html:
-    return tag(
-        "section",
-        "half" if half else "",
-        tag("h2", "", heading),
-        tag("div", "scrolls", *content),
-        tag("p", "note", note) if note else None,
-    )
+    body = [tag("div", "scrolls", *content), tag("p", "note", note) if note else None]
+    return tag("section", "half" if half else "", tag("h2", "", heading), body)
 
 
 def tile(label: str, value: object, detail: object = None, kind: str = "") -> Html:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from operator import itemgetter
 from typing import Any
 
-from prometheus_client import CollectorRegistry, Metric, generate_latest
+from prometheus_client import Metric, generate_latest
 from prometheus_client.registry import Collector
 
 from streamdet.model.replies import SourceStatus, Status
@@ -22,9 +22,7 @@ _OF_SOURCES: list[tuple[str, str, Callable[[SourceStatus], float | None]]] = [
 
 
 def exposition(status: Status, scoring: bool) -> bytes:
-    registry = CollectorRegistry()
-    registry.register(_Status(status, scoring))
-    return generate_latest(registry)
+    return generate_latest(_Status(status, scoring))
 
 
 def _metric(name: str, meaning: str, series: Series | float | None) -> Metric:
@@ -74,9 +72,8 @@ class _Status(Collector):
 
         yield _metric("threshold", "Each level's threshold.", _by_level(calibration["levels"], "threshold"))
         yield _metric("held_out_pd", "P_D at calibration.", _by_level(calibration["levels"], "pd"))
-        yield _metric(
-            "achieved_pfa", "P_FA on served, fairly labelled rows.", _by_level(live, "achieved_pfa")
-        )
+        achieved = _by_level(live, "achieved_pfa")
+        yield _metric("achieved_pfa", "P_FA on served, fairly labelled rows.", achieved)
         for end, side in enumerate(("lower", "upper")):
             limits = _by_level(live, "achieved_pfa_interval", end)
             yield _metric(f"achieved_pfa_{side}", f"The {side} end of its 95% interval.", limits)

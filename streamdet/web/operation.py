@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from streamdet.model.replies import Status
-from streamdet.text import alarm_rule, percent, percent_range, when
+from streamdet.text import percent, when, with_interval
 from streamdet.web import scales
 from streamdet.web.markup import Html, badge, card, muted, name, table, tag, tile
 from streamdet.web.plot import gauge
@@ -22,35 +22,23 @@ def is_over(level: Figures) -> bool:
     return bool(interval and interval[0] > level["pfa"])
 
 
-def rule_tile(alarms: Figures) -> Html:
-    return tile(
-        "Alarm threshold", f"{alarms['threshold']:.4g}", "for {}; raised by {}".format(*alarm_rule(alarms))
-    )
-
-
 def achieved_tile(levels: Sequence[Figures], pfa: float) -> Html:
     """At the level nearest to the alarms' `pfa`."""
     level = min(levels, key=lambda level: max(level["pfa"] / pfa, pfa / level["pfa"]))
     detail = f"{percent(level['pfa'])} asked" + ("; needs labels" if level["achieved_pfa"] is None else "")
-    return tile(
-        "False alarms achieved", percent(level["achieved_pfa"]), detail, "bad" if is_over(level) else ""
-    )
+    kind = "bad" if is_over(level) else ""
+    return tile("False alarms achieved", percent(level["achieved_pfa"]), detail, kind)
 
 
 def achieved(levels: Sequence[Figures], counted: str = "that were served, then fairly labelled") -> Html:
     nontargets, targets = levels[0]["nontargets"], levels[0]["targets"]
     header = [">asked P_FA", ">achieved", "95% interval", "against the asked rate", ">P_D", "95% interval"]
-    rows = [
-        [
-            percent(level["pfa"]),
-            tag("b", "", percent(level["achieved_pfa"])),
-            muted(percent_range(level["achieved_pfa_interval"])),
-            _against_asked(level),
-            percent(level["achieved_pd"]),
-            muted(percent_range(level["achieved_pd_interval"])),
-        ]
-        for level in levels
-    ]
+    rows = []
+    for level in levels:
+        pfa, pfa_interval = with_interval(level, "achieved_pfa")
+        pd, pd_interval = with_interval(level, "achieved_pd")
+        achieved_pfa = tag("b", "", pfa), muted(pfa_interval), _against_asked(level)
+        rows.append([percent(level["pfa"]), *achieved_pfa, pd, muted(pd_interval)])
     if levels[0].get("feed_rate") is not None:
         header += [">of the whole feed", "expected"]
         for row, level in zip(rows, levels, strict=True):
@@ -87,18 +75,12 @@ def sources(status: Status, link: Callable[[str], Html] = name) -> Html | None:
     if status["source_count"] < 2:
         return None
     header = ["source", "health", ">achieved P_FA", ">detections", ">P_D", "calibration"]
-    rows = [
-        [
-            link(entry["source"]),
-            [badge(kind, "bad") for kind in entry["health"]] or muted("ok" if status["serving"] else "-"),
-            percent(entry["achieved_pfa"]),
-            percent(entry["detection_rate"]),
-            percent(entry["pd"]),
-            entry["served_by"],
-            *(f"{entry[count]:,}" for count in ("nontargets", "targets", "missed_messages")),
-        ]
-        for entry in status["sources"]
-    ]
+    rows, healthy = [], muted("ok" if status["serving"] else "-")
+    for entry in status["sources"]:
+        health = [badge(kind, "bad") for kind in entry["health"]] or healthy
+        rates = map(percent, (entry["achieved_pfa"], entry["detection_rate"], entry["pd"]))
+        counts = (f"{entry[count]:,}" for count in ("nontargets", "targets", "missed_messages"))
+        rows.append([link(entry["source"]), health, *rates, entry["served_by"], *counts])
     note = (
         f"Poor health comes first, then false alarms beyond the asked {percent(status['sources'][0]['pfa'])}, "
         "then the share of recent samples detected."
@@ -107,15 +89,9 @@ def sources(status: Status, link: Callable[[str], Html] = name) -> Html | None:
 
 
 def versions(status: Status) -> Html:
-    rows = [
-        [
-            when(entry["t"], status["timezone"]),
-            badge(f"version {entry['version']}", "good")
-            if entry["adopted"]
-            else badge("not adopted", "warn"),
-            entry["cause"],
-            tag("span", "prose", entry["reason"]),
-        ]
-        for entry in reversed(status["log"])
-    ]
+    rows = []
+    for entry in reversed(status["log"]):
+        outcome = (f"version {entry['version']}", "good") if entry["adopted"] else ("not adopted", "warn")
+        reason = tag("span", "prose", entry["reason"])
+        rows.append([when(entry["t"], status["timezone"]), badge(*outcome), entry["cause"], reason])
     return card("Versions", table([f"time ({status['timezone']})", "outcome", "cause", "reason"], rows))

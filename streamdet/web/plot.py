@@ -79,9 +79,8 @@ class Plot:
     def _at(self, x: ArrayLike, y: ArrayLike) -> list[tuple[float, float]]:
         left = _LEFT + (self._right - _LEFT) * self._x(x)
         top = self._foot - (self._foot - _TOP) * self._y(y)
-        return list(
-            zip(*(column.round(1).tolist() for column in np.broadcast_arrays(left, top)), strict=True)
-        )
+        lefts, tops = (column.round(1).tolist() for column in np.broadcast_arrays(left, top))
+        return list(zip(lefts, tops, strict=True))
 
     def _path(self, kind: str, steps: str) -> None:
         self._marks.append(tag("path", kind, d=Html(steps)))
@@ -93,12 +92,7 @@ class Plot:
 def gauge(kind: str, start: float, stop: float, dot: float | None = None) -> Html:
     """For a table's cell: a bar from `start` to `stop`, beside a line at the middle. All are within 0..1."""
     start, stop = sorted((5 + 150 * start, 5 + 150 * stop))
-    return tag(
-        "svg",
-        f"gauge {kind}",
-        tag("path", "axis", d="M80 0V18"),
-        tag("path", "bar" if dot is None else "span", d=f"M{start:.1f} 9H{stop:.1f}"),
-        None if dot is None else tag("path", "dots", d=f"M{5 + 150 * dot:.1f} 9h0"),
-        viewBox="0 0 160 18",
-        aria_hidden="true",
-    )
+    axis = tag("path", "axis", d="M80 0V18")
+    bar = tag("path", "bar" if dot is None else "span", d=f"M{start:.1f} 9H{stop:.1f}")
+    mark = None if dot is None else tag("path", "dots", d=f"M{5 + 150 * dot:.1f} 9h0")
+    return tag("svg", f"gauge {kind}", axis, bar, mark, viewBox="0 0 160 18", aria_hidden="true")

@@ -21,14 +21,15 @@ class Scale:
     warp: Callable[[Floats], Floats] | None = None
 
     def __call__(self, values: ArrayLike) -> Floats:
-        clipped, ends = (
-            np.clip(np.asarray(values, float), self.low, self.high),
-            np.array([self.low, self.high]),
-        )
+        clipped = np.clip(np.asarray(values, float), self.low, self.high)
+        ends = np.array([self.low, self.high])
         if self.warp:
             clipped, ends = self.warp(clipped), self.warp(ends)
         shares: Floats = (clipped - ends[0]) / (ends[1] - ends[0])
         return shares
+
+    def label(self, what: str) -> str:
+        return f"{what} (axis compressed at the ends)" if self.warp else what
 
 
 def as_percent(rate: float) -> str:
@@ -76,7 +77,3 @@ def scores(bulk: ArrayLike, shown: ArrayLike, thresholds: ArrayLike = ()) -> Sca
 def _roundest(before: float, value: float, after: float) -> float:
     """A round number less than halfway from `value` to either neighbour."""
     return round(value, -math.floor(math.log10(min(value - before, after - value))))
-
-
-def score_label(scale: Scale, what: str = "score") -> str:
-    return f"{what} (axis compressed at the ends)" if scale.warp else what

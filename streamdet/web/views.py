@@ -59,7 +59,7 @@ class ThrottledCache(Generic[T]):
             return answer
 
 
-class _Reading(NamedTuple):
+class Reading(NamedTuple):
     status: Status | None
     trouble: str | None  # Why the detector is not scoring.
     health: Response
@@ -87,11 +87,10 @@ class Views:
         # Two caches, so that viewers cannot use up the monitors' time.
         self._readings, self._pages = ThrottledCache(self._read), ThrottledCache(self._draw)
 
-    def health(self) -> Response:
-        return self._reading().health
-
-    def metrics(self) -> Response:
-        return self._reading().metrics
+    def reading(self) -> Reading:
+        reading = self._readings.get()
+        assert reading
+        return reading
 
     def page(self, source: str | None) -> Response:
         busy = "Many sources are being viewed, and scoring comes first. This page will load in a moment."
@@ -110,34 +109,22 @@ class Views:
             self._client = self._client or connect(self._folder.path, timeout_s=_TIMEOUT_S)
             return self._client.call(request)
 
-    def _reading(self) -> _Reading:
-        reading = self._readings.get()
-        assert reading
-        return reading
-
-    def _read(self, _: str | None) -> _Reading:
+    def _read(self, _: str | None) -> Reading:
         try:
             status = self._call(ops.Status(None, SOURCES))
             trouble = trouble_of(status, lambda most: self._call(ops.Recent(None, most))["score"])
         except StreamdetError as error:
             trouble = f"The detector does not answer. {error}"
             failed = _json(HTTPStatus.SERVICE_UNAVAILABLE, {"scoring": False, "reason": trouble})
-            return _Reading(None, trouble, failed, failed)
+            return Reading(None, trouble, failed, failed)
         facts = {key: status.get(key) for key in ("loop_lag_s", "samples", "health_counts")}
-        verdict: dict[str, object] = {
-            "scoring": not trouble,
-            "reason": trouble,
-            "version": status["calibration"]["version"],
-        }
-        return _Reading(
-            status,
-            trouble,
-            _json(HTTPStatus.SERVICE_UNAVAILABLE if trouble else HTTPStatus.OK, verdict | facts),
-            Response(HTTPStatus.OK, metrics.exposition(status, not trouble), metrics.CONTENT_TYPE),
-        )
+        verdict = {"scoring": not trouble, "reason": trouble, "version": status["calibration"]["version"]}
+        health = _json(HTTPStatus.SERVICE_UNAVAILABLE if trouble else HTTPStatus.OK, {**verdict, **facts})
+        scraped = Response(HTTPStatus.OK, metrics.exposition(status, not trouble), metrics.CONTENT_TYPE)
+        return Reading(status, trouble, health, scraped)
 
     def _draw(self, source: str | None) -> Response:
-        status, trouble, *_ = self._reading()
+        status, trouble, *_ = self.reading()
         try:
             if status is None:
                 raise StreamdetError(str(trouble), "unreachable")
@@ -148,9 +135,8 @@ class Views:
         except StreamdetError as error:
             down = error.code in ("unreachable", "timeout", "internal")
             return self._apology(HTTPStatus.SERVICE_UNAVAILABLE if down else HTTPStatus.NOT_FOUND, str(error))
-        return _html(
-            HTTPStatus.OK, live_page(status, recent, alarms, trouble, self._folder.path.name, time.time())
-        )
+        page = live_page(status, recent, alarms, trouble, self._folder.path.name, time.time())
+        return _html(HTTPStatus.OK, page)
 
     def _apology(self, status: HTTPStatus, message: str) -> Response:
         return _html(status, trouble_page(message, self._folder.path.name))
