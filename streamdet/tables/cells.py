@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from streamdet.densities.contract import Mask
 from streamdet.errors import StreamdetError
 
 # Patterns, in the syntax that Python and polars share. They tell kinds of cell apart, and parse nothing.
@@ -48,9 +49,9 @@ class Cells:
     def place(self, row: int) -> str:
         return f"{self.file}, {self.unit} {self.lines[row]}"
 
-    def error(self, index: int, bad: pl.Series, complaint: str) -> StreamdetError:
+    def error(self, index: int, bad: pl.Series | Mask, complaint: str) -> StreamdetError:
         """An error about the first cell of a column for which `bad` is true."""
-        row = bad.arg_true()[0]
+        row = pl.Series(bad).arg_true()[0]
         cell = quoted([self.text(index)[row] or ""])
         return StreamdetError(f'{self.place(row)}, column "{self.names[index]}": {cell} {complaint}')
 

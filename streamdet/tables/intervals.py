@@ -21,12 +21,8 @@ class Interval:
     source: str | None  # None if the file has no source column, or the cell is empty.
 
 
-def read_intervals(
-    path: FileName, timezone: str, choices: DataChoices | None = None, notes: list[str] | None = None
-) -> list[Interval]:
+def read_intervals(path: FileName, timezone: str, choices: DataChoices, notes: list[str]) -> list[Interval]:
     """The spans in a file. What was guessed or left out, such as rows with no label, is added to `notes`."""
-    choices = choices or DataChoices()
-    notes = [] if notes is None else notes
     blocks = list(read_cells(path, choices, notes))
     lines = [line for block in blocks for line in block.lines]
     cells = replace(blocks[0], frame=pl.concat(block.frame for block in blocks), lines=lines)
@@ -38,9 +34,8 @@ def read_intervals(
             f"It has {quoted(cells.names)}."
         )
     # As one column, each start before its end: a date in either then shows the order of day and month.
-    both = pl.concat([cells.text(first), cells.text(last)]).gather(
-        np.arange(2 * len(cells)).reshape(2, -1).T.ravel()
-    )
+    by_turns = np.arange(2 * len(cells)).reshape(2, -1).T.ravel()
+    both = pl.concat([cells.text(first), cells.text(last)]).gather(by_turns)
     name = f"{cells.names[first]}/{cells.names[last]}"
     stacked = replace(cells, names=(name,), frame=both.to_frame(), lines=np.repeat(lines, 2).tolist())
     starts, ends = Times(choices, timezone, notes).read(stacked, 0).reshape(-1, 2).T
@@ -50,7 +45,7 @@ def read_intervals(
         (last, ends < starts, "is before the start of its interval."),
     ):
         if bad.any():
-            raise cells.error(column, pl.Series(bad), complaint)
+            raise cells.error(column, bad, complaint)
 
     labels: list[bool | None] = [None] * len(cells)
     known = np.ones(len(cells), bool)
@@ -64,10 +59,8 @@ def read_intervals(
             notes.append(f"Left out {left_out} with no label (first: {place}).")
     source = _chosen(cells, choices.source_column, "source")
     sources = [""] * len(cells) if source is None else as_written(cells.text(source)).to_list()
-    return [
-        Interval(float(starts[i]), float(ends[i]), labels[i], sources[i] or None)
-        for i in np.flatnonzero(known)
-    ]
+    kept = np.flatnonzero(known)
+    return [Interval(float(starts[i]), float(ends[i]), labels[i], sources[i] or None) for i in kept]
 
 
 def _column(cells: Cells, *words: str) -> int | None:

@@ -25,9 +25,7 @@ def distinct(text: pl.Series) -> tuple[list[str], NDArray[np.intp]]:
 
 def canonical(label: str) -> str:
     label = fold(label).replace("\u2212", "-")
-    if _is_number(label):
-        return f"{float(label.replace(',', '.')) + 0.0:.17g}"
-    return label
+    return f"{float(label.replace(',', '.')) + 0.0:.17g}" if _is_number(label) else label
 
 
 def meanings(

@@ -59,17 +59,13 @@ def find_layout(file: str, lines: list[str], choices: DataChoices, notes: list[s
             f"{file}: skipped {count(len(passed), 'line')} above the data that did not name the columns "
             f"(from line {passed[0]}). If that is wrong, give --skip-rows."
         )
-    names = (
-        [] if header is None else _names(f"{file}, line {ends[header]}", rows[header], rows[first:], width)
-    )
+    names = []
+    if header is not None:
+        names = _names(f"{file}, line {ends[header]}", rows[header], rows[first:], width)
     names += [""] * (width - len(names))
-    return Layout(
-        delimiter,
-        tuple(name or str(i + 1) for i, name in enumerate(names)),
-        named=header is not None,
-        least=width,
-        above=ends[first - 1] if first else skipped,
-    )
+    columns = tuple(name or str(i + 1) for i, name in enumerate(names))
+    above = ends[first - 1] if first else skipped
+    return Layout(delimiter, columns, named=header is not None, least=width, above=above)
 
 
 def _delimiter(file: str, lines: list[str], given: str | None) -> str:
@@ -118,9 +114,7 @@ def _header_and_first_row(
     above = [i for i in range(top) if 2 * len(rows[i]) > width]  # A shorter line is a title.
     if choices.header is False or not (above or choices.header):
         return None, top
-    header = 0
-    if choices.skip_rows is None:
-        header = max(above, key=rank, default=top)
+    header = max(above, key=rank, default=top) if choices.skip_rows is None else 0
     values = [cell for cell in rows[header] if _is_value(cell)]
     like_data = len(values) >= len(words(rows[header])) and not all(map(str.isdigit, values))
     if like_data and not (choices.header or names_label(rows[header])):

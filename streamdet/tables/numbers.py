@@ -33,13 +33,11 @@ class Numbers:
         for i, text in untidy.items():
             values = _parse(text, self._mark or ".")
             if (bad := values.is_null() & ~is_missing(text)).any():
-                other_mark = (
-                    _parse(text.filter(bad).head(1), "." if self._mark == "," else ",")[0] is not None
-                )
-                advice = f' with "{self._mark}" as the decimal mark (--decimal)' if other_mark else ""
-                raise cells.error(
-                    columns[i], bad, f"is not a number{advice}. Correct the cell or leave it empty."
-                )
+                other_mark = "." if self._mark == "," else ","
+                fits_other = _parse(text.filter(bad).head(1), other_mark)[0] is not None
+                advice = f' with "{self._mark}" as the decimal mark (--decimal)' if fits_other else ""
+                complaint = f"is not a number{advice}. Correct the cell or leave it empty."
+                raise cells.error(columns[i], bad, complaint)
             plain.replace_column(i, values)
         X = np.require(plain.to_numpy(order="c"), requirements=["C", "W"])
         if self._mark is None and (np.abs(X - np.rint(np.nan_to_num(X))) > 0).any():

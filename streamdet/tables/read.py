@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any, TypeVar
 
 import numpy as np
@@ -52,9 +53,7 @@ def read(*files: FileName, timezone: str = "UTC", **flags: Any) -> Table:
         raise StreamdetError("Name at least one file to read.")
     for name in flags.keys() & {"features", "ignore"}:
         flags[name] = flags[name] if np.ndim(flags[name]) or flags[name] is None else flags[name].split(",")
-    flags |= {
-        name: str(flags[name]) for name in ("label", "target", "time") if isinstance(flags.get(name), int)
-    }
+    flags |= {key: str(flags[key]) for key in ("label", "target", "time") if isinstance(flags.get(key), int)}
     settings = changed(Settings(), timezone=timezone, data=with_data(DataChoices(), flags))
     return read_labelled(files, settings.data, settings.timezone)
 
@@ -127,15 +126,12 @@ def read_labelled(
             check_switches(X, first.choices, values, choices, where, notes)
         # A target belongs to its column: it does not carry over to a plain `label` column in its place.
         same = choices.label is None or fold(choices.label) == fold(first.choices.label or "")
-        meaning = meanings(values, choices.target if same else None, where, notes, must_occur=not features)[
-            codes
-        ]
+        target = choices.target if same else None
+        meaning = meanings(values, target, where, notes, must_occur=not features)[codes]
         leave_out(meaning < 0, "no label")
         y = meaning > 0
     if not (finite := np.isfinite(X)).all():
-        gaps = quoted(
-            name for name, whole in zip(first.features, finite.all(axis=0), strict=True) if not whole
-        )
+        gaps = quoted(compress(first.features, ~finite.all(axis=0)))
         leave_out(~finite.all(axis=1), f"a missing or infinite value in {gaps}")
     if t is not None and (untimed := int(np.count_nonzero(np.isnan(t) & keep))):
         notes.append(f"Kept {count(untimed, 'row')} with no time.")
@@ -149,10 +145,9 @@ def read_labelled(
     if not keep.all():
         X, y, t, source = X[keep], _kept(y, keep), _kept(t, keep), _kept(source, keep)
     check_spellings(sources, notes)
+    names = () if source is None else tuple(sources)
     said = (describe(first.choices), *dict.fromkeys(notes))
-    return Table(
-        X, y, t, source, () if source is None else tuple(sources), first.features, first.choices, said
-    )
+    return Table(X, y, t, source, names, first.features, first.choices, said)
 
 
 def _blocks(
@@ -175,7 +170,8 @@ def _blocks(
         names = tuple(features or (cells.names[i] for i in roles.features))
         t = text = source = None
         if roles.time is not None:
-            cells = _with_clock(cells, roles.time, roles.clock)
+            if roles.clock is not None:
+                cells = _with_clock(cells, roles.time, roles.clock)
             if times is None:
                 text = _time_text(cells, roles.time)
             else:
@@ -189,9 +185,7 @@ def _blocks(
         yield Table(X, None, t, source, tuple(sources), names, resolved, (), text), cells, roles.label
 
 
-def _with_clock(cells: Cells, date: int, clock: int | None) -> Cells:
-    if clock is None:
-        return cells
+def _with_clock(cells: Cells, date: int, clock: int) -> Cells:
     joined = (cells.text(date) + " " + cells.text(clock)).alias(cells.column(date).name)
     return replace(cells, frame=cells.frame.with_columns(joined))
 

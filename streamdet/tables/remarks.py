@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from streamdet.densities.contract import Floats
 from streamdet.errors import StreamdetError
 from streamdet.model.rows import indexes_by
 from streamdet.model.settings import DataChoices
@@ -10,7 +11,7 @@ from streamdet.tables.cells import MISSING, fold, quoted
 from streamdet.tables.labels import canonical
 
 
-def steps_back(t: NDArray[np.float64], source: NDArray[np.intp] | None) -> NDArray[np.intp]:
+def steps_back(t: Floats, source: NDArray[np.intp] | None) -> NDArray[np.intp]:
     """The rows whose time is before that of their source's previous row."""
     if source is None:
         return np.flatnonzero(t[1:] < t[:-1]) + 1
@@ -18,16 +19,11 @@ def steps_back(t: NDArray[np.float64], source: NDArray[np.intp] | None) -> NDArr
 
 
 def check_switches(
-    X: NDArray[np.float64],
-    resolved: DataChoices,
-    labels: list[str],
-    choices: DataChoices,
-    where: str,
-    notes: list[str],
+    X: Floats, resolved: DataChoices, labels: list[str], choices: DataChoices, where: str, notes: list[str]
 ) -> None:
     """A feature of 0s and 1s may be the real label, or a second one that gives the answer away."""
 
-    def is_switch(x: NDArray[np.float64]) -> bool:
+    def is_switch(x: Floats) -> bool:
         return bool(((x == 0) | (x == 1) | np.isnan(x)).all())
 
     switches = [

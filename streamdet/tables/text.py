@@ -92,10 +92,8 @@ def _split_quickly(block: bytes, layout: Layout) -> pl.DataFrame | None:
         return None
     # polars pads a short row or an empty line with nulls, which look like empty cells.
     if frame.to_series(-1).has_nulls():
-        inside = (
-            sum(c.str.count_matches(layout.delimiter, literal=True).sum() for c in frame) if quotes else 0
-        )
-        if block.count(delimiter) - inside != len(frame) * (frame.width - 1):
+        in_cells = (c.str.count_matches(layout.delimiter, literal=True).sum() for c in frame if quotes)
+        if block.count(delimiter) - sum(in_cells) != len(frame) * (frame.width - 1):
             return None
         if frame.select(pl.all_horizontal(pl.all().is_null()).any()).item():
             return None

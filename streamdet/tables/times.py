@@ -86,16 +86,14 @@ class Times:
         self._unit = self._unit or unix_unit(first)
         if self._unit is None:
             if _EXCEL_DAYS[0] <= first < _EXCEL_DAYS[1] or first >= 19_000_101:
-                raise cells.error(
-                    column, pl.Series(known), "could be a time in several units. Give --time-unit."
-                )
+                raise cells.error(column, known, "could be a time in several units. Give --time-unit.")
             self._unit = "s"
             self._notes.append(f'Took "{cells.names[column]}" as seconds. If not, give --time-unit.')
         values = np.where(known, values, np.nan)
         if self._unit != "excel":
             return values / _PER_SECOND[self._unit]
         if (wild := np.abs(values) > 1e6).any():
-            raise cells.error(column, pl.Series(wild), "is not a spreadsheet's date. Check --time-unit.")
+            raise cells.error(column, wild, "is not a spreadsheet's date. Check --time-unit.")
         milliseconds = pl.Series(np.rint((values - _EXCEL_1970) * 86_400_000), nan_to_null=True)
         return self._localise(cells, column, (milliseconds.cast(pl.Int64) * 1000).cast(pl.Datetime("us")))
 
@@ -130,12 +128,8 @@ class Times:
         except pl.exceptions.PolarsError:
             raise StreamdetError(f'The time zone "{self._timezone}" is unknown. Try Europe/Paris.') from None
         if (skipped := early.is_null() & stamps.is_not_null()).any():
-            raise cells.error(
-                column,
-                skipped,
-                f"never happened in {self._timezone}, where the clocks went forward. "
-                "Check the detector's timezone setting.",
-            )
+            complaint = f"never happened in {self._timezone}, where the clocks went forward."
+            raise cells.error(column, skipped, f"{complaint} Check the detector's timezone setting.")
         t, later = _seconds(early).copy(), _seconds(late)
         twice = np.flatnonzero(later > t)
         for row in twice:  # The hour that the clocks repeat: the second pass begins where time steps back.

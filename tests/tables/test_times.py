@@ -98,13 +98,13 @@ def test_a_maintenance_log(save):
         "fan;02/02/2024 10:00;02/02/2024 11:00;;not sure\n"
     )
     notes = []
-    assert read_intervals(save(log), "Europe/Paris", notes=notes) == [
+    assert read_intervals(save(log), "Europe/Paris", DataChoices(), notes) == [
         Interval(utc(2024, 1, 12, 22), utc(2024, 1, 13), True, "pump"),
         Interval(utc(2024, 2, 1, 9), utc(2024, 2, 1, 10), False, None),
     ]
     assert "1 interval with no label" in notes[-1]
     bare = save("start,end\n1706711400,1706711460\n")
-    assert read_intervals(bare, "UTC", DataChoices(label="state")) == [
+    assert read_intervals(bare, "UTC", DataChoices(label="state"), []) == [
         Interval(1706711400, 1706711460, None, None)
     ]
 
@@ -120,4 +120,4 @@ def test_a_maintenance_log(save):
 )
 def test_a_faulty_log_is_refused(save, log, message):
     with pytest.raises(StreamdetError, match=message):
-        read_intervals(save(log), "UTC")
+        read_intervals(save(log), "UTC", DataChoices(), [])
