@@ -1,19 +1,18 @@
 """A model lent to a source, which sees each sample as a departure from that source's own centre."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import cast
 
-from streamdet.densities.contract import Arrays, Floats, Linear
+from streamdet.densities.contract import Arrays, Floats, Linear, Model
 
 
 @dataclass(frozen=True, eq=False)
 class Centred:
-    lent: Any
+    lent: Model
     centre: Floats
 
     def score(self, X: Floats) -> Floats:
-        scores: Floats = self.lent.score(X - self.centre)
-        return scores
+        return self.lent.score(X - self.centre)
 
     def to_arrays(self) -> Arrays:
         return {**self.lent.to_arrays(), "centre of the source": self.centre}
@@ -22,13 +21,12 @@ class Centred:
 class _CentredLinear(Centred):
     @property
     def coefficients(self) -> Floats:
-        coefficients: Floats = self.lent.coefficients
-        return coefficients
+        return cast(Linear, self.lent).coefficients
 
     @property
     def intercept(self) -> float:
-        return float(self.lent.intercept - self.coefficients @ self.centre)
+        return float(cast(Linear, self.lent).intercept - self.coefficients @ self.centre)
 
 
-def centred(model: Any, centre: Floats) -> Centred:
+def centred(model: Model, centre: Floats) -> Centred:
     return (_CentredLinear if isinstance(model, Linear) else Centred)(model, centre)

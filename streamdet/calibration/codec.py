@@ -71,7 +71,7 @@ def split(calibration: Calibration) -> tuple[Record, Model]:
         )
     model, centre = calibration.model, None
     if isinstance(model, Centred):
-        model, centre = model.lent, Array.of(model.centre)
+        centre, model = Array.of(model.centre), model.lent
     return Record(
         options=dict(calibration.options),
         held_out=Array.of(calibration.held_out),

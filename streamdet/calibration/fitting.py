@@ -89,18 +89,16 @@ def calibrate(
     if fast := getattr(entry.density, "held_out", None):
         with blaming(name, "hold rows out"):
             first, second = fast(model, nontargets, seen, sizes)
-            held = [checked_scores(name, first, len(nontargets)), checked_scores(name, second, len(seen))]
+            held = checked_scores(name, first, len(nontargets)), checked_scores(name, second, len(seen))
     else:
-        held = list(
-            refit_held_out(
-                entry.density, model, nontargets, seen, sizes, options, seed, executor, progress, name=name
-            )
+        held = refit_held_out(
+            entry.density, model, nontargets, seen, sizes, options, seed, executor, progress, name=name
         )
     scorer = Scorer(model, name)
     served = scorer(nontargets), scorer(targets)
     del nontargets, targets, seen  # Sorting the scores can then reuse their memory.
     if one_class:
-        held[1] = served[1]
+        held = held[0], served[1]
     _require_finite(name, [*held, *served], [*masks, *masks])
 
     rows = np.flatnonzero(masks[0])

@@ -106,9 +106,8 @@ def _by_name(X: Any, features: Sequence[str]) -> Any:
 
 def _as_floats(X: Any) -> Samples:
     try:
-        if hasattr(X, "schema") and any(
-            getattr(kind, "is_temporal", bool)() for kind in getattr(X, "dtypes", ())
-        ):
+        kinds = getattr(X, "dtypes", ()) if hasattr(X, "schema") else ()
+        if any(getattr(kind, "is_temporal", bool)() for kind in kinds):
             raise TypeError("it holds times")  # polars would turn them into numbers.
         array = np.asarray(X)
         if array.dtype.kind in "cmMV":

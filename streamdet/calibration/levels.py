@@ -105,17 +105,15 @@ def find_levels(
         if levels:
             threshold = max(threshold, levels[-1].threshold)
         false_alarms = Rate(n - int(whole.held_out.searchsorted(threshold, "right")), n, effective)
-        if not targets:
-            levels.append(Level(p, threshold, None, false_alarms.interval, None, false_alarms, None))
-            continue
-        detected = target_held_out > threshold
-        if tie and target_served is not None:
-            # Folds lift some targets out of the tie, but none of them will be detected when served.
-            detected &= (target_served < tie[0]) | (target_served > tie[1])
-        hits = Rate(int(np.count_nonzero(detected)), targets, effective_targets)
-        levels.append(
-            Level(p, threshold, hits.value, false_alarms.interval, hits.interval, false_alarms, hits)
-        )
+        hits = None
+        if targets:
+            detected = target_held_out > threshold
+            if tie and target_served is not None:
+                # Folds lift some targets out of the tie, but none of them will be detected when served.
+                detected &= (target_served < tie[0]) | (target_served > tie[1])
+            hits = Rate(int(np.count_nonzero(detected)), targets, effective_targets)
+        pd, pd_interval = (hits.value, hits.interval) if hits else (None, None)
+        levels.append(Level(p, threshold, pd, false_alarms.interval, pd_interval, false_alarms, hits))
     return tuple(levels)
 
 

@@ -40,23 +40,16 @@ def run(
         return results
 
     job = _Job(_PluginFiles(registry.plugin_files()), function, shared)
-    client = getattr(
-        executor, "_client", None
-    )  # Dask's. Its executor's own futures log when they are cancelled.
-    tasks = min(
-        len(items), _DASK_TASKS if client else _TASKS_PER_WORKER * getattr(executor, "_max_workers", 8)
-    )
-    shares = [
-        items[first::tasks] for first in range(tasks)
-    ]  # Dealt in turn, as neighbours tend to cost alike.
+    # Dask's. Its executor's own futures log when they are cancelled.
+    client = getattr(executor, "_client", None)
+    most = _DASK_TASKS if client else _TASKS_PER_WORKER * getattr(executor, "_max_workers", 8)
+    tasks = min(len(items), most)
+    shares = [items[first::tasks] for first in range(tasks)]  # Dealt in turn: neighbours tend to cost alike.
     ordered: list[Any] = [None] * len(items)
     finished, done = SimpleQueue[int](), 0
     # Local futures are not cancelled on an error: before Python 3.12, a pool that is then killed never shuts down.
-    with (
-        _on_dask(executor, job, shares)
-        if client
-        else nullcontext([executor.submit(job, s) for s in shares]) as futures
-    ):
+    local = [] if client else [executor.submit(job, share) for share in shares]
+    with _on_dask(executor, job, shares) if client else nullcontext(local) as futures:
         for first, future in enumerate(futures):
             future.add_done_callback(partial(lambda first, _: finished.put(first), first))
         for _ in futures:

@@ -117,10 +117,8 @@ class Scorer:
         if len(X) and math.isfinite(flat.dot(flat)):
             return checked_scores(self._density, self._model.score(read_only(X)), len(X)).copy()
         scores, finite = np.full(len(X), np.nan), finite_rows(X)
-        if count := np.count_nonzero(finite):
-            scores[finite] = checked_scores(
-                self._density, self._model.score(read_only(X[finite])), int(count)
-            )
+        if count := int(np.count_nonzero(finite)):
+            scores[finite] = checked_scores(self._density, self._model.score(read_only(X[finite])), count)
         return scores
 
 

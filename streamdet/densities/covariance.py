@@ -48,14 +48,11 @@ class Choices:
         found = [
             ("Constant, so left out", self.constant),
             ("Duplicates or combinations of earlier features, so left out", ~self.kept & ~self.constant),
-            *(
-                (f"No spread of their own {group}, so kept with a small one", floor > 0)
-                for group, floor in zip(groups, self.floor, strict=True)
-            ),
         ]
-        return [
-            f"{what}: {', '.join(compress(features, which))}." for what, which in found if which.any()
-        ] + [
+        for group, floor in zip(groups, self.floor, strict=True):
+            found.append((f"No spread of their own {group}, so kept with a small one", floor > 0))
+        notes = [f"{what}: {', '.join(compress(features, which))}." for what, which in found if which.any()]
+        return notes + [
             f"The correlations of the {self.kept.sum()} features {group} were shrunk by {amount:.0%}."
             for group, amount in zip(groups, self.shrinkage, strict=True)
             if amount

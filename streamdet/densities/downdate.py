@@ -39,13 +39,16 @@ class LongFolds(NamedTuple):
     s: Floats  # (f, r)
 
 
+Folds = ShortFolds | LongFolds
+
+
 def held_out_scores(
     rows: Floats,
     mean: Floats,
     covariance: Covariance,
     tenths: Sequence[Sums],
     k: int,
-    score: Callable[[Floats, ShortFolds | LongFolds], Floats],
+    score: Callable[[Floats, Folds], Floats],
     refit: Callable[[Floats], Model],
 ) -> Floats:
     """Each row's score without its fold.
@@ -57,7 +60,7 @@ def held_out_scores(
     scores = np.empty(n)
     for i, stack in enumerate(stacks(rows, k, square=not low_rank)):
         f, size, d = stack.shape
-        folds: ShortFolds | LongFolds
+        folds: Folds
         if (size > d or not low_rank) and not covariance.delicate:
             sums = tenths[i] if tenths and k == tenth(n) else Sums.of(stack, mean)
             folds, unsafe = _from_sums(sums, size, n, mean, covariance)
@@ -92,9 +95,7 @@ def _from_sums(sums: Sums, k: int, n: int, mean: Floats, covariance: Covariance)
     return LongFolds(basis, full, W, s), unsafe
 
 
-def _from_rows(
-    stack: Floats, n: int, mean: Floats, covariance: Covariance
-) -> tuple[ShortFolds | LongFolds, Mask]:
+def _from_rows(stack: Floats, n: int, mean: Floats, covariance: Covariance) -> tuple[Folds, Mask]:
     (f, k, d), T = stack.shape, covariance.whitener
     r = T.shape[1]
     Z = whiten(stack.reshape(-1, d) - mean, T).reshape(f, k, r)

@@ -10,7 +10,7 @@ import numpy as np
 
 from streamdet.densities.contract import Arrays, Floats
 from streamdet.densities.covariance import Choices, Covariance
-from streamdet.densities.downdate import LongFolds, ShortFolds, held_out_scores
+from streamdet.densities.downdate import Folds, held_out_scores
 from streamdet.densities.moments import Sums
 
 
@@ -74,16 +74,10 @@ class Gaussian(ABC, Generic[M]):
         return of_class(0, nontargets), of_class(1, targets) if self.needs_targets else model.score(targets)
 
     @abstractmethod
-    def _fit(self, classes: Sequence[Floats], shrinkage: float | None, choices: Choices | None) -> M: ...
+    def _fit(self, classes: list[Floats], shrinkage: float | None, choices: Choices | None) -> M: ...
 
     @abstractmethod
     def _fold_scores(
-        self,
-        model: M,
-        label: int,
-        n: int,
-        covariance: Covariance,
-        stack: Floats,
-        folds: ShortFolds | LongFolds,
+        self, model: M, label: int, n: int, covariance: Covariance, stack: Floats, folds: Folds
     ) -> Floats:
         """The held-out scores (f, k) of a stack of folds from the class `label`, which has n rows."""

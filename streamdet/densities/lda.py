@@ -13,7 +13,7 @@ import numpy as np
 
 from streamdet.densities.contract import Arrays, Floats
 from streamdet.densities.covariance import Choices, Covariance, estimate
-from streamdet.densities.downdate import LongFolds, ShortFolds, solve
+from streamdet.densities.downdate import Folds, LongFolds, solve
 from streamdet.densities.gaussian import Gaussian, GaussianModel, Work
 from streamdet.densities.moments import Moments
 
@@ -30,8 +30,7 @@ class LinearModel(GaussianModel):
         return X @ self.coefficients + self.intercept
 
     def contributions(self, X: Floats, /) -> Floats:
-        shares: Floats = (X - self.means[0]) * self.coefficients
-        return shares
+        return cast(Floats, (X - self.means[0]) * self.coefficients)
 
     def notes(self, features: Sequence[str], /) -> Sequence[str]:
         return self.choices.notes(features, ["within the classes"])
@@ -49,9 +48,7 @@ class LDA(Gaussian[LinearModel]):
             raise ValueError(f"coefficients {coefficients.shape} do not match means {means.shape}")
         return LinearModel(means, Choices.from_arrays(arrays), [], coefficients)
 
-    def _fit(
-        self, classes: Sequence[Floats], shrinkage: float | None, choices: Choices | None
-    ) -> LinearModel:
+    def _fit(self, classes: list[Floats], shrinkage: float | None, choices: Choices | None) -> LinearModel:
         moments = [Moments.of(rows) for rows in classes]
         choices, (covariance,) = estimate([moments], shrinkage, choices)
         means, T = np.array([c.mean for c in moments]), covariance.whitener
@@ -60,13 +57,7 @@ class LDA(Gaussian[LinearModel]):
         return LinearModel(means, choices, [[Work(covariance, c.tenths) for c in moments]], coefficients)
 
     def _fold_scores(
-        self,
-        model: LinearModel,
-        label: int,
-        n: int,
-        covariance: Covariance,
-        stack: Floats,
-        folds: ShortFolds | LongFolds,
+        self, model: LinearModel, label: int, n: int, covariance: Covariance, stack: Floats, folds: Folds
     ) -> Floats:
         """In `downdate`'s notation, with e this class's mean less the other's, a target z scores
 

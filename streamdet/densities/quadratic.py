@@ -14,7 +14,7 @@ import numpy as np
 
 from streamdet.densities.contract import Arrays, Floats
 from streamdet.densities.covariance import Choices, Covariance, estimate, whiten
-from streamdet.densities.downdate import LongFolds, ShortFolds
+from streamdet.densities.downdate import Folds, LongFolds
 from streamdet.densities.gaussian import Gaussian, GaussianModel, Work
 from streamdet.densities.moments import Moments, block_rows, blocks
 from streamdet.errors import NotEnoughData
@@ -74,9 +74,7 @@ class QDA(Gaussian[QuadraticModel]):
             raise ValueError(f"means {means.shape} do not match whiteners {whiteners.shape}")
         return QuadraticModel(means, Choices.from_arrays(arrays), [], whiteners, log_dets)
 
-    def _fit(
-        self, classes: Sequence[Floats], shrinkage: float | None, choices: Choices | None
-    ) -> QuadraticModel:
+    def _fit(self, classes: list[Floats], shrinkage: float | None, choices: Choices | None) -> QuadraticModel:
         for name, rows in zip(CLASSES, classes, strict=False):
             if len(rows) < 3 and choices is None:
                 raise NotEnoughData(
@@ -94,13 +92,7 @@ class QDA(Gaussian[QuadraticModel]):
         )
 
     def _fold_scores(
-        self,
-        model: QuadraticModel,
-        label: int,
-        n: int,
-        covariance: Covariance,
-        stack: Floats,
-        folds: ShortFolds | LongFolds,
+        self, model: QuadraticModel, label: int, n: int, covariance: Covariance, stack: Floats, folds: Folds
     ) -> Floats:
         """In `downdate`'s notation, with Y = Z + s / m the fold's rows less the mean of the others."""
         k, mean = stack.shape[1], model.means[label]

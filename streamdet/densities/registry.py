@@ -129,11 +129,8 @@ def _in_order(name: str) -> Iterator[_Plugin]:
 @cache
 def _packages() -> list[_Plugin]:
     # Not pluggy's own loader: it stops at the first broken entry point and skips a duplicate in silence.
-    found = [
-        _Plugin(p.name, p.dist.name, p.dist.version, p.load)
-        for p in entry_points(group="streamdet")
-        if p.dist
-    ]
+    points = entry_points(group="streamdet")
+    found = [_Plugin(p.name, p.dist.name, p.dist.version, p.load) for p in points if p.dist]
     return sorted(found, key=lambda p: (p.package != "streamdet", p.package, p.name))
 
 
@@ -208,13 +205,11 @@ def _entry_of(density: Density) -> Entry:
 
 def _missing(name: str, package: str) -> str:
     entries, failures = installed()
-    sentences = [f'The density "{name}" is not installed.']
+    sentences, quoted = [f'The density "{name}" is not installed.'], shlex.quote(package)
     if Path(package).is_absolute():
-        sentences.append(
-            f"It came from a plugin file: pass --plugin {shlex.quote(package)}, or set {FILES_VARIABLE}."
-        )
+        sentences.append(f"It came from a plugin file: pass --plugin {quoted}, or set {FILES_VARIABLE}.")
     elif package:
-        sentences.append(f"Install the package that it came from: pip install {shlex.quote(package)}.")
+        sentences.append(f"Install the package that it came from: pip install {quoted}.")
     sentences.append(f"Installed: {', '.join(entry.name for entry in entries) or 'none'}.")
     sentences += [f"The plugin {f.plugin} ({f.package}) failed to load: {f.reason}." for f in failures]
     return " ".join(sentences)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from streamdet.calibration import calibrate
+from streamdet.calibration.scoring import read_only
 from streamdet.densities.contract import Density, FastHeldOut, Floats, Linear, Model, Tuned
 
 _MIXING = np.array([[1.0, 0.5, 0.0], [0.0, 1.0, -0.3], [0.0, 0.0, 1.0]])
@@ -59,10 +60,10 @@ def saving_round_trips(subject: Subject) -> None:
     model = subject.fit(*_simulated())
     arrays = {}
     for name, value in model.to_arrays().items():
-        array = np.array(value)
+        array = arrays[name] = np.array(value)
         _require(isinstance(name, str), f"the array name {name!r} is not text")
         _require(array.dtype.kind in "biuf", f'"{name}" is {array.dtype}; save numbers, and text as uint8')
-        arrays[name] = _read_only(array)
+        array.setflags(write=False)
     loaded = subject.density.from_arrays(arrays)
     _require_same(model.score(_probes()), loaded.score(_probes()), "before and after saving")
 
@@ -87,16 +88,14 @@ def finite_in_the_tails(subject: Subject) -> None:
     model = subject.fit(*_simulated())
     directions = np.concatenate([np.eye(3), -np.eye(3), np.ones((1, 3))]) * _UNITS
     for distance in (10, 1e3, 1e6, 1e12):
-        scores = model.score(_read_only(_OFFSETS + distance * directions))
+        scores = model.score(read_only(_OFFSETS + distance * directions))
         problem = f"a score {distance:g} standard deviations out is not finite; stay in log space"
         _require(np.isfinite(scores).all(), problem)
 
 
 def copes_with_a_constant_feature(subject: Subject) -> None:
     """A stuck sensor does not stop the fit or spoil the scores."""
-    nontargets, targets, X = (
-        _read_only(np.insert(rows, 1, 7.0, axis=1)) for rows in (*_simulated(), _probes())
-    )
+    nontargets, targets, X = (read_only(np.insert(A, 1, 7.0, axis=1)) for A in (*_simulated(), _probes()))
     scores = subject.fit(nontargets, targets).score(X)
     _require(np.isfinite(scores).all(), "the scores are not finite; is a spread of 0 being divided by?")
 
@@ -132,20 +131,17 @@ def held_out_equals_refit(subject: Subject) -> None:
             slow = []
             for start in range(0, len(rows), k[label]):
                 fold, rest = slice(start, start + k[label]), list(classes)
-                rest[label] = _read_only(np.delete(rows, fold, axis=0))
+                rest[label] = read_only(np.delete(rows, fold, axis=0))
                 slow.append(subject.fit(*rest, **kept).score(rows[fold]))
-            _require_same(
-                fast[label], np.concatenate(slow), f"from held_out and refits at k = {k[label]}", 1e-6
-            )
+            where = f"from held_out and refits at k = {k[label]}"
+            _require_same(fast[label], np.concatenate(slow), where, 1e-6)
 
 
 def pfa_holds(subject: Subject) -> None:
     """Calibrated for 5% false alarms, the density gives no more than chance allows on new non-targets."""
     classes = _simulated(1500, 300)
-    y = np.repeat([0, 1], [len(rows) for rows in classes])
-    calibration = calibrate(
-        np.concatenate(classes), y, [0.05], density=subject.density, options=subject.options
-    )
+    X, y = np.concatenate(classes), np.repeat([0, 1], [len(rows) for rows in classes])
+    calibration = calibrate(X, y, [0.05], density=subject.density, options=subject.options)
     achieved = calibration.detect(_simulated(10_000, 0, seed=1)[0], pfa=0.05).mean()
     # The threshold's and the count's sampling errors come to 0.6%; the limit is four of those above 5%.
     problem = f"asked for 5% false alarms and got {achieved:.1%}; do the folds learn from the rows left out?"
@@ -175,16 +171,11 @@ def _simulated(nontargets: int = 300, targets: int = 150, seed: int = 0) -> tupl
     """Correlated Gaussians in unlike units. The targets are shifted and wider."""
     rng = np.random.default_rng(seed)
     z0, z1 = rng.normal(size=(nontargets, 3)), rng.normal(1.5, 1.5, size=(targets, 3))
-    return _read_only(z0 @ _MIXING * _UNITS + _OFFSETS), _read_only(z1 @ _MIXING * _UNITS + _OFFSETS)
+    return read_only(z0 @ _MIXING * _UNITS + _OFFSETS), read_only(z1 @ _MIXING * _UNITS + _OFFSETS)
 
 
 def _probes() -> Floats:
-    return _read_only(np.concatenate(_simulated(20, 20, seed=2)))
-
-
-def _read_only(array: Floats) -> Floats:
-    array.flags.writeable = False
-    return array
+    return read_only(np.concatenate(_simulated(20, 20, seed=2)))
 
 
 def _require(holds: object, problem: str) -> None:
