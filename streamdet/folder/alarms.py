@@ -32,9 +32,8 @@ class AlarmLog:
             database.insert("alarms", rows)
             database.insert("open_alarms", [(a["source"], a["id"]) for a in latest if a["state"] == "raised"])
             cleared = [alarm["source"] for alarm in latest if alarm["state"] == "cleared"]
-            database.run(
-                f"DELETE FROM open_alarms WHERE source IN ({','.join('?' * len(cleared))})", *cleared
-            )
+            marks = ",".join("?" * len(cleared))
+            database.run(f"DELETE FROM open_alarms WHERE source IN ({marks})", *cleared)
             database.set_fact("settled", settled)
 
     def set_open(self, open_alarms: dict[str, int]) -> None:

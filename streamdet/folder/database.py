@@ -68,15 +68,12 @@ class Database:
     @classmethod
     def create(cls, path: Path | None) -> "Database":
         """In memory, without a `path`."""
-        if path:
-            path.touch(
-                0o600, exist_ok=False
-            )  # SQLite would make it readable by all, and its journals after it.
+        if path:  # SQLite would make it readable by all, and its journals after it.
+            path.touch(0o600, exist_ok=False)
         database = cls(path, "rw") if path else cls(Path("memory"), "memory")
+        script = f"PRAGMA synchronous = OFF; {_SCHEMA} PRAGMA synchronous = FULL;"
         with database._explained():
-            database._connection.executescript(
-                f"PRAGMA synchronous = OFF; {_SCHEMA} PRAGMA synchronous = FULL;"
-            )
+            database._connection.executescript(script)
         return database
 
     @classmethod

@@ -41,10 +41,8 @@ class Labels:
         return groups
 
     def find(self, id: str) -> tuple[LabelIdentity, list[RowGroup]] | None:
-        sql = (
-            "SELECT serial, id, kind, subject, digest, selected FROM labels WHERE id = ? ORDER BY serial DESC"
-        )
-        for serial, *identity in self._run(sql, id):
+        sql = "SELECT serial, id, kind, subject, digest, selected FROM labels WHERE id = ?"
+        for serial, *identity in self._run(f"{sql} ORDER BY serial DESC", id):
             if groups := self._select("serial = ? AND state != ?", serial, LabelState.WITHDRAWN):
                 return LabelIdentity(*identity), groups
         return None
@@ -57,12 +55,10 @@ class Labels:
         return set(self._database.column(f"SELECT number FROM row_groups {where}", *values))
 
     def reaching(self, source: str, stretch: Positions, states: Collection[LabelState]) -> list[RowGroup]:
+        if not len(stretch):
+            return []
         where = f"source = ? AND last >= ? AND first <= ? AND +state {AMONG}"
-        return (
-            self._select(where, source, int(stretch[0]), int(stretch[-1]), listed(states))
-            if len(stretch)
-            else []
-        )
+        return self._select(where, source, int(stretch[0]), int(stretch[-1]), listed(states))
 
     def newest_batch(self, source: str, target: bool) -> tuple[int, list[RowGroup]]:
         own, states = "source = ? AND target = ?", listed([LabelState.FAIR, LabelState.SUSPECT])
@@ -77,9 +73,8 @@ class Labels:
     def sources(self, among: Collection[str] | None = None) -> set[str]:
         if among is None:
             return set(self._database.column("SELECT DISTINCT source FROM row_groups"))
-        return {
-            name for name in among if self._run("SELECT 1 FROM row_groups WHERE source = ? LIMIT 1", name)
-        }
+        sql = "SELECT 1 FROM row_groups WHERE source = ? LIMIT 1"
+        return {name for name in among if self._run(sql, name)}
 
     def sources_in(self, state: LabelState) -> set[str]:
         return set(self._database.column("SELECT DISTINCT source FROM row_groups WHERE state = ?", state))
@@ -87,10 +82,8 @@ class Labels:
     def newest_fair(self, source: str | None) -> float | None:
         """When the newest fair label came, by the detector's clock."""
         where = "+state = ?1 AND (?2 IS NULL OR source = ?2) ORDER BY number DESC LIMIT 1"
-        found = self._database.column(
-            f"SELECT received FROM row_groups WHERE {where}", LabelState.FAIR, source
-        )
-        return found[0] if found else None
+        sql = f"SELECT received FROM row_groups WHERE {where}"
+        return cast(float | None, self._database.value(sql, LabelState.FAIR, source))
 
     def listing(self, set_aside: bool, most: int) -> list[ListedLabel]:
         """The newest labels first, with one entry for each state that a label's rows have."""
@@ -107,12 +100,8 @@ class Labels:
     def set_state(self, numbers: Iterable[int], state: LabelState) -> None:
         where, values = f"number {AMONG} AND state != ?", (listed(numbers), state)
         if rows := self._database.value(f"SELECT sum(rows) FROM row_groups WHERE {where}", *values):
-            self._run(
-                f"UPDATE row_groups SET state = ?, changed = ? WHERE {where}",
-                state,
-                self._count(rows),
-                *values,
-            )
+            sql = f"UPDATE row_groups SET state = ?, changed = ? WHERE {where}"
+            self._run(sql, state, self._count(rows), *values)
 
     def set_batch(self, numbers: Iterable[int], batch: int | None) -> None:
         self._set("batch", batch, numbers)
@@ -130,9 +119,8 @@ class Labels:
         self._run(sql, value, listed(numbers))
 
     def _select(self, where: str, *values: Any) -> list[RowGroup]:
-        return sorted(
-            map(RowGroup._make, self._run(f"SELECT number, {_GROUP} FROM row_groups WHERE {where}", *values))
-        )
+        rows = self._run(f"SELECT number, {_GROUP} FROM row_groups WHERE {where}", *values)
+        return sorted(map(RowGroup._make, rows))
 
     def _count(self, rows: int) -> int:
         self._database.set_fact("changes", changes := self.changes + rows)

@@ -3,8 +3,9 @@
 import fcntl
 import os
 import time
+import weakref
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -42,11 +43,9 @@ class Folder:
         """The endpoint of the control socket, which the folder's mode keeps private."""
         if len(os.fsencode(self.path / CONTROL)) <= _LONGEST_SOCKET_PATH:
             return f"ipc://{self.path / CONTROL}"
-        return f"ipc:///proc/self/fd/{self._descriptor.number}/{CONTROL}"
-
-    @cached_property
-    def _descriptor(self) -> "_Descriptor":
-        return _Descriptor(self.path)
+        descriptor = os.open(self.path, os.O_RDONLY)
+        weakref.finalize(self, os.close, descriptor)
+        return f"ipc:///proc/self/fd/{descriptor}/{CONTROL}"
 
     def make_private(self) -> bool:
         """Return whether it was not, as after a copy. Whoever reaches the control socket may do anything."""
@@ -61,11 +60,10 @@ class Folder:
     def occupied(self, by_server: bool) -> Iterator[None]:
         """Be the one server or program that scores, and the folder's writer once any command has finished."""
         deadline = time.monotonic() + 0.3  # Whoever asks about a lock holds it for a moment.
+        own, rival = (_SERVER, _PROGRAM) if by_server else (_PROGRAM, _SERVER)
         while True:
-            with lock(
-                self.path / (_SERVER if by_server else _PROGRAM), fcntl.LOCK_EX | fcntl.LOCK_NB
-            ) as held:
-                if held and self._write_lock(stack := ExitStack(), _PROGRAM if by_server else _SERVER):
+            with _lock(self.path / own, fcntl.LOCK_EX) as held:
+                if held and self._write_lock(stack := ExitStack(), rival):
                     with stack:
                         # libzmq leaves it, and it would trip up a copy of the folder.
                         stack.callback((self.path / CONTROL).unlink, missing_ok=True)
@@ -86,7 +84,7 @@ class Folder:
     def _write_lock(self, stack: ExitStack, *rivals: str) -> bool:
         """Wait for it while only commands have it."""
         while not any(map(self._is_locked, rivals)):
-            if stack.enter_context(lock(self.path / "write.lock", fcntl.LOCK_EX | fcntl.LOCK_NB)):
+            if stack.enter_context(_lock(self.path / "write.lock", fcntl.LOCK_EX)):
                 return True
             stack.close()
             time.sleep(0.05)
@@ -95,7 +93,7 @@ class Folder:
     def _is_locked(self, name: str) -> bool:
         if not (self.path / name).exists():  # Asking must work in a folder that cannot be written.
             return False
-        with lock(self.path / name, fcntl.LOCK_SH | fcntl.LOCK_NB) as free:
+        with _lock(self.path / name, fcntl.LOCK_SH) as free:
             return not free
 
     def _in_use(self) -> StreamdetError:
@@ -118,24 +116,14 @@ def load(
     return stored.calibration(source)
 
 
-class _Descriptor:
-    def __init__(self, path: Path) -> None:
-        self.number = os.open(path, os.O_RDONLY)
-
-    def __del__(self) -> None:
-        os.close(self.number)
-
-
 @contextmanager
-def lock(path: Path, how: int) -> Iterator[bool]:
-    """Yield whether it was got. The system lets go of it when its holder dies."""
-    descriptor = os.open(path, os.O_RDONLY | os.O_CREAT, 0o600)
+def _lock(path: Path, how: int) -> Iterator[bool]:
+    """Yield whether it was got, without waiting. The system lets go of it when its holder dies."""
+    descriptor, held = os.open(path, os.O_RDONLY | os.O_CREAT, 0o600), False
     try:
-        try:
-            fcntl.flock(descriptor, how)
+        with suppress(BlockingIOError):
+            fcntl.flock(descriptor, how | fcntl.LOCK_NB)
             held = True
-        except BlockingIOError:
-            held = False
         yield held
     finally:
         os.close(descriptor)

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 Run: TypeAlias = Callable[..., list[Any]]
 
+_WHOSE = re.compile(r'^Source "(.*?)": |^The fleet\'s: ', re.S)
 _TO_FORMAT_2 = """
 DROP INDEX parts_by_serial;
 DROP INDEX parts_by_pool;
@@ -33,13 +34,8 @@ def _to_format_2(run: Run) -> None:
     # Format 1 logged a fleet's refusals only as sentences.
     for number, text in run("SELECT number, entry FROM log WHERE instr(entry, ?)", b'"held_back":'):
         entry = json.loads(text)
-        found = [
-            re.split(r'^Source "(.*?)": |^The fleet\'s: ', s, maxsplit=1, flags=re.S)
-            for s in entry["held_back"]
-        ]
-        entry["refusals"] = [
-            {"source": source, "check": "", "message": message} for _, source, message in found
-        ]
+        found = [_WHOSE.split(sentence, maxsplit=1) for sentence in entry["held_back"]]
+        entry["refusals"] = [{"source": source, "check": "", "message": why} for _, source, why in found]
         run("UPDATE log SET entry = ? WHERE number = ?", json.dumps(entry).encode(), number)
 
 

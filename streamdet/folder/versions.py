@@ -1,5 +1,7 @@
 """The stored versions, of which the newest serves, and the log of every attempt to make one."""
 
+from functools import partial
+
 import msgspec
 import numpy as np
 
@@ -29,7 +31,8 @@ class Versions:
                     "no_match",
                 )
             manifest = self._database.value("SELECT manifest FROM versions WHERE number = ?", int(number))
-            return packing.unpack(manifest, self._blob, anchors)
+            blob_named = partial(self._database.value, "SELECT data FROM blobs WHERE name = ?")
+            return packing.unpack(manifest, blob_named, anchors)
 
     def add(self, version: Version, packed: packing.Packed | None, by_hand: bool) -> None:
         manifest, blobs = packed or packing.pack(version)
@@ -43,16 +46,14 @@ class Versions:
         """Keep the newest `keep` and the last that a person made; return the row groups of their buffers."""
         column = self._column
         newest = "(SELECT max(number) FROM versions"
-        column(
-            f"DELETE FROM versions WHERE number <= {newest}) - ? AND number != {newest} WHERE by_hand)", keep
-        )
+        old = f"number <= {newest}) - ? AND number != {newest} WHERE by_hand)"
+        column(f"DELETE FROM versions WHERE {old}", keep)
         if self._database.value("SELECT changes()"):
             used = map(msgspec.msgpack.decode, column("SELECT blobs FROM versions"))
             for name in set(column("SELECT name FROM blobs")).difference(*used):
                 column("DELETE FROM blobs WHERE name = ?", name)
-        return list(
-            np.unique(np.frombuffer(b"".join(column("SELECT row_groups FROM versions")), np.int64)).tolist()
-        )
+        groups = np.frombuffer(b"".join(column("SELECT row_groups FROM versions")), np.int64)
+        return list(np.unique(groups).tolist())
 
     def record(self, attempt: Attempt, fitted_changes: int) -> None:
         """`fitted_changes` is the count of label changes that needs no further fit."""
@@ -69,7 +70,3 @@ class Versions:
         entries = self._column("SELECT entry FROM log ORDER BY number DESC LIMIT ?", most)
         with codec.reading("The log of recalibrations"):
             return [msgspec.json.decode(entry, type=Attempt) for entry in reversed(entries)]
-
-    def _blob(self, name: bytes) -> bytes:
-        data: bytes = self._database.value("SELECT data FROM blobs WHERE name = ?", name)
-        return data

@@ -10,9 +10,8 @@ import numpy as np
 
 from streamdet.calibration import Calibration, as_samples
 from streamdet.errors import StreamdetError
-from streamdet.folder.create import creating
 from streamdet.folder.database import Database
-from streamdet.folder.store import Store
+from streamdet.folder.store import Store, creating
 from streamdet.labels.matching import that_fit, unserved
 from streamdet.labels.stored import LabelIdentity
 from streamdet.learning.fitting import Fitter

@@ -11,7 +11,7 @@ from streamdet.cli.configure import files_and_settings, fitter_for, read_table
 from streamdet.cli.flags import json_flag
 from streamdet.cli.output import progress, say, say_json, say_table
 from streamdet.cli.show import say_alarm_rule, say_calibration
-from streamdet.folder.create import check_vacant
+from streamdet.folder.store import check_vacant
 from streamdet.learning.recalibration import first_version
 from streamdet.model.settings import Settings
 from streamdet.service.creating import in_folder
@@ -42,9 +42,7 @@ def calibrate(files: tuple[Path, ...], out: Path, settings: Settings, overwrite:
             | {"levels": version.calibration(name).summary()["levels"]}
             for name in rows.source_names
         ]
-        summary["sources"] = sorted(
-            sources, key=lambda entry: (entry["served_by"] != "fleet", entry["pd"] or 0)
-        )
+        summary["sources"] = sorted(sources, key=lambda e: (e["served_by"] != "fleet", e["pd"] or 0))
     if as_json:
         say_json(summary)
         return
@@ -59,8 +57,6 @@ def calibrate(files: tuple[Path, ...], out: Path, settings: Settings, overwrite:
     if listed := summary.get("sources", [])[:_SHOWN_SOURCES]:
         say("That is the fleet's calibration, which serves sources with too few labels for their own.")
         say(f"Sources, worst first ({len(listed)} of {len(rows.source_names)}):")
-        say_table(
-            ["source", "calibration", "P_D"],
-            [[e["source"], e["served_by"], percent(e["pd"])] for e in listed],
-        )
+        cells = [[e["source"], e["served_by"], percent(e["pd"])] for e in listed]
+        say_table(["source", "calibration", "P_D"], cells)
     say(f"Saved. Start it with: streamdet serve {out}")
