@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 from typing import Any, cast
 
@@ -37,9 +38,6 @@ def connect(
 
     Endpoints given here come before those in a key file.
     """
-    given = {
-        name: at for name, at in (("request", request), ("control", control), ("publish", publish)) if at
-    }
     if detector is not None and not Path(detector).is_file():
         folder = Folder(detector)
         deadline = time.monotonic() + timeout_s
@@ -53,8 +51,9 @@ def connect(
         raise Unreachable(f"No server is running on {detector}. Start one: streamdet serve {detector}")
     file = detector or key
     found = read_key(file) if file else None
-    endpoints = {**(found.endpoints if found else {}), **given}
-    if not endpoints.keys() & {"request", "control", "publish"}:
+    given = {"request": request, "control": control, "publish": publish}
+    endpoints = (found.endpoints if found else {}) | {name: at for name, at in given.items() if at}
+    if not endpoints.keys() & given.keys():
         raise StreamdetError(
             f"{file} names no endpoint that its roles can use. Set server.control, and add it to that file."
             if file
@@ -101,17 +100,12 @@ class Client(Control):
             raise
         if len(parts) == 1:
             return parts[0]
-        version, pfa = (
-            (parts[-1].version, parts[-1].pfa) if parts else (self.greeting["version"], self.greeting["pfa"])
-        )
-        return Decisions(
-            np.concatenate([np.empty(0), *(part.score for part in parts)]),
-            np.concatenate([np.empty(0, np.int8), *(part.level for part in parts)]),
-            version,
-            pfa,
-            source,
-            tuple((part.version, len(part.score)) for part in parts if part.version != version),
-        )
+        if not parts:
+            version, pfa = self.greeting["version"], self.greeting["pfa"]
+            return Decisions(np.empty(0), np.empty(0, np.int8), version, pfa, source)
+        score, level = np.concatenate([p.score for p in parts]), np.concatenate([p.level for p in parts])
+        earlier = tuple((p.version, len(p.score)) for p in parts if p.version != parts[-1].version)
+        return Decisions(score, level, parts[-1].version, parts[-1].pfa, source, earlier)
 
     def sender(
         self, on_decisions: Callable[[Decisions], object] | None = None, patience_s: float = 600.0
@@ -143,11 +137,8 @@ class Client(Control):
 
     def _greet(self, name: str) -> Greeting:
         """A refused client's sends succeed, so only an answer shows that it is let in."""
-        link = self._open(name)
-        try:
+        with closing(self._open(name)) as link:
             return cast(Greeting, link.call(HELLO, self._timeout_s))
-        finally:
-            link.close()
 
     def call(self, request: ops.Request[ops.Reply]) -> ops.Reply:
         frame = ops.encode(request)

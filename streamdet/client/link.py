@@ -37,17 +37,14 @@ class Link:
         host = host_of(address.endpoint)
         self.socket: zmq.Socket[bytes] = context.socket(kind)
         # pyzmq would name it after a file descriptor, which a link that is still closing may have had.
-        self._monitor = self.socket.get_monitor_socket(
-            _REFUSED | _MISMATCHED | _ENDED, f"inproc://link-{next(_NUMBERS)}"
-        )
+        name = f"inproc://link-{next(_NUMBERS)}"
+        self._monitor = self.socket.get_monitor_socket(_REFUSED | _MISMATCHED | _ENDED, name)
         try:
             self.socket.linger, self.socket.reconnect_ivl, self.socket.tcp_keepalive = 0, -1, 1
             self.socket.ipv6 = ":" in (host or "")
             if key := address.key:
-                self.socket.curve_publickey, self.socket.curve_secretkey = (
-                    key.public.encode(),
-                    key.secret.encode(),
-                )
+                self.socket.curve_publickey = key.public.encode()
+                self.socket.curve_secretkey = key.secret.encode()
                 self.socket.curve_serverkey = key.server.encode()
             self.socket.connect(address.endpoint)
         except zmq.ZMQError as error:
@@ -92,7 +89,7 @@ class Link:
         )
 
     def _broken(self, event: int) -> StreamdetError:
-        endpoint = self.address.endpoint
+        endpoint, key = self.address
         if event == _REFUSED:
             return StreamdetError(
                 f"{endpoint} refused this key: it is unknown, revoked or lacks the role. See `streamdet keys list`.",
@@ -100,9 +97,7 @@ class Link:
             )
         if event == zmq.EVENT_CLOSED:
             return Unreachable(f"Nothing is listening at {endpoint}. Is `streamdet serve` running?")
-        keys = (
-            "this key may be for another server, or none needed" if self.address.key else "it may need a key"
-        )
+        keys = "this key may be for another server, or none needed" if key else "it may need a key"
         return Unreachable(
             f"{endpoint} closed the connection. The server may have stopped, {keys}, "
             "or this may be another of its endpoints."

@@ -53,9 +53,8 @@ class Access:
                 version, request, domain, address, _, mechanism, *credentials = self._socket.recv_multipart()
                 public = z85.encode(credentials[0]) if mechanism == b"CURVE" else b""
                 allowed = domain == PLAIN_DOMAIN or self.allows(public.decode(), domain.decode())
-                self._socket.send_multipart(
-                    [version, request, b"200" if allowed else b"400", b"", public, b""]
-                )
+                status = b"200" if allowed else b"400"
+                self._socket.send_multipart([version, request, status, b"", public, b""])
                 if not allowed:
                     self._on_refusal(
                         f"Refused a connection from {address.decode()}: its key is unknown, revoked or "

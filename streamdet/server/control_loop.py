@@ -62,11 +62,8 @@ class ControlLoop:
 
         def answer(done: Future[Any]) -> None:
             error = done.exception()
-            sockets.send(
-                socket,
-                envelope,
-                error_reply(error) if isinstance(error, StreamdetError) else encode(done.result()),
-            )
+            reply = error_reply(error) if isinstance(error, StreamdetError) else encode(done.result())
+            sockets.send(socket, envelope, reply)
 
         try:
             if socket is not self._private:

@@ -1,5 +1,7 @@
 """Decides from the settings which sockets there are, and which of them ask for keys."""
 
+from dataclasses import replace
+
 import zmq
 
 from streamdet.errors import StreamdetError
@@ -28,38 +30,23 @@ def socket_specs(folder: Folder, settings: Settings, has_keys: bool) -> dict[str
     def control(name: str, endpoint: str, needed: str | None) -> SocketSpec:
         return SocketSpec(name, zmq.ROUTER, endpoint, needed, False, MAX_CONTROL_BYTES + 1024, _CONTROL_QUEUE)
 
-    specs = [
-        SocketSpec(
-            name,
-            zmq.SUB if own.socket == "sub" else zmq.PULL,
-            own.endpoint,
-            None if own.insecure else role(own.endpoint, "send"),
-            own.connect,
-        )
-        for name, own in inputs_of(settings).items()
-    ]
+    specs = []
+    for name, own in inputs_of(settings).items():
+        kind = zmq.SUB if own.socket == "sub" else zmq.PULL
+        needed = None if own.insecure else role(own.endpoint, "send")
+        specs.append(SocketSpec(name, kind, own.endpoint, needed, own.connect))
+    specs.append(SocketSpec("request", zmq.ROUTER, server.request, role(server.request, "send")))
+    publish = SocketSpec("publish", zmq.PUB, server.publish, role(server.publish, "read"))
     specs += [
-        SocketSpec("request", zmq.ROUTER, server.request, role(server.request, "send")),
         # Subscribers send nothing but their topics.
-        SocketSpec(
-            "publish",
-            zmq.PUB,
-            server.publish,
-            role(server.publish, "read"),
-            False,
-            4096,
-            publisher.QUEUE_MESSAGES,
-        ),
+        replace(publish, longest_frame=4096, queue=publisher.QUEUE_MESSAGES),
         control("private", folder.control, None),
         *([control("control", server.control, ANY_ROLE)] if server.control else []),
     ]
     for spec in specs:
         if spec.role and not has_keys:
-            why = (
-                "is set to need keys"
-                if is_local(spec.endpoint)
-                else "reaches beyond this machine, so it needs keys"
-            )
+            local = is_local(spec.endpoint)
+            why = "is set to need keys" if local else "reaches beyond this machine, so it needs keys"
             other = " For a feed that cannot use CURVE, add an [[inputs]] table with insecure = true."
             raise StreamdetError(
                 f"The {spec.name} endpoint {spec.endpoint} {why}, and there are none. Make one for each client: "

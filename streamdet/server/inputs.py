@@ -29,9 +29,8 @@ class Input:
         self.socket, self.settings, self._features, self._access = socket, settings, features, access
         self._decoder = self._new_decoder()
         self._dropped_at: float | None = None
-        self.monitor = (
-            socket.get_monitor_socket(_LINK_EVENTS) if settings.connect or settings.format == "raw" else None
-        )
+        monitored = settings.connect or settings.format == "raw"
+        self.monitor = socket.get_monitor_socket(_LINK_EVENTS) if monitored else None
         if settings.socket == "sub":
             socket.set(zmq.SUBSCRIBE, settings.topic.encode())
 

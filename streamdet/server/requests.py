@@ -11,7 +11,7 @@ from streamdet.server import sockets
 from streamdet.server.access import Access
 from streamdet.server.inputs import BATCH_BYTES
 from streamdet.wire.replies import HELLO, Block, encode, error_reply
-from streamdet.wire.samples import Message, id_of
+from streamdet.wire.samples import Message, bad_message, id_of
 
 Envelope = list[bytes]  # The frames that a reply must start with.
 
@@ -43,9 +43,7 @@ class Requests:
                     if self._access:
                         self._access.check(frame, "send")
                     if len(envelope) > 1 and envelope[-1]:
-                        raise StreamdetError(
-                            "A message is one frame, after an empty one if any.", "bad_message"
-                        )
+                        raise bad_message("A message is one frame, after an empty one if any.")
                 except StreamdetError as error:
                     self.refuse(envelope[:1] if envelope[-1] else envelope, frame.bytes, error)
                     continue

@@ -12,6 +12,7 @@ import numpy as np
 import zmq
 
 from streamdet.errors import StreamdetError
+from streamdet.model.events import Event
 from streamdet.server import sockets
 from streamdet.server.access import Access
 from streamdet.server.inputs import Input
@@ -41,26 +42,18 @@ class ScoringLoop:
         mailbox: Mailbox,
     ) -> None:
         """`access` is given if the request socket takes keys."""
-        self._pipeline, self._inputs, self._publisher, self._alarms = (
-            pipeline,
-            inputs,
-            publisher,
-            detector.alarm_writer,
-        )
-        self._requests = Requests(
-            requests,
-            access,
-            lambda: greeting(pipeline.version, detector.store.settings),
-            self._reject,
-            publisher.event,
-        )
+        self._pipeline, self._inputs, self._publisher = pipeline, inputs, publisher
+        self._alarms = detector.alarm_writer
+
+        def greet() -> object:
+            return greeting(pipeline.version, detector.store.settings)
+
+        self._requests = Requests(requests, access, greet, self._reject, publisher.event)
         self._decoder = Decoder(pipeline.version.features)
         self._handlers: dict[Any, Callable[[], object]] = {requests: self._answer}
         self._handlers |= {source.socket: partial(self._ingest, source) for source in inputs}
         self._data = [(socket, zmq.POLLIN) for socket in self._handlers]
-        self._handlers |= {
-            source.monitor: partial(self._link_changed, source) for source in inputs if source.monitor
-        }
+        self._handlers |= {own.monitor: partial(self._link_changed, own) for own in inputs if own.monitor}
         self._handlers[mailbox.fileno()] = mailbox.run
         self._tick_at = self._beat_at = 0.0
         self.stopping = False
@@ -161,9 +154,8 @@ class ScoringLoop:
 
     def _reject(self, error: StreamdetError) -> None:
         self._pipeline.history.count_rejected()
-        self._publisher.event(
-            {"kind": "rejected", "t": time.time(), "message": str(error), "code": error.code}
-        )
+        event: Event = {"kind": "rejected", "t": time.time(), "message": str(error), "code": error.code}
+        self._publisher.event(event)
 
 
 def _without(items: list[Any], indexes: Container[int]) -> list[Any]:

@@ -43,9 +43,8 @@ def serving(folder: Folder, settings: Settings) -> Iterator["Server"]:
         was_open = folder.make_private()
         server = Server(folder, stack.enter_context(open_store(folder, write=True)), settings, stack)
         if was_open:
-            server.detector.tell(
-                "folder", f"{folder.path} was open to other users, and is now private to its owner."
-            )
+            message = f"{folder.path} was open to other users, and is now private to its owner."
+            server.detector.tell("folder", message)
         for number in (signal.SIGTERM, signal.SIGINT):
             stack.callback(signal.signal, number, signal.signal(number, lambda *_: server.stop()))
         _ = Rate(1, 2, 2).interval  # Imports scipy now, rather than under the first request for status.
@@ -71,14 +70,12 @@ class Server(Host):
         context: zmq.Context[Any] = zmq.Context()
         stack.callback(context.term)
         self._access = access = Access(context, store.keys, partial(detector.tell, "refused"))
-        publisher = Publisher(
-            context, specs.pop("publish"), access, log, detector.alarm_writer.episodes.cursor
-        )
+        cursor = detector.alarm_writer.episodes.cursor
+        publisher = Publisher(context, specs.pop("publish"), access, log, cursor)
         self._publisher = stack.enter_context(closing(publisher))
-        opened = {
-            name: stack.enter_context(sockets.open_socket(context, spec, access))
-            for name, spec in specs.items()
-        }
+        opened = {}
+        for name, spec in specs.items():
+            opened[name] = stack.enter_context(sockets.open_socket(context, spec, access))
         keys = {name: access for name, spec in (specs | {"publish": publisher.spec}).items() if spec.role}
         inputs = [
             stack.enter_context(closing(Input(opened[name], own, store.version.features, keys.get(name))))

@@ -73,11 +73,10 @@ def from_here(endpoint: str) -> str:
 
 def _bind(socket: Socket, endpoint: str, host: str | None, patience_s: float) -> None:
     deadline = time.monotonic() + patience_s
+    numeric = endpoint.replace("//localhost:", "//127.0.0.1:")
     while True:
         try:
-            socket.bind(
-                _free_ipc(endpoint) if host is None else endpoint.replace("//localhost:", "//127.0.0.1:")
-            )
+            socket.bind(_free_ipc(endpoint) if host is None else numeric)
             return
         except (zmq.ZMQError, OSError):
             if time.monotonic() >= deadline:

@@ -79,9 +79,8 @@ def _drivers_of_raises(changes: Changes) -> dict[int, list[Driver]]:
     for _, members in indexes_by(changes.samples.code[raises] * version.per_source):
         rows = raises[members]
         deployment = version.deployment(changes.source[rows[0]])
-        found.update(
-            zip(rows.tolist(), drivers(deployment, changes.samples.X[rows].astype(float)), strict=True)
-        )
+        X = changes.samples.X[rows].astype(float)
+        found.update(zip(rows.tolist(), drivers(deployment, X), strict=True))
     return found
 
 
@@ -90,10 +89,8 @@ def drivers(deployment: Deployment, X: Floats) -> list[list[Driver]]:
     shares = _shares(deployment, X)
     top = (-shares).argsort(axis=1)[:, :_DRIVERS]
     rows = np.arange(len(X))[:, None]
-    names, ranges = (
-        deployment.calibration.features,
-        np.array([deployment.limits.low, deployment.limits.high]).T.tolist(),
-    )
+    names = deployment.calibration.features
+    ranges = np.array([deployment.limits.low, deployment.limits.high]).T.tolist()
     return [
         [
             {"name": names[feature], "value": value, "normal": ranges[feature], "contribution": share}
@@ -115,11 +112,9 @@ def _shares(deployment: Deployment, X: Floats) -> Floats:
             elif hasattr(model, "coefficients"):
                 shares = (X - centre) * model.coefficients
             else:
-                mended = (
-                    np.where(np.arange(len(centre)) == feature, centre, X) for feature in range(len(centre))
-                )
+                features = np.arange(len(centre))
+                mended = (np.where(features == feature, centre, X) for feature in features)
                 shares = (calibration.score(X) - np.array([calibration.score(Z) for Z in mended])).T
     except StreamdetError:
         return np.zeros(X.shape)  # The alarm matters more than its explanation.
-    finite: Floats = np.where(np.isfinite(shares), shares, 0)
-    return finite
+    return np.where(np.isfinite(shares), shares, 0)

@@ -94,10 +94,8 @@ class Health:
         for kind, flags in found.items():
             if not flags.any():
                 continue
-            until, held = (
-                np.maximum.reduceat(flags * (seen + _HOLD[kind])[:, None], pieces.first),
-                self._until[kind],
-            )
+            until = np.maximum.reduceat(flags * (seen + _HOLD[kind])[:, None], pieces.first)
+            held = self._until[kind]
             new = (until > 0) & (held[sources] <= before[:, None])
             held[sources] = np.maximum(held[sources], until)
             for row in np.flatnonzero(new.any(axis=1)).tolist():

@@ -168,8 +168,7 @@ class History:
         return {names[code]: whole[members] for code, members in by_code if code in names}
 
     def values(self, name: str, positions: Positions) -> NDArray[Any]:
-        values: NDArray[Any] = self._arrays[name][positions % self.capacity]
-        return values
+        return self._arrays[name][positions % self.capacity]
 
     def sources(self) -> dict[str, int]:
         """The code of every source that has one."""

@@ -35,9 +35,8 @@ class _Stream:
         """Take `seq` out of the hole that it is in, if any, and return that hole."""
         for index, hole in enumerate(self.holes):
             if seq in hole:
-                self.holes[index : index + 1] = filter(
-                    None, (range(hole.start, seq), range(seq + 1, hole.stop))
-                )
+                sides = range(hole.start, seq), range(seq + 1, hole.stop)
+                self.holes[index : index + 1] = filter(None, sides)
                 del self.holes[:-_MAX_HOLES]
                 return hole
         return None

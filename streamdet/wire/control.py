@@ -1,6 +1,6 @@
 """The requests that the control socket takes. Each names its `op`, its reply, and the role that a key needs."""
 
-from typing import Annotated, Any, ClassVar, Generic, Literal, TypeAlias, TypedDict, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, Literal, TypeAlias, TypedDict, TypeVar, cast
 
 import msgspec
 
@@ -107,15 +107,12 @@ class LabelRows(Request[object], tag="label"):
     selected: bool = False
 
     def values(self) -> Values:
-        if len(self.x) > MAX_LIST_BYTES and self.dtype is None:
+        if (large := len(self.x) > MAX_LIST_BYTES) and self.dtype is None:
             raise too_large(len(self.x), MAX_LIST_BYTES)
         try:
-            values: Values = msgspec.msgpack.decode(
-                self.x, type=Values if len(self.x) <= MAX_LIST_BYTES else memoryview
-            )
+            return msgspec.msgpack.decode(self.x, type=memoryview if large else Values)
         except DECODING_ERRORS as error:
             raise explained(error) from None
-        return values
 
 
 class LabelInterval(Request[object], tag="label_interval"):
@@ -190,10 +187,9 @@ def decode(frame: bytes) -> Request[Any]:
     if len(frame) > MAX_CONTROL_BYTES:
         raise too_large(len(frame), MAX_CONTROL_BYTES)
     try:
-        request: Request[Any] = _decode(frame)
+        return cast("Request[Any]", _decode(frame))
     except DECODING_ERRORS as error:
         raise explained(error) from None
-    return request
 
 
 def encode(request: Request[Any]) -> bytes:

@@ -70,16 +70,8 @@ def dispatch(detector: Detector, request: ops.Request[Any]) -> object:
 def _buffer(detector: Detector, source: str | None, set_aside: bool) -> ops.BufferReply:
     rows, fair = detector.buffer(source, set_aside)
     x, y, t, codes, flags = (column.tobytes() for column in (rows.X, rows.y, rows.t, rows.source, fair))
-    serving = greeting(detector.version, detector.store.settings)
-    return {
-        **serving,
-        "x": x,
-        "y": y,
-        "t": t,
-        "source": codes,
-        "fair": flags,
-        "source_names": list(rows.source_names),
-    }
+    serving, names = greeting(detector.version, detector.store.settings), list(rows.source_names)
+    return {**serving, "x": x, "y": y, "t": t, "source": codes, "fair": flags, "source_names": names}
 
 
 def _rows(request: ops.LabelRows, features: tuple[str, ...]) -> Rows:
@@ -94,10 +86,8 @@ def _rows(request: ops.LabelRows, features: tuple[str, ...]) -> Rows:
             )
         return np.full(len(X), value, dtype)
 
-    y, t = (
-        column(request.y, "u1", "labels"),
-        column(np.nan if request.t is None else request.t, "<f8", "times"),
-    )
+    y = column(request.y, "u1", "labels")
+    t = column(np.nan if request.t is None else request.t, "<f8", "times")
     if y.max() > 1 or (t < 0).any() or (t >= LATEST_TIME).any():
         raise StreamdetError("Each label must be 0 or 1, and each time Unix time in seconds.")
     return Rows.of(X, y > 0, t, *named_sources(request.source, len(X)))

@@ -11,11 +11,8 @@ def host_of(endpoint: str) -> str | None:
     if endpoint.startswith("ipc://") and len(endpoint) > len("ipc://"):
         return None
     host, _, port = endpoint.removeprefix("tcp://").rpartition(":")
-    if not (
-        endpoint.startswith("tcp://")
-        and host
-        and (port == "*" or (re.fullmatch("[0-9]{1,5}", port) and int(port) < 65_536))
-    ):
+    is_port = port == "*" or (re.fullmatch("[0-9]{1,5}", port) and int(port) < 65_536)
+    if not (endpoint.startswith("tcp://") and host and is_port):
         raise StreamdetError(f'"{endpoint}" is not an endpoint. Write tcp://HOST:PORT or ipc://PATH.')
     return host.removeprefix("[").removesuffix("]")
 
@@ -29,12 +26,8 @@ def is_local(endpoint: str) -> bool:
         return False
 
 
-def is_wildcard(endpoint: str) -> bool:
-    return host_of(endpoint) in ("*", "0.0.0.0", "::")
-
-
 def at_host(endpoint: str, host: str) -> str:
     """Where a client finds an endpoint that the server bound on every interface."""
-    if not is_wildcard(endpoint):
+    if host_of(endpoint) not in ("*", "0.0.0.0", "::"):
         return endpoint
     return f"tcp://{f'[{host}]' if ':' in host else host}:{endpoint.rpartition(':')[2]}"

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from streamdet.errors import StreamdetError
-from streamdet.wire.samples import MAX_MESSAGE_BYTES, Batch, Message, too_large
+from streamdet.wire.samples import MAX_MESSAGE_BYTES, Batch, Message, bad_message, too_large
 
 _TAG_HEADER = b"\xf0\x5f\x01"  # The magic number 0x5FF0, then the header's version.
 _TAG_COUNT = slice(13, 19)  # The high bytes of its count of tags, which are zero; in samples they seldom are.
@@ -23,15 +23,13 @@ class RawDecoder:
         batch = Batch([], [], False)
         for index, frame in enumerate(frames):
             if frame.startswith(_TAG_HEADER) and frame[_TAG_COUNT] == bytes(6):
-                errors[index] = StreamdetError(
-                    "The message starts with GNU Radio's tag header. Turn Pass Tags off in the sink.",
-                    "bad_message",
+                errors[index] = bad_message(
+                    "The message starts with GNU Radio's tag header. Turn Pass Tags off in the sink."
                 )
             elif len(frame) % self._dtype.itemsize:
-                errors[index] = StreamdetError(
+                errors[index] = bad_message(
                     f"The message has {len(frame)} bytes, which is not a whole number of {self._dtype.name} values. "
-                    "Check this input's dtype and format.",
-                    "bad_message",
+                    "Check this input's dtype and format."
                 )
             else:
                 data = self._carried + frame

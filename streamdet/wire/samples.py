@@ -120,7 +120,10 @@ class Decoder:
                         pass  # Several samples, a missing value or a mistake.
                 if block is None:
                     block = self.block(message.x, message.dtype, message.features)
-                    check_times(message.t, len(block))
+                    if isinstance(t := message.t, list) and len(t) != len(block):
+                        raise bad_message(
+                            f"There are {len(block)} samples and {len(t)} times. Give one, or one each."
+                        )
                     single = False
                 if len(message.id) > MAX_ID_BYTES:
                     raise StreamdetError(f"id is over the limit of {MAX_ID_BYTES} bytes.", "too_large")
@@ -144,14 +147,12 @@ class Decoder:
                 raise self._mismatch(f'x names the feature "{unknown[0][:MAX_NAME_LENGTH]}"')
             return np.array([[x.get(name) for name in self._features]], float)
         if not len(x):
-            raise StreamdetError("x is empty. Send at least one sample.", "bad_message")
+            raise bad_message("x is empty. Send at least one sample.")
         if isinstance(x, memoryview):
             if dtype is None or features is None:
-                raise StreamdetError('x is bin, so "dtype" and "features" are needed.', "bad_message")
+                raise bad_message('x is bin, so "dtype" and "features" are needed.')
             if len(x) % (size := count * _DTYPES[dtype].itemsize):
-                raise StreamdetError(
-                    f"x has {len(x)} bytes, which is not a whole number of samples of {size}.", "bad_message"
-                )
+                raise bad_message(f"x has {len(x)} bytes, which is not a whole number of samples of {size}.")
             block = np.frombuffer(x, _DTYPES[dtype]).reshape(-1, count)
         else:
             rows: list[Any] = x if type(x[0]) is list else [x]
@@ -164,7 +165,7 @@ class Decoder:
     def _with_gaps(self, rows: list[Any]) -> Floats:
         for row in rows:
             if type(row) is not list or list in map(type, row):
-                raise StreamdetError(f"x mixes numbers and lists. {_HINTS['x']}", "bad_message")
+                raise bad_message(f"x mixes numbers and lists. {_HINTS['x']}")
             if len(row) != len(self._features):
                 raise self._mismatch(f"A sample has {len(row)} values")
         return np.array(rows, float)
@@ -185,11 +186,8 @@ class Decoder:
         return StreamdetError(f"{found}, and the detector has {expected}.", "wrong_features")
 
 
-def check_times(t: object, rows: int) -> None:
-    if isinstance(t, list) and len(t) != rows:
-        raise StreamdetError(
-            f"There are {rows} samples and {len(t)} times. Give one, or one each.", "bad_message"
-        )
+def bad_message(text: str) -> StreamdetError:
+    return StreamdetError(text, "bad_message")
 
 
 def too_large(size: int, limit: int = MAX_MESSAGE_BYTES) -> StreamdetError:
@@ -203,9 +201,7 @@ def explained(error: Exception) -> StreamdetError:
     hint = _HINTS.get(key[0], "") if key[1:] in ("`", "[") else ""
     if text == "Expected `object`, got `int`":  # What "{" is in msgpack.
         hint = 'If it is JSON, send it to an input with format = "json".'
-    return StreamdetError(
-        f"The message cannot be read: {text.replace('$.', '')}. {hint}".strip(), "bad_message"
-    )
+    return bad_message(f"The message cannot be read: {text.replace('$.', '')}. {hint}".strip())
 
 
 def id_of(frame: bytes) -> msgspec.Raw:
@@ -218,7 +214,7 @@ def id_of(frame: bytes) -> msgspec.Raw:
 
 def _check_run(run: object) -> None:
     if not (isinstance(run, float) or (isinstance(run, str | bytes) and len(run) <= MAX_NAME_LENGTH)):
-        raise StreamdetError(f"run is a number, or text or bin of up to {MAX_NAME_LENGTH}.", "bad_message")
+        raise bad_message(f"run is a number, or text or bin of up to {MAX_NAME_LENGTH}.")
 
 
 def _listed(names: Sequence[str]) -> str:
