@@ -14,6 +14,7 @@ import click
 from streamdet.errors import StreamdetError
 
 Command = Callable[..., Any]
+Given = dict[str, Any]  # Those of a group's flags that were given, by name.
 
 _POSITIVE = click.FloatRange(0, min_open=True)
 _HOURS = {"m": 1 / 60, "min": 1 / 60, "h": 1, "d": 24, "w": 168}
@@ -56,10 +57,8 @@ def _pairs(texts: tuple[str, ...]) -> dict[str, str]:
 
 def _names(texts: tuple[str, ...]) -> tuple[str, ...]:
     """A name with a comma in it is quoted, as in a CSV file."""
-    rows = (
-        row for text in texts for row in csv.reader(text.splitlines(keepends=True), skipinitialspace=True)
-    )
-    return tuple(name.strip() for row in rows for name in row if name.strip())
+    tables = (csv.reader(text.splitlines(keepends=True), skipinitialspace=True) for text in texts)
+    return tuple(name.strip() for rows in tables for row in rows for name in row if name.strip())
 
 
 # For each flag: its metavar, or None for a switch; its click type, or a parser; and its help.
@@ -119,12 +118,9 @@ def _group(argument: str, flags: dict[str, _Flag], command: Command) -> Command:
 
     for names, (metavar, kind, text) in reversed(flags.items()):
         typed = isinstance(kind, type | click.ParamType)
-        how: dict[str, Any] = (
-            {"is_flag": True}
-            if metavar is None
-            else {"metavar": metavar or None, "type": kind if typed else str}
-        )
-        how |= {"multiple": kind in _REPEATABLE, "callback": partial(collect, None if typed else kind)}
+        value_type, parse = (kind, None) if typed else (str, kind)
+        how: dict[str, Any] = {"multiple": kind in _REPEATABLE, "callback": partial(collect, parse)}
+        how |= {"is_flag": True} if metavar is None else {"metavar": metavar or None, "type": value_type}
         command = click.option(*names.split(), help=text, default=None, expose_value=False, **how)(command)
     return command
 

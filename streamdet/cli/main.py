@@ -4,7 +4,7 @@ import gc
 import os
 import sys
 from importlib import import_module
-from typing import Any
+from typing import Any, cast
 
 import click
 
@@ -31,8 +31,6 @@ COMMANDS = {
     "keys": "Create, list and revoke clients' keys.",
     "plugins": "List the installed densities, or check one.",
 }
-
-
 _MODULES = {
     "watch": "alarms",
     "explain": "alarms",
@@ -54,8 +52,7 @@ class _Commands(click.Group):
         if cmd_name not in COMMANDS:
             return None
         module = import_module(f"streamdet.cli.commands.{_MODULES.get(cmd_name, cmd_name)}")
-        command: click.Command = getattr(module, cmd_name)
-        return command
+        return cast(click.Command, getattr(module, cmd_name))
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import click
@@ -17,13 +18,12 @@ from streamdet.model.events import Alarm
 from streamdet.text import when
 
 _NEWEST, _PAGE = 50, 1000
+_after_option = partial(click.option, "--after", metavar="CURSOR", type=click.IntRange(0))
 
 
 @click.command()
 @detector_argument
-@click.option(
-    "--after", metavar="CURSOR", type=click.IntRange(0), help="All after this cursor; 0 for every one."
-)
+@_after_option(help="All after this cursor; 0 for every one.")
 @json_flag
 def alarms(detector: Path, after: int | None, as_json: bool) -> None:
     """List stored raises and clears in order: the newest 50, or all after a cursor."""
@@ -56,9 +56,7 @@ def _all_after(client: Control, cursor: int) -> Iterator[Alarm]:
 
 @click.command()
 @detector_argument
-@click.option(
-    "--after", metavar="CURSOR", type=click.IntRange(0), help="Begin with the stored alarms after this."
-)
+@_after_option(help="Begin with the stored alarms after this.")
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON object a line, with its `topic`.")
 def watch(detector: Path, after: int | None, as_json: bool) -> None:
     """Show alarms and events as they happen, until Ctrl-C. No alarm is skipped if the server restarts."""
@@ -95,33 +93,20 @@ def explain(detector: Path, alarm: int | None, around: int, as_json: bool) -> No
     say(alarm_line({**raised, "features": []}, timezone))
     say(alarm_line(cleared, timezone) if cleared else "It is still open.")
     say()
-    say_table(
-        ["feature", "value", "normal range", "added to the score"],
-        [
-            [
-                f["name"],
-                f"{f['value']:.5g}",
-                "{:.5g} to {:.5g}".format(*f["normal"]),
-                f"{f['contribution']:+.3g}",
-            ]
-            for f in raised["features"]
-        ],
-    )
+    rows = [
+        [f["name"], f"{f['value']:.5g}", "{:.5g} to {:.5g}".format(*f["normal"]), f"{f['contribution']:+.3g}"]
+        for f in raised["features"]
+    ]
+    say_table(["feature", "value", "normal range", "added to the score"], rows)
     say()
     if not found["samples"]:
         say("The samples round it have left the history.")
         return
     names = [feature["name"] for feature in raised["features"]]
     columns = [found["features"].index(name) for name in names]
-    say_table(
-        [f"time ({timezone})", "score", *names, ""],
-        [
-            [
-                when(sample["t"], timezone),
-                f"{sample['score']:.3g}",
-                *(f"{sample['x'][column]:.5g}" for column in columns),
-                "raised the alarm" if sample["raised"] else "detection" if sample["detected"] else "",
-            ]
-            for sample in found["samples"]
-        ],
-    )
+    rows = []
+    for sample in found["samples"]:
+        values = [f"{sample['x'][column]:.5g}" for column in columns]
+        remark = "raised the alarm" if sample["raised"] else "detection" if sample["detected"] else ""
+        rows.append([when(sample["t"], timezone), f"{sample['score']:.3g}", *values, remark])
+    say_table([f"time ({timezone})", "score", *names, ""], rows)

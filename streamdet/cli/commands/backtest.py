@@ -64,10 +64,8 @@ def backtest(
         from streamdet.web.backtest import backtest_page
 
         title = ", ".join(file.name for file in files[:3]) + (", ..." if len(files) > 3 else "")
-        page = backtest_page(
-            result, done.last.calibration(source), title, done.last.deployment(source).limits
-        )
-        report.write_text(page, encoding="utf-8")
+        calibration, limits = done.last.calibration(source), done.last.deployment(source).limits
+        report.write_text(backtest_page(result, calibration, title, limits), encoding="utf-8")
     if as_json:
         say_json(result)
         return

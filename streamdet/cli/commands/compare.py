@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from streamdet.calibration import Calibration, calibrate, parallel
 from streamdet.calibration.cluster import open_executor
-from streamdet.cli.flags import data_flags, files_argument, json_flag, method_flags, plugin_flag
+from streamdet.cli.flags import Given, data_flags, files_argument, json_flag, method_flags, plugin_flag
 from streamdet.cli.output import progress, say, say_json, say_table
 from streamdet.densities import options, registry
 from streamdet.densities.contract import FastHeldOut, Floats
@@ -33,11 +33,7 @@ _Candidate = tuple[Entry, dict[str, Any]]  # A density and its options.
 @plugin_flag
 @json_flag
 def compare(
-    files: tuple[Path, ...],
-    data: dict[str, Any],
-    names: tuple[str, ...],
-    method: dict[str, Any],
-    as_json: bool,
+    files: tuple[Path, ...], data: Given, names: tuple[str, ...], method: Given, as_json: bool
 ) -> None:
     """Rank densities by their held-out detection probability, at the false-alarm rate nearest to 1%."""
     candidates = _candidates(names, method.pop("options", {}))
@@ -85,9 +81,7 @@ def _candidates(names: tuple[str, ...], given: dict[str, str]) -> list[_Candidat
     for option in given:
         if not any(option in options.declared(entry) for entry in entries):
             raise StreamdetError(f'No density compared has an option "{option}". See `streamdet plugins`.')
-    return [
-        (e, {name: value for name, value in given.items() if name in options.declared(e)}) for e in entries
-    ]
+    return [(e, {name: given[name] for name in given if name in options.declared(e)}) for e in entries]
 
 
 def _attempt(

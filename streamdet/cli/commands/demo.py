@@ -57,9 +57,8 @@ def demo(seconds: float) -> None:
 
 def _simulate(rng: np.random.Generator, n: int, drifted: bool) -> tuple[Floats, Mask]:
     y = (rng.random(n // 20) < 0.1).repeat(20)  # Faults last 20 samples.
-    return _NORMAL + _NOISE * (
-        rng.normal(size=(n, len(_FEATURES))) + y[:, None] * _FAULT + drifted * _DRIFT
-    ), y
+    deviations = rng.normal(size=(n, len(_FEATURES))) + y[:, None] * _FAULT + drifted * _DRIFT
+    return _NORMAL + _NOISE * deviations, y
 
 
 def _feed(client: Client, title: str, X: Floats, y: Mask, seconds: float) -> None:
@@ -77,14 +76,12 @@ def _feed(client: Client, title: str, X: Floats, y: Mask, seconds: float) -> Non
 def _server(path: Path) -> Iterator[Client]:
     free = [word for name in ("ingest", "request", "publish") for word in (f"--{name}", "tcp://127.0.0.1:*")]
     command = [sys.executable, "-P", "-m", "streamdet", "serve", str(path), *free]
-    with (
-        (path.parent / "log").open("w+") as log,
-        subprocess.Popen(command, stdout=log, stderr=log) as process,
-    ):
+    log = path.parent / "log"
+    with log.open("w+") as output, subprocess.Popen(command, stdout=output, stderr=output) as process:
         try:
             while not Folder(path).is_served():
                 if process.poll() is not None:
-                    raise StreamdetError(f"The server did not start. {Path(log.name).read_text()}")
+                    raise StreamdetError(f"The server did not start. {log.read_text()}")
                 time.sleep(0.02)
             with connect(path) as client:
                 yield client

@@ -7,7 +7,6 @@ from typing import Any, get_args
 
 import click
 import zmq
-from msgspec.structs import replace
 
 from streamdet.cli.connection import control
 from streamdet.cli.flags import detector_argument, json_flag
@@ -42,11 +41,9 @@ def create(detector: Path, name: str, roles: tuple[str, ...], out: Path | None, 
     public, secret = (half.decode() for half in zmq.curve_keypair())
     with control(detector, write=True) as client:
         reply = client.call(ops.AddKey(name, public, wanted))
-        key = Key(public, secret, reply["server"])
         try:
-            replace(
-                key, endpoints={which: at_host(at, host) for which, at in reply["endpoints"].items()}
-            ).write(out)
+            endpoints = {which: at_host(at, host) for which, at in reply["endpoints"].items()}
+            Key(public, secret, reply["server"], endpoints).write(out)
         except OSError:
             client.call(ops.RevokeKey(name))
             raise
@@ -65,10 +62,8 @@ def list_keys(detector: Path, as_json: bool) -> None:
     if as_json:
         say_json(reply)
     else:
-        say_table(
-            ["name", "roles", "public key"],
-            [[k["name"], ",".join(k["roles"]), k["public"]] for k in reply["keys"]],
-        )
+        rows = [[key["name"], ",".join(key["roles"]), key["public"]] for key in reply["keys"]]
+        say_table(["name", "roles", "public key"], rows)
 
 
 @keys.command()

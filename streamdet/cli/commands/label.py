@@ -8,7 +8,7 @@ import click
 import numpy as np
 
 from streamdet.cli.connection import choices_of, control
-from streamdet.cli.flags import data_flags, detector_argument, json_flag
+from streamdet.cli.flags import Given, data_flags, detector_argument, json_flag
 from streamdet.cli.output import say, say_json, say_table
 from streamdet.client.control import Control
 from streamdet.errors import StreamdetError
@@ -67,15 +67,8 @@ def label(detector: Path, word: str | None, as_json: bool, **given: Any) -> None
             case _:
                 receipts = [client.restore(given["restore"])]
     if as_json:
-        matched = sum(receipt.matched for receipt in receipts)
-        say_json(
-            {
-                "matched": matched,
-                "timezone": timezone,
-                "labels": list(map(asdict, receipts)),
-                "unmatched": unmatched,
-            }
-        )
+        matched, labels = sum(receipt.matched for receipt in receipts), list(map(asdict, receipts))
+        say_json({"matched": matched, "timezone": timezone, "labels": labels, "unmatched": unmatched})
     else:
         for receipt in receipts:
             say(f"Label {receipt.id}. {receipt.message}")
@@ -87,7 +80,7 @@ def label(detector: Path, word: str | None, as_json: bool, **given: Any) -> None
         )
 
 
-def _action(given: dict[str, Any], target: bool | None) -> str:
+def _action(given: Given, target: bool | None) -> str:
     names = "file", "start", "log", "alarm", "withdraw", "restore", "listing"
     actions = [name for name in names if given[name] is not None and given[name] is not False]
     if len(actions) != 1 or (given["start"] is None) != (given["end"] is None):
@@ -101,12 +94,11 @@ def _action(given: dict[str, Any], target: bool | None) -> str:
     return actions[0]
 
 
-def _label_file(client: Control, given: dict[str, Any], target: bool | None) -> Receipt:
+def _label_file(client: Control, given: Given, target: bool | None) -> Receipt:
     from streamdet.tables.read import read_labelled
 
-    choices = choices_of(
-        client, {"no_label": False, **given["data"], **({} if target is None else {"no_label": True})}
-    )
+    no_label = target is not None or given["data"].get("no_label", False)
+    choices = choices_of(client, given["data"] | {"no_label": no_label})
     table = read_labelled([given["file"]], choices, client.timezone, client.features)
     for note in table.notes:
         say(note, err=True)
@@ -115,9 +107,7 @@ def _label_file(client: Control, given: dict[str, Any], target: bool | None) -> 
     return client.label(table.X, y, source, table.t, given["label_id"] or "", given["selected"])
 
 
-def _label_log(
-    client: Control, given: dict[str, Any], target: bool | None
-) -> tuple[list[Receipt], list[str]]:
+def _label_log(client: Control, given: Given, target: bool | None) -> tuple[list[Receipt], list[str]]:
     """A log keeps its old entries, so one that matches nothing must not stop the rest."""
     from streamdet.tables.intervals import read_intervals
 
@@ -130,12 +120,9 @@ def _label_log(
     receipts, unmatched = [], []
     for interval in intervals:
         y = target if interval.label is None else interval.label
+        source = interval.source or given["source"] or ""
         try:
-            receipts.append(
-                client.label_interval(
-                    interval.start, interval.end, y, interval.source or given["source"] or ""
-                )
-            )
+            receipts.append(client.label_interval(interval.start, interval.end, y, source))
         except StreamdetError as error:
             if error.code not in ("no_match", "invalid"):
                 raise
@@ -147,21 +134,12 @@ def _say_labels(labels: list[ListedLabel], timezone: str, as_json: bool) -> None
     if as_json:
         say_json({"labels": labels})
         return
-    say_table(
-        ["id", f"received ({timezone})", "kind", "source", "non-targets", "targets", "standing"],
-        [
-            [
-                entry["id"],
-                when(entry["received"], timezone),
-                entry["kind"],
-                entry["source"] if entry["sources"] == 1 else f"{entry['sources']} sources",
-                entry["nontargets"],
-                entry["targets"],
-                entry["standing"],
-            ]
-            for entry in labels
-        ],
-    )
+    rows = []
+    for entry in labels:
+        source = entry["source"] if entry["sources"] == 1 else f"{entry['sources']} sources"
+        received, counts = when(entry["received"], timezone), (entry["nontargets"], entry["targets"])
+        rows.append([entry["id"], received, entry["kind"], source, *counts, entry["standing"]])
+    say_table(["id", f"received ({timezone})", "kind", "source", "non-targets", "targets", "standing"], rows)
 
 
 @click.command()
@@ -190,6 +168,4 @@ def export(detector: Path, file: str, source: str | None, set_aside: bool) -> No
     }
     *first, last = ours.items()
     write_table(file, dict([*first, *zip(rows.features, rows.X.T, strict=True), last]))
-    say(
-        f"Wrote {np.count_nonzero(~rows.y):,} non-targets and {np.count_nonzero(rows.y):,} targets.", err=True
-    )
+    say(f"Wrote {(~rows.y).sum():,} non-targets and {rows.y.sum():,} targets.", err=True)

@@ -1,10 +1,8 @@
 """`streamdet plugins`: what is installed, what failed to load, and whether a density keeps the contract."""
 
-from typing import Any
-
 import click
 
-from streamdet.cli.flags import json_flag, method_flags, plugin_flag
+from streamdet.cli.flags import Given, json_flag, method_flags, plugin_flag
 from streamdet.cli.output import say, say_json, say_table
 from streamdet.densities import options, registry
 from streamdet.errors import PluginError
@@ -26,10 +24,8 @@ def plugins(context: click.Context, as_json: bool) -> None:
     if as_json:
         say_json({"densities": densities, "failures": [failure._asdict() for failure in failures]})
         return
-    say_table(
-        ("density", "package", "version", "options"),
-        [(d["name"], d["package"], d["version"] or "-", ", ".join(d["options"]) or "-") for d in densities],
-    )
+    rows = [(d["name"], d["package"], d["version"] or "-", ", ".join(d["options"]) or "-") for d in densities]
+    say_table(("density", "package", "version", "options"), rows)
     if failures:
         say()
         say("Failed to load:")
@@ -50,7 +46,7 @@ def _options(entry: registry.Entry) -> list[str]:
 @plugin_flag
 @json_flag
 @click.pass_context
-def check(context: click.Context, name: str, method: dict[str, Any], as_json: bool) -> None:
+def check(context: click.Context, name: str, method: Given, as_json: bool) -> None:
     """Run the plugin contract's checks on the density NAME."""
     from streamdet.testing import CHECKS, run_check
 

@@ -10,7 +10,7 @@ import click
 import numpy as np
 
 from streamdet.cli.connection import choices_of
-from streamdet.cli.flags import data_flags, detector_argument
+from streamdet.cli.flags import Given, data_flags, detector_argument
 from streamdet.cli.output import progress, say, say_table
 from streamdet.client.client import connect
 from streamdet.client.control import Decisions
@@ -28,7 +28,7 @@ _SENDS_PER_S = 20
 @data_flags
 @click.option("--rate", metavar="N", type=click.FloatRange(0, min_open=True), help="Samples a second.")
 @click.option("--source", metavar="NAME", help="Send every row as this source's.")
-def replay(detector: Path, file: str, data: dict[str, Any], rate: float | None, source: str | None) -> None:
+def replay(detector: Path, file: str, data: Given, rate: float | None, source: str | None) -> None:
     """Send FILE to the running server as a feed, with its own times, and return once all of it is scored."""
     counts: Counter[int] = Counter()
 
@@ -48,10 +48,8 @@ def replay(detector: Path, file: str, data: dict[str, Any], rate: float | None, 
                 sender.send(rows.X[members], name, None if np.isnan(t).all() else _filled(t))
 
     total = counts.total()
-    say(
-        f"Scored {total:,} samples."
-        + (f" {counts[-1]:,} were unjudged, for a missing value." if counts[-1] else "")
-    )
+    unjudged = f" {counts[-1]:,} were unjudged, for a missing value." if counts[-1] else ""
+    say(f"Scored {total:,} samples.{unjudged}")
     above = [sum(n for level, n in counts.items() if level > step) for step in range(len(pfa))]
     rows_shown = [[percent(p), f"{n:,}", percent(n / max(total, 1))] for p, n in zip(pfa, above, strict=True)]
     say_table(["P_FA", "detections", "of the feed"], rows_shown)

@@ -9,7 +9,7 @@ import click
 import numpy as np
 
 from streamdet.cli.connection import choices_of, control
-from streamdet.cli.flags import data_flags, detector_argument
+from streamdet.cli.flags import Given, data_flags, detector_argument
 from streamdet.cli.output import progress, say
 from streamdet.errors import StreamdetError
 from streamdet.folder.layout import Folder
@@ -22,13 +22,15 @@ from streamdet.tables.cells import fold, quoted
 from streamdet.tables.read import read_chunks
 from streamdet.tables.write import print_csv, text_column
 
+_SHARED = 'There is no calibration of its own for "{}": using that of all sources.'
+
 
 @click.command()
 @detector_argument
 @click.argument("file", type=click.Path(allow_dash=True))
 @click.option("--source", metavar="NAME", help="Score every row as this source's.")
 @data_flags
-def score(detector: Path, file: str, source: str | None, data: dict[str, Any]) -> None:
+def score(detector: Path, file: str, source: str | None, data: Given) -> None:
     """Score FILE with the detector in DIR, as CSV on standard output. FILE may be - for standard input.
 
     `level` counts the thresholds that the score is above. A row with a missing value is unjudged: its score
@@ -37,9 +39,7 @@ def score(detector: Path, file: str, source: str | None, data: dict[str, Any]) -
     rows, unjudged, seen = 0, 0, set[str]()
     with _here(detector) as here, progress("Scoring") as report:
         version, choices = here.version, with_data(here.store.settings.data, data)
-        if {fold(name) for name in data.get("features", version.features)} != set(
-            map(fold, version.features)
-        ):
+        if "features" in data and set(map(fold, data["features"])) != set(map(fold, version.features)):
             raise StreamdetError(
                 f"This detector's features are {quoted(version.features, 30)}, and --features cannot change them."
             )
@@ -63,13 +63,8 @@ def score(detector: Path, file: str, source: str | None, data: dict[str, Any]) -
                 print_csv(columns | {"score": scores, "level": levels}, header=rows == 0)
                 rows, unjudged = rows + len(scores), unjudged + int(np.count_nonzero(levels < 0))
     if unjudged:
-        say(
-            f"Unjudged, for a missing or non-finite value: {unjudged:,} of {rows:,} rows (level -1).",
-            err=True,
-        )
-
-
-_SHARED = 'There is no calibration of its own for "{}": using that of all sources.'
+        share = f"{unjudged:,} of {rows:,} rows"
+        say(f"Unjudged, for a missing or non-finite value: {share} (level -1).", err=True)
 
 
 @contextmanager

@@ -81,9 +81,8 @@ def _say_feed(report: Status) -> None:
     rows = []
     for level in live:
         achieved = *with_interval(level, "achieved_pfa"), *with_interval(level, "achieved_pd")
-        rows.append(
-            (percent(level["pfa"]), *achieved, percent(level["feed_rate"]), percent(level["expected_rate"]))
-        )
+        of_feed = percent(level["feed_rate"]), percent(level["expected_rate"])
+        rows.append((percent(level["pfa"]), *achieved, *of_feed))
     say_table(["asked", "P_FA", "95% interval", "P_D", "95% interval", "of the whole feed", "expected"], rows)
 
 
