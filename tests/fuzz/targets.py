@@ -54,7 +54,7 @@ REQUESTS = [
     {"op": "revoke_key", "name": "k"},
 ]
 _MSGPACK, _JSON = Decoder(FEATURES), Decoder(FEATURES, "json")
-_NAMES = b"the deployment's name", b"the model's name"
+_NAMES = b"deployment: name", b"the model's name"
 ODD = [
     *(None, True, 0, 1, -1, 2, 3, 2**31, 2**63 - 1, 2**64 - 1, -(2**63)),
     *(0.5, -0.5, 1e11 - 1, 1e308, 5e-324, float("inf"), float("-inf"), float("nan")),
