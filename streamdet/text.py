@@ -41,6 +41,24 @@ def instant(t: float, timezone: str) -> str:
     return datetime.fromtimestamp(t, ZoneInfo(timezone)).isoformat(" ", "seconds")
 
 
+def versions_named(span: Sequence[int]) -> str:
+    return f"version {span[0]}" if span[0] == span[-1] else f"versions {span[0]} to {span[-1]}"
+
+
+def under_versions(level: Mapping[str, Any]) -> str:
+    """The end of a sentence about live figures: which versions they describe, and how old they are."""
+    return (
+        f", under {versions_named(level['versions'])}, {duration(level['age_s'])} ago"
+        if level.get("versions")
+        else ""
+    )
+
+
+def signs(source: Mapping[str, Any]) -> list[str]:
+    """What is amiss with one of the sources in `status`."""
+    return [*source["health"], *filter(None, [source["feed"], source["open_alarm"] and "open alarm"])]
+
+
 def duration(seconds: float) -> str:
     for unit, size in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
         if seconds >= 2 * size:
@@ -60,13 +78,25 @@ def alarm_rule(alarms: Mapping[str, Any]) -> tuple[str, str]:
     return basis, f"{alarms['confirm']} of {alarms['window']} samples" if alarms["window"] > 1 else "a sample"
 
 
-def alarm_cells(figures: Mapping[str, Any]) -> tuple[str, str, str]:
-    """From a backtest: the events caught, the delay and the false alarms."""
+def alarm_cells(figures: Mapping[str, Any]) -> tuple[str, str, str, str]:
+    """From a backtest: the events caught, the delay, the false alarms and the time in alarm."""
     samples, seconds, hourly = figures["delay_samples"], figures["delay_s"], figures["false_alarms_per_hour"]
     return (
         f"{figures['events_caught']:,} of {figures['events']:,}",
         "-" if samples is None else f"{samples:g} samples" if seconds is None else duration(seconds),
         f"{figures['false_alarms']:,}" if hourly is None else f"{float(f'{hourly:.3g}'):,g} an hour",
+        percent(figures["time_in_alarm"]),
+    )
+
+
+def budget_words(alarms: Mapping[str, Any]) -> str:
+    """From a backtest."""
+    in_alarm = f"An alarm was open for {percent(alarms['nontarget_time_in_alarm'])} of normal running."
+    return (
+        in_alarm
+        + {None: "", True: " The budget was kept.", False: " The budget was not kept."}[
+            alarms["within_budget"]
+        ]
     )
 
 

@@ -8,9 +8,9 @@ from streamdet.labels import book
 from streamdet.learning.fitting import Fitter
 from streamdet.learning.recalibration import Recalibration, first_version
 from streamdet.learning.surge import _surges
-from streamdet.model.policy import POLICY
 from streamdet.model.rows import Rows
 from streamdet.model.settings import AlarmSettings, BufferSettings, CalibrationSettings, Method, Settings
+from streamdet.policy import POLICY
 from streamdet.service import backtest as engine
 from streamdet.service.backtest import Replay, Timing
 from streamdet.service.scorecard import scorecard

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 import msgspec
 import numpy as np
@@ -12,9 +12,9 @@ from streamdet.calibration.centred import Centred, centred
 from streamdet.calibration.levels import MAX_LEVELS, Level
 from streamdet.calibration.result import Calibration
 from streamdet.calibration.scoring import blaming
-from streamdet.densities.contract import Model
+from streamdet.densities.contract import Arrays, Floats, Model
 from streamdet.densities.registry import find
-from streamdet.errors import StreamdetError
+from streamdet.errors import PluginError, StreamdetError
 
 
 class Array(msgspec.Struct, array_like=True):
@@ -48,10 +48,24 @@ class Record(msgspec.Struct):
     confidence: float | None
     notes: tuple[str, ...]
     centre: Array | None
+    codes: Array | None = None
 
 
-_CONVERTED = ("options", "held_out", "labels", "centre")
+_CONVERTED = ("options", "held_out", "labels", "centre", "codes")
 _AS_THEY_ARE = [name for name in Record.__struct_fields__ if name not in _CONVERTED]
+
+
+class MissingModel(NamedTuple):
+    """Stands in for one whose density cannot be loaded here, so that all but scoring still works."""
+
+    arrays: Arrays
+    reason: str
+
+    def score(self, X: Floats, /) -> Floats:
+        raise PluginError(self.reason)
+
+    def to_arrays(self) -> Arrays:
+        return self.arrays
 
 
 @contextmanager
@@ -77,16 +91,18 @@ def split(calibration: Calibration) -> tuple[Record, Model]:
         held_out=Array.of(calibration.held_out),
         labels=Array.of(calibration.labels),
         centre=centre,
+        codes=None if calibration.codes is None else Array.of(calibration.codes),
         **{name: getattr(calibration, name) for name in _AS_THEY_ARE},
     ), model
 
 
 def join(record: Record, model: Model) -> Calibration:
-    centre = record.centre
+    centre, codes = record.centre, record.codes
     with reading("The calibration"):
         calibration = Calibration(
             model=model if centre is None else centred(model, centre.value().reshape(len(record.features))),
             options=record.options,
+            codes=codes.value().astype(float).reshape(-1, len(record.features)) if codes else None,
             held_out=record.held_out.value().astype(np.float64, copy=False).ravel(),
             labels=record.labels.value().astype(bool, copy=False).reshape(record.held_out.value().size),
             **{name: getattr(record, name) for name in _AS_THEY_ARE},
@@ -103,9 +119,14 @@ def dump_model(model: Model, density: str) -> bytes:
 def load_model(data: bytes, record: Record) -> Model:
     with reading("The model"):
         arrays = {name: a.value() for name, a in msgspec.msgpack.decode(data, type=dict[str, Array]).items()}
-    density = find(record.density, record.package).density
-    with blaming(record.density, "load its model"):
-        return density.from_arrays(arrays)
+    try:
+        density = find(record.density, record.package).density
+        with blaming(record.density, "load its model"):
+            return density.from_arrays(arrays)
+    except PluginError as error:
+        if record.package == "streamdet":
+            raise
+        return MissingModel(arrays, str(error))
 
 
 def dumps(calibration: Calibration) -> bytes:
@@ -116,7 +137,9 @@ def dumps(calibration: Calibration) -> bytes:
 def loads(data: bytes) -> Calibration:
     with reading("The calibration"):
         record, model = msgspec.msgpack.decode(data, type=tuple[Record, bytes])
-    return join(record, load_model(model, record))
+    if isinstance(loaded := load_model(model, record), MissingModel):
+        raise PluginError(loaded.reason)
+    return join(record, loaded)
 
 
 def _check(calibration: Calibration) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from streamdet.calibration.folds import fold_size, refit_held_out
+from streamdet.calibration.glitches import Glitches, find_glitches
 from streamdet.calibration.inputs import Mask, Samples, as_labels, as_table, one_per_row
 from streamdet.calibration.levels import find_levels, requested, require_nontargets
 from streamdet.calibration.result import Calibration
@@ -37,6 +38,7 @@ def calibrate(
     features: Sequence[str] | None = None,
     sources: ArrayLike | None = None,
     recent: bool = False,
+    glitches: Glitches | None = None,
     seed: int = 0,
     executor: "Executor | None" = None,
     progress: Callable[[int, int], None] | None = None,
@@ -54,6 +56,7 @@ def calibrate(
         features: the columns' names or, for a data frame, the columns to use.
         sources: each row's source, so that intervals see the correlation within each.
         recent: also keep the rate on the newest half of the non-targets.
+        glitches: the odd values to set aside. By default they are looked for, and named in the notes.
         seed: for densities that draw random numbers.
         executor: runs the folds of a density that has to be refitted for each.
         progress: called with the number of such folds done, and their total.
@@ -68,10 +71,11 @@ def calibrate(
     labels = np.zeros(len(X), bool) if y is None else one_per_row(as_labels(y), len(X), "labels")
     keys = None if sources is None else one_per_row(np.asarray(sources), len(X), "sources")
 
-    nontargets, targets, finite = _split(X, labels)
-    masks = finite & ~labels, finite & labels
+    glitches = glitches or find_glitches(X, labels, features)
+    nontargets, targets, finite = _split(X, labels, glitches)
+    masks = [finite & ~glitches.unfitted & wanted for wanted in (~labels, labels)]
     counts = len(nontargets), len(targets)
-    notes = _left_out(X, finite, features) if sum(counts) < len(X) else []
+    notes = [*([] if finite.all() else _left_out(X, finite, features)), *glitches.notes]
     try:
         _require_classes(counts, name, one_class)
         require_nontargets(counts[0], asked[0 if pfa is None else -1])
@@ -100,6 +104,16 @@ def calibrate(
     if one_class:
         held = held[0], served[1]
     _require_finite(name, [*held, *served], [*masks, *masks])
+
+    if (
+        wild := finite & glitches.unfitted & ~glitches.left_out
+    ).any():  # No fit saw them, so they are held out.
+        scores = np.full((2, len(X)), np.nan)
+        scores[:, wild] = scorer(X[wild])
+        for mask, own in zip(masks, zip(held, served, strict=True), strict=True):
+            scores[:, mask] = own
+        masks = [np.isfinite(scores[0]) & wanted for wanted in (~labels, labels)]
+        held, served = ((own[masks[0]], own[masks[1]]) for own in scores)
 
     rows = np.flatnonzero(masks[0])
     levels = find_levels(
@@ -133,6 +147,7 @@ def calibrate(
         k=sizes,
         confidence=None if confidence is None else float(confidence),
         notes=tuple(notes),
+        codes=glitches.codes,
     )
 
 
@@ -163,18 +178,21 @@ def _require_finite(density: str, scores: Sequence[Floats], masks: Sequence[Mask
             )
 
 
-def _split(X: Samples, labels: Mask) -> tuple[Floats, Floats, Mask]:
-    """Each class's finite rows as read-only float64, and which rows those are, in one pass over X.
+def _split(X: Samples, labels: Mask, glitches: Glitches) -> tuple[Floats, Floats, Mask]:
+    """Each class's sound rows as read-only float64, and which rows are finite, in one pass over X.
 
     This is the one copy of the data. It is never a view, because a model may keep its rows.
     """
     (n, d), targets = X.shape, np.count_nonzero(labels)
     classes, ends, finite = (np.empty((n - targets, d)), np.empty((targets, d))), [0, 0], np.empty(n, bool)
+    classed = np.array([~labels, labels]) & ~glitches.unfitted
     for block in blocks(n, d):
         rows = np.ascontiguousarray(X[block], np.float64)
         finite[block] = good = finite_rows(rows)
-        for label, wanted in enumerate((~labels[block], labels[block])):
+        for label, wanted in enumerate(classed[:, block]):
             (which,) = (good & wanted).nonzero()
             start, ends[label] = ends[label], ends[label] + len(which)
             rows.take(which, 0, classes[label][start : ends[label]], "clip")  # "raise" would buffer.
+    for column, value in glitches.flat.items():
+        classes[0][:, column] = classes[1][:, column] = value
     return read_only(classes[0][: ends[0]]), read_only(classes[1][: ends[1]]), finite

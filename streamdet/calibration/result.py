@@ -10,6 +10,7 @@ from typing import Any, TypedDict
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from streamdet.calibration.glitches import coded
 from streamdet.calibration.inputs import Mask, as_samples
 from streamdet.calibration.levels import Level, requested
 from streamdet.calibration.scoring import Scorer, read_only
@@ -53,6 +54,7 @@ class Calibration:
     confidence: float | None
     notes: tuple[str, ...]
     version: int = 0
+    codes: Floats | None = field(default=None, repr=False)  # For each feature, values that mean "no reading".
 
     def __getstate__(self) -> dict[str, Any]:
         return {f.name: getattr(self, f.name) for f in fields(self)} | {"options": dict(self.options)}
@@ -81,7 +83,8 @@ class Calibration:
 
     def score(self, X: Any) -> Floats:
         """The log likelihood ratio of each sample; NaN for one that cannot be judged."""
-        return self._scorer(as_samples(X, self.features))
+        scores = self._scorer(X := as_samples(X, self.features))
+        return scores if self.codes is None else np.where(coded(X, self.codes), np.nan, scores)
 
     def level(self, scores: ArrayLike) -> NDArray[np.int8]:
         """How many of the thresholds each score is above; -1 for NaN."""

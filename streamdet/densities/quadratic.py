@@ -49,10 +49,16 @@ class QuadraticModel(GaussianModel):
         return scores
 
     def contributions(self, X: Floats, /) -> Floats:
-        """Each feature's step from the non-targets' mean, times the slope halfway: exact for a quadratic."""
+        """How far the score falls when one feature is put where the others say that a non-target has it.
+
+        With P the non-targets' inverse covariance and z the deviation, that moves feature j by (Pz)_j / P_jj.
+        Sharing out the whole score instead would blame sound features that are correlated with the faulty one.
+        """
         centre, T, shift, signs, _ = self._form
-        halfway = (X + self.means[0]) / 2 - centre
-        shares: Floats = (X - self.means[0]) * ((2 * (halfway @ T - shift) * signs) @ T.T)
+        W = self.whiteners[0]
+        move = (X - self.means[0]) @ W @ W.T / np.maximum((W * W).sum(axis=1), np.finfo(float).tiny)
+        slope, curvature = (2 * ((X - centre) @ T - shift) * signs) @ T.T, (T * T) @ signs
+        shares: Floats = move * (slope - move * curvature)
         return shares
 
     def notes(self, features: Sequence[str], /) -> Sequence[str]:

@@ -12,7 +12,7 @@ from streamdet.model.replies import ListedLabel
 from streamdet.stream.history import Positions
 
 _PIECE_BYTES = 1 << 26  # SQLite refuses a value of a gigabyte.
-_GROUP = "serial, source, target, state, received, changed, row_index"
+_GROUP = "serial, source, target, state, received, changed, head, row_index"
 
 
 class Labels:
@@ -25,12 +25,12 @@ class Labels:
         """How many rows were ever added or had their state changed."""
         return int(self._database.fact("changes"))
 
-    def add(self, identity: LabelIdentity, label: Label, now: float) -> list[RowGroup]:
+    def add(self, identity: LabelIdentity, label: Label, now: float, head: int) -> list[RowGroup]:
         insert = self._database.append
         serial = insert("labels (id, kind, subject, digest, selected)", *identity)
         changed, groups = self._count(len(label.rows)), []
         for source, target, index, X in label.split():
-            fields = serial, source, target, identity.state, now, changed, index.tobytes()
+            fields = serial, source, target, identity.state, now, changed, head, index.tobytes()
             placed = index["position"][index["position"] >= 0]
             span = (int(placed.min()), int(placed.max())) if len(placed) else (-1, -1)
             number = insert(f"row_groups ({_GROUP}, rows, first, last)", *fields, len(index), *span)

@@ -110,7 +110,7 @@ def load(
     directory: str | os.PathLike[str], source: str | None = None, version: int | None = None
 ) -> Calibration:
     """The calibration that a detector serves, or served as `version`. A per-source detector needs `source`."""
-    stored = Folder(directory).version(version)
+    stored = Folder(directory).version(version).usable()
     if stored.per_source and source is None:
         raise StreamdetError(f"{directory} has a calibration for each source. Say which, with source=NAME.")
     return stored.calibration(source)

@@ -21,6 +21,7 @@ ALTER TABLE row_groups RENAME pool TO batch;
 ALTER TABLE row_groups RENAME shelved TO archived;
 ALTER TABLE versions RENAME parts TO row_groups;
 ALTER TABLE samples RENAME part TO row_group;
+ALTER TABLE row_groups ADD head INTEGER DEFAULT 0;
 CREATE INDEX row_groups_by_serial ON row_groups (serial);
 CREATE INDEX row_groups_by_batch ON row_groups (source, target, batch);
 CREATE INDEX row_groups_by_position ON row_groups (source, last);
@@ -31,6 +32,9 @@ CREATE INDEX row_groups_by_state ON row_groups (state, source)
 def _to_format_2(run: Run) -> None:
     for statement in _TO_FORMAT_2.split(";"):
         run(statement)
+    head = 0  # Format 1 did not note where the history stood, but it was past all that had been labelled.
+    for number, last in run("SELECT number, last FROM row_groups ORDER BY number"):
+        run("UPDATE row_groups SET head = ? WHERE number = ?", head := max(head, last + 1), number)
     # Format 1 logged a fleet's refusals only as sentences.
     for number, text in run("SELECT number, entry FROM log WHERE instr(entry, ?)", b'"held_back":'):
         entry = json.loads(text)

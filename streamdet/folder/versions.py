@@ -10,6 +10,7 @@ from streamdet.errors import StreamdetError
 from streamdet.folder.database import Database
 from streamdet.model import packing
 from streamdet.model.events import Attempt
+from streamdet.model.settings import Method
 from streamdet.model.version import Version
 
 _LOG_ENTRIES = 10_000
@@ -60,6 +61,17 @@ class Versions:
         number = self._database.append("log (entry)", msgspec.json.encode(attempt))
         self._database.run("DELETE FROM log WHERE number <= ?", number - _LOG_ENTRIES)
         self._database.insert("facts", [("fitted_changes", fitted_changes), ("fitted_at", attempt["t"])])
+
+    def undone(self) -> Method | None:
+        """The settings that the last rollback undid, if no version has been made of others since."""
+        with codec.reading("The record of rollbacks"):
+            found: Method | None = msgspec.json.decode(
+                self._database.fact("undone", "null"), type=Method | None
+            )
+        return found
+
+    def set_undone(self, method: Method | None) -> None:
+        self._database.set_fact("undone", msgspec.json.encode(method))
 
     def last_fit(self) -> tuple[float, int]:
         """The time and the `fitted_changes` of the newest attempt."""

@@ -12,6 +12,7 @@ from streamdet.labels.buffer import Buffer, buffers
 from streamdet.labels.screening import ADVICE, Screen
 from streamdet.labels.stored import (
     INDEX,
+    Index,
     Label,
     LabelIdentity,
     LabelState,
@@ -22,11 +23,11 @@ from streamdet.labels.stored import (
 )
 from streamdet.model.events import Alarm
 from streamdet.model.limits import check_limits
-from streamdet.model.policy import Policy
 from streamdet.model.replies import Receipt
 from streamdet.model.rows import Rows
 from streamdet.model.settings import Method
 from streamdet.model.version import Scope, Version
+from streamdet.policy import Policy
 from streamdet.stream.history import History, Positions
 from streamdet.text import instant
 
@@ -34,8 +35,8 @@ _LARGEST = 1e150  # The square of a larger value is not finite.
 _IN_BUFFER = LabelState.FAIR, LabelState.SELECTED, LabelState.SUSPECT
 _WHY_ASIDE = {
     LabelState.SELECTED: f"are selected, so they count towards neither the thresholds nor P_D. {ADVICE}",
-    LabelState.SUSPECT: "are set aside: they seem to have been picked for alarming, "
-    f"and such rows would blind the detector and flatter its P_D. {ADVICE}",
+    LabelState.SUSPECT: "are set aside: they seem to have been picked for alarming, or for not alarming, "
+    f"and such rows would give false thresholds and a false P_D. {ADVICE}",
     LabelState.ROLLED_BACK: "were set aside by a rollback. `streamdet label DIR --restore ID` brings them back.",
 }
 
@@ -77,13 +78,13 @@ class LabelBook:
             check_limits((), new | self.store.sources())
         if (found := self.store.find(identity.id)) and found[0].digest == identity.digest:
             return _receipt(identity.id, found[1], resent=True)
-        fitting = matching.that_fit(usable, self.version.method, self.now)
+        fitting = matching.that_fit(usable, self.version.method)
         notes = []
         if len(usable) < len(rows):
             notes.append(f"Left out {len(rows) - len(usable)} rows with a missing or non-finite value.")
         if len(fitting) < len(usable):
             notes.append(f"The oldest {len(usable) - len(fitting)} more do not fit in the buffer.")
-        label = matching.from_rows(fitting, self.history, self.version, self.now)
+        label = matching.from_rows(fitting, self.history, self.version)
         return replace(self._add(identity, label, " ".join(notes)), matched=len(usable))
 
     def add_interval(self, source: str, start: float, end: float, target: bool, id: str | None) -> Receipt:
@@ -94,8 +95,11 @@ class LabelBook:
         identity = LabelIdentity.of(
             id, "interval", digest_of(repr((source, start, end)).encode()), np.array(target)
         )
-        times = self.history.values("t", feed := self.history.feed(source))
-        return self._add_served(identity, feed[(times >= start) & (times <= end)], source, target, span)
+        positions, repeated = matching.in_interval(self.history, source, start, end)
+        note = f" Left out {repeated} samples that had the same times before the clock was set back." * bool(
+            repeated
+        )
+        return self._add_served(identity, positions, source, target, span, (start, end), note)
 
     def add_verdict(self, raised: Alarm, cleared: Alarm | None, target: bool) -> Receipt:
         """The detections of an alarm, so far."""
@@ -153,15 +157,23 @@ class LabelBook:
         screen = Screen(self.store, self.history, self.version, self.policy)
         with self.store.transaction():
             self._withdraw(identity.id)
-            groups = self.store.add(identity, label, self.now)
+            groups = self.store.add(identity, label, self.now, self.history.head)
             if not identity.selected:
-                if identity.kind == "rows":  # An interval is fair as it stands.
+                if identity.kind == "rows":  # Within an interval, nothing can be picked out.
                     screen.check_rows(groups)
                 self._vouch_for(screen.accompanied(groups), LabelState.FAIR)
+                screen.check_for_omitted_alarms(groups)
         return _receipt(identity.id, self._existing(identity.id)[1], note)
 
     def _add_served(
-        self, identity: LabelIdentity, positions: Positions, source: str, y: bool, what: str
+        self,
+        identity: LabelIdentity,
+        positions: Positions,
+        source: str,
+        y: bool,
+        what: str,
+        asked: tuple[float, float] | None = None,
+        note: str = "",
     ) -> Receipt:
         """Samples matched before stay labelled when it is sent again, even if they have since left the history."""
         label = matching.from_history(self.history, positions, source, y)
@@ -171,14 +183,25 @@ class LabelBook:
             if earlier.digest == identity.digest and (
                 not fresh.any() or groups[0].state == LabelState.ROLLED_BACK
             ):
-                return _receipt(identity.id, groups, f"That is {what}.", resent=True)
+                return _receipt(
+                    identity.id, groups, self._matched(index_of(groups), what, asked), resent=True
+                )
             X = np.concatenate([self.store.samples(groups), label.rows.X[fresh]])
             index = np.concatenate([index_of(groups), label.index[fresh]], dtype=INDEX)
             index["order"] = np.arange(len(index))
             label = Label(Rows.of(X, np.full(len(X), y), index["t"], np.zeros(len(X)), (source,)), index)
         if not len(label.rows):
             raise self._no_match(source, what)
-        return self._add(identity, label, f"That is {what}.")
+        return self._add(identity, label, self._matched(label.index, what, asked) + note)
+
+    def _matched(self, index: Index, what: str, asked: tuple[float, float] | None) -> str:
+        """Says so if the samples leave a tenth of the time `asked` for uncovered, beyond their usual spacing."""
+        times = np.unique(index["t"])
+        spacing = float(np.median(np.diff(times))) if len(times) > 1 else 0.0
+        if asked and times[-1] - times[0] + 2 * spacing < 0.9 * (asked[1] - asked[0]):
+            first, last = (instant(t, self.timezone) for t in times[[0, -1]])
+            return f"Of {what}, the history has samples only from {first} to {last}."
+        return f"That is {what}."
 
     def _withdraw(self, id: str) -> None:
         if numbers := self.store.numbers(id):

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from streamdet.calibration import nontargets_needed
 from streamdet.densities.contract import Floats, Mask
 from streamdet.labels.stored import INDEX, Index, LabelState, RowGroup, index_of
-from streamdet.model.rows import Rows
+from streamdet.model.rows import Rows, indexes_by
 from streamdet.model.settings import Method
 from streamdet.model.version import Scope
 
@@ -21,12 +21,15 @@ _KEPT_AT_ANY_AGE = 1000
 
 
 class Buffer:
-    """The newest rows of each class, in time order. Rows that are set aside roll apart from the fair ones."""
+    """The newest rows of each class, oldest first. Rows that are set aside roll apart from the fair ones.
+
+    What is newest goes by arrival here, of the sample or else of its label, so no sender's clock can keep a row out.
+    """
 
     def __init__(self, groups: Sequence[RowGroup], method: Method, now: float) -> None:
         self._groups, index, capacity = groups, index_of(groups), method.buffer.rows
-        numbers, serials, sources, targets, states, received, _, indexes = (
-            list(zip(*groups, strict=True)) or [()] * 8
+        numbers, serials, sources, targets, states, received, _, heads, indexes = (
+            list(zip(*groups, strict=True)) or [()] * 9
         )
         codes = {name: code for code, name in enumerate(dict.fromkeys(sources))}
         self.source_names = tuple(codes)
@@ -34,10 +37,10 @@ class Buffer:
         owner = np.arange(len(groups)).repeat(self._sizes)
         serial, y = np.array(serials, np.int64).take(owner), np.array(targets, bool).take(owner)
         fair = np.fromiter(map(LabelState.FAIR.__eq__, states), bool).take(owner)
-        # Samples of one message share a time, and may have been labelled in any order.
-        served = (index["key"] != 0) & (index["version"] > 0)
-        arrival = np.where(served, index["position"], 1 << 62 | serial << 30 | index["order"])
-        rows = np.lexsort((arrival, index["t"]))
+        timed = index["key"] != 0
+        served = timed & (index["version"] > 0)
+        arrival = np.where(served, 2 * index["position"] + 1, 2 * np.array(heads, np.int64).take(owner))
+        rows = np.lexsort((serial << 30 | index["order"], arrival))
         self._reserve = owner[:0]
         if len(set(serials)) > 1:
             stands = _unsuperseded(index["key"], serial, y, fair)[rows]
@@ -52,16 +55,27 @@ class Buffer:
                     now - np.take(received, owner[rows[older]]) <= method.buffer.max_age_days * 86_400
                 )
         self._reserve = np.concatenate([self._reserve, owner[rows[~kept][-capacity:]]])
-        self._rows = rows = rows[kept]
+        rows = rows[kept]
+        # Sources are merged by their times. But where one's clock went back, its served rows stay in their order.
+        source = np.fromiter(map(codes.__getitem__, sources), np.int32).take(owner)
+        t = np.where(timed, index["t"], -np.inf)[rows]
+        when = np.where(timed[rows], t, np.maximum.accumulate(t))
+        for _, own in indexes_by(source[rows]):
+            when[own] = np.where(served[rows[own]], np.maximum.accumulate(when[own]), when[own])
+        self._rows = rows = rows[when.argsort(kind="stable")]
         self._owner = owner = owner[rows]
         self.index: Index = index.take(rows)
         self.y, self.fair = y[rows], fair[rows]
         self.group = np.array(numbers, np.int64).take(owner)
-        self.source = np.fromiter(map(codes.__getitem__, sources), np.int32).take(owner)
+        self.source = source[rows]
 
     def groups(self, fair_only: bool = False) -> list[RowGroup]:
         """Those that have a row here."""
         return self._of(self._owner[self.fair] if fair_only else self._owner)
+
+    def received(self, rows: NDArray[np.intp]) -> float:
+        """When the newest label of some rows came."""
+        return self._groups[int(self._owner[rows].max())].received
 
     def reserve(self) -> list[RowGroup]:
         """The groups whose rows would come back if the labels that replaced or pushed them out were withdrawn."""

@@ -17,40 +17,34 @@ from streamdet.stream.history import History, Positions
 _SEARCH_STEP = 32_768
 
 
-def that_fit(rows: Rows, method: Method, default_t: float) -> Rows:
-    """`rows`, less those too old for the buffer ever to hold."""
+def that_fit(rows: Rows, method: Method) -> Rows:
+    """`rows`, less the first ones if the buffer cannot hold them all."""
     if len(rows) <= method.buffer.rows:
         return rows
-    t, fit = np.where(np.isnan(rows.t), default_t, rows.t), np.zeros(len(rows), bool)
+    fit = np.zeros(len(rows), bool)
     for _, members in indexes_by(2 * rows.source + rows.y if method.calibration.per_source else rows.y):
-        fit[members[t[members].argsort(kind="stable")[-method.buffer.rows :]]] = True
+        fit[members[-method.buffer.rows :]] = True
     return rows if fit.all() else rows[np.flatnonzero(fit)]
 
 
-def unserved(rows: Rows, default_t: float) -> Label:
-    """Rows that have no link to the history. Those without a time are ordered as if at `default_t`."""
+def unserved(rows: Rows) -> Label:
+    """Rows that have no link to the history."""
     index, timed = np.zeros(len(rows), INDEX), ~np.isnan(rows.t)
-    index["t"], index["order"], index["position"] = (
-        np.where(timed, rows.t, default_t),
-        np.arange(len(rows)),
-        -1,
-    )
+    index["t"], index["order"], index["position"] = rows.t, np.arange(len(rows)), -1
     if timed.any():
         index["key"] = _keys(rows)[0] * timed
     return Label(rows, index)
 
 
-def from_rows(rows: Rows, history: History, version: Version, now: float) -> Label:
+def from_rows(rows: Rows, history: History, version: Version) -> Label:
     """Rows sent with their labels. They are looked up in the history by their values."""
-    index, t = unserved(replace(rows, t=np.full(len(rows), np.nan)), now).index, rows.t.copy()
+    index, t = unserved(replace(rows, t=np.full(len(rows), np.nan))).index, rows.t.copy()
     found, alone = _look_up(rows, history)
     held, samples, versions = history.take(found[found >= 0])
     served = found >= held.min(initial=history.head)  # The others were overwritten meanwhile.
     index["position"], index["level"][served], index["version"][served] = found, samples.level, versions
-    if len(held):
-        index["t"] = samples.t.max()
-        known = alone & served & np.isnan(t)  # These can only be those very samples.
-        t[known] = samples.t[known[served]]
+    known = alone & served & np.isnan(t)  # These can only be those very samples.
+    t[known] = samples.t[known[served]]
     if len(rest := np.flatnonzero(~served)):
         feeds, whole = history.feeds(set(rows.source_names)), history.feed()
         for source, members in rows[rest].indexes_by_source():
@@ -65,10 +59,22 @@ def from_rows(rows: Rows, history: History, version: Version, now: float) -> Lab
     return Label(rows, index)
 
 
+def in_interval(history: History, source: str, start: float, end: float) -> tuple[Positions, int]:
+    """The judged samples with start <= t <= end, and how many more there are from before its clock was set back."""
+    times = history.values("t", feed := history.feed(source))
+    inside = (times >= start) & (times <= end)
+    feed, times = feed[inside], times[inside]
+    if len(times) < 2 or not len(resets := np.flatnonzero(np.diff(times) < -np.ptp(times) / 2)):
+        return feed, 0
+    newest = times[resets[-1] + 1 :]
+    repeated = (np.arange(len(times)) <= resets[-1]) & (times >= newest.min()) & (times <= newest.max())
+    return feed[~repeated], int(np.count_nonzero(repeated))
+
+
 def from_history(history: History, positions: Positions, source: str, target: bool) -> Label:
     held, samples, versions = history.take(positions)
     rows = Rows(samples.X, np.full(len(held), target), samples.t, np.zeros(len(held), np.int32), (source,))
-    label = unserved(rows, 0.0)
+    label = unserved(rows)
     label.index["position"], label.index["level"], label.index["version"] = held, samples.level, versions
     return label
 

@@ -1,8 +1,10 @@
-"""Spots rows that were labelled because they alarmed, but sent as if they were a fair sample.
+"""Spots rows that were labelled by whether they alarmed, but sent as if they were a fair sample.
 
-Such non-targets are the top of the score distribution, and a threshold set from them climbs until the detector
+Non-targets that alarmed are the top of the score distribution, and a threshold set from them climbs until the detector
 is deaf. They are told from a real flood by the feed around them: in a flood the unlabelled samples alarm too.
 Such targets flatter P_D.
+
+The opposite is as bad: non-targets that were labelled because they did not alarm make each fit set a lower threshold.
 """
 
 import math
@@ -12,15 +14,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamdet.calibration import Calibration
+from streamdet.densities.contract import Floats, Mask
 from streamdet.labels.stored import Index, LabelState, LabelStore, RowGroup, index_of
-from streamdet.model.policy import Policy
-from streamdet.model.version import Version
+from streamdet.model.version import Deployment, Version
+from streamdet.policy import Policy
 from streamdet.stream.history import History, Levels, Positions
 
 ADVICE = (
     "What helps is a whole stretch of time labelled, whether or not it alarmed: "
     "streamdet label DIR --from START --to END --as non-target"
 )
+_UNSELECTED = LabelState.FAIR, LabelState.SUSPECT
 
 
 @dataclass(frozen=True)
@@ -48,8 +52,44 @@ class Screen:
                     [g.number for g in batch], LabelState.SUSPECT if picked else LabelState.FAIR
                 )
 
+    def check_for_omitted_alarms(self, groups: list[RowGroup]) -> None:
+        """Set aside the newest labels if, with these new ones, they pass over just what alarmed."""
+        policy, step = self.policy, self.version.alarm_step
+        quiet = [group for group in groups if not group.target and index_of([group])["level"].max() <= step]
+        for source, feed, own in self._by_source(quiet):
+            deployment, near = self.version.deployment(source), self._around(own, feed)
+            first, last = feed.searchsorted(near[[0, -1]]) if len(near) else (0, -1)
+            window = feed[max(first - round(policy.quiet_window_alarms / deployment.alarm.pfa), 0) : last + 1]
+            run = self._quiet_run(source, window, deployment.alarm.pfa)
+            positions = index_of(group for group in run if not group.target)["position"]
+            if len(positions := positions[positions >= self.history.tail]) < policy.batch_rows:
+                continue
+            omitted = self._unexplained(
+                source, window[(window > positions.min()) & (window < positions.max())]
+            )
+            scores = self.history.values("score", positions)
+            if len(omitted) >= policy.fewest_omitted_detections and self._end_abruptly(scores, deployment):
+                self.store.set_state([group.number for group in run], LabelState.SUSPECT)
+
+    def _quiet_run(self, source: str, window: Positions, pfa: float) -> list[RowGroup]:
+        """The groups with no detection that follow the last labelled false alarm."""
+        detections = window[self.history.values("detected", window)]
+        if len(detections) < self.policy.fewest_omitted_detections:
+            return []
+        labelled, run = self.store.reaching(source, window, _UNSELECTED), []
+        since = detections[_covers(labelled, False, detections)].max(initial=-1)
+        omitted = self._unexplained(source, window)
+        for group in labelled:
+            positions = index_of([group])["position"]
+            first, last = omitted.searchsorted([positions.min(), positions.max()])
+            # Stopping at every false alarm would not have left so long a stretch.
+            unbroken = first == last and group.size * pfa > -math.log(self.policy.chance)
+            if positions.max() > since and not unbroken and not np.isin(positions, detections).any():
+                run.append(group)
+        return run
+
     def accompanied(self, groups: list[RowGroup]) -> list[int]:
-        """The suspect groups near these new ones that now have most of the quiet samples around them labelled.
+        """The suspect groups near these new ones that now have most of the samples around them labelled.
 
         What alarmed and what did not may come in two labels, which together are fair.
         """
@@ -57,16 +97,38 @@ class Screen:
         for source, feed, own in self._by_source([group for group in groups if group.source in doubted]):
             suspects = self.store.reaching(source, self._around(own, feed), [LabelState.SUSPECT])
             stretch = self._around(suspects, feed)
-            labelled = index_of(self.store.reaching(source, stretch, [LabelState.FAIR, LabelState.SUSPECT]))
-            quiet = stretch[~self.history.values("detected", stretch)]
-            known = quiet[np.isin(quiet, labelled["position"])]
+            labelled = index_of(self.store.reaching(source, stretch, _UNSELECTED))["position"]
+            quiet, loud = (
+                stretch[~self.history.values("detected", stretch)],
+                self._unexplained(source, stretch),
+            )
+            sorts = [(samples, samples[np.isin(samples, labelled)]) for samples in (quiet, loud)]
             for group in suspects:
                 if len(near := self._around([group], feed)):
-                    of_quiet, of_known = (
-                        np.ptp(p.searchsorted([near[0], near[-1] + 1])) for p in (quiet, known)
-                    )
-                    cleared += [group.number] * bool(of_known >= self.policy.accompanied_share * of_quiet)
+                    of_all, of_known = np.diff(
+                        [[p.searchsorted([near[0], near[-1] + 1]) for p in s] for s in sorts]
+                    ).T[0]
+                    enough = of_known >= self.policy.accompanied_share * of_all
+                    if enough[0] and (enough[1] or index_of([group])["level"].min() > 0):
+                        cleared.append(group.number)
         return cleared
+
+    def _unexplained(self, source: str, stretch: Positions) -> Positions:
+        """The detections in a stretch that nobody has called targets."""
+        detections: Positions = stretch[self.history.values("detected", stretch)]
+        said = self.store.reaching(source, stretch, [*_UNSELECTED, LabelState.SELECTED])
+        return detections.compress(~_covers(said, True, detections))
+
+    def _end_abruptly(self, scores: Floats, deployment: Deployment) -> bool:
+        """Whether scores with no detection among them should have had many, to judge by how they thin out.
+
+        Those of a feed that is merely quiet thin out well below the threshold.
+        """
+        thresholds, (fifth, twentieth) = deployment.calibration.thresholds, np.quantile(scores, [0.8, 0.95])
+        cut = thresholds[thresholds > np.quantile(scores, 0.99)].min(initial=deployment.alarm.threshold)
+        with np.errstate(all="ignore"):  # An exponential tail overstates a Gaussian one about twofold.
+            expected = len(scores) / 20 * 4 ** (-(cut - twentieth) / (twentieth - fifth)) / 2
+        return bool(twentieth > fifth and expected > -math.log(self.policy.chance))
 
     def _around(self, groups: list[RowGroup], feed: Positions) -> Positions:
         """The stretch of `feed` that they lie in, with a margin."""
@@ -133,6 +195,10 @@ class Screen:
             return False
         expected = np.outer(table.sum(axis=1), table.sum(axis=0)) / table.sum()
         return float(np.sum(table * np.log(np.maximum(table, 1) / expected))) > -math.log(self.policy.chance)
+
+
+def _covers(groups: list[RowGroup], target: bool, positions: Positions) -> Mask:
+    return np.isin(positions, index_of(group for group in groups if group.target == target)["position"])
 
 
 def _ordinals(rows: Index, feed: Positions) -> Positions:

@@ -17,7 +17,7 @@ from streamdet.stream.history import Positions
 Index: TypeAlias = NDArray[np.void]
 INDEX = np.dtype(
     [
-        ("t", "<f8"),  # Orders the buffer. For a row that came without a time, the best guess.
+        ("t", "<f8"),  # Meaningless where `key` is 0.
         ("key", "<u8"),  # The same in every label of one sample; 0 for a row without a time.
         ("position", "<i8"),  # Where in the history it is; -1 if that is not known.
         ("order", "<i4"),  # Its row in the label.
@@ -84,6 +84,7 @@ class RowGroup(NamedTuple):
     state: str
     received: float
     changed: int  # The store's count of label changes when its state was last set.
+    head: int  # The history's, when it was received.
     index_bytes: bytes
 
     @property
@@ -96,7 +97,7 @@ class LabelStore(Protocol):
 
     def transaction(self) -> AbstractContextManager[None]: ...
 
-    def add(self, identity: LabelIdentity, label: Label, now: float) -> list[RowGroup]: ...
+    def add(self, identity: LabelIdentity, label: Label, now: float, head: int) -> list[RowGroup]: ...
 
     def find(self, id: str) -> tuple[LabelIdentity, list[RowGroup]] | None:
         """The newest label of that id that has not been withdrawn."""

@@ -13,6 +13,8 @@ from streamdet.model.settings import DEFAULT_ALARM_PFA, AlarmSettings
 from streamdet.model.version import AlarmThreshold, nearest_level
 from streamdet.stream.alarms import Track
 
+MOST_TIME_IN_ALARM = 0.1  # Of normal running, under a budget.
+
 
 def alarm_threshold(
     calibration: Calibration,
@@ -60,7 +62,8 @@ def _within_budget(
             "An alarm budget is in hours, and these rows have no times. "
             "Name the time column with --time, or give --samples-per-second."
         )
-    quiet = rows[~rows.y]
+    counted = np.isfinite(calibration.held_out) if len(calibration.held_out) == len(rows) else True
+    quiet = rows[~rows.y & counted]
     served = calibration.score(quiet.X)
     held_out = calibration.held_out[~calibration.labels]
     held_out = held_out[np.isfinite(held_out)]
@@ -80,15 +83,16 @@ def _within_budget(
     ranked = np.sort(held_out)[::-1]
 
     def too_many(above: int) -> bool:
-        alarms = [
-            members[index]
-            for members, feed in feeds
-            for index, raised in Track().advance(
-                np.flatnonzero(feed > ranked[above]).tolist(), len(feed), rule
-            )
-            if raised
-        ]
-        return len(alarms) > allowed or 0 <= allowed_lately < sum(row >= len(held_out) // 2 for row in alarms)
+        alarms, in_alarm = list[int](), 0
+        for members, feed in feeds:
+            changes = Track().advance(np.flatnonzero(feed > ranked[above]).tolist(), len(feed), rule)
+            edges = [index for index, _ in changes]
+            alarms += members[edges[::2]].tolist()
+            in_alarm += sum([*edges, len(feed)][1::2]) - sum(edges[::2])
+        lately = sum(row >= len(held_out) // 2 for row in alarms)
+        # An alarm that seldom clears is no way to keep a budget.
+        too_long = in_alarm > MOST_TIME_IN_ALARM * len(held_out) and above > allowed
+        return len(alarms) > allowed or 0 <= allowed_lately < lately or too_long
 
     # From the top down, since a very low threshold also gives few alarms: they never clear.
     most, stop = len(ranked) // 10, 1

@@ -1,20 +1,20 @@
 """From labelled rows to a deployment that is ready to serve."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from streamdet.calibration import Calibration, calibrate
-from streamdet.densities.contract import Floats
+from streamdet.calibration.glitches import Glitches
 from streamdet.learning.alarm_threshold import alarm_threshold
-from streamdet.learning.repairs import Draft, repaired
+from streamdet.learning.repairs import Draft, Known, repaired
 from streamdet.model.feature_limits import FeatureLimits
-from streamdet.model.policy import POLICY, Policy
 from streamdet.model.rows import Rows
 from streamdet.model.settings import Method
-from streamdet.model.version import Deployment
+from streamdet.model.version import Deployment, Scope
+from streamdet.policy import POLICY, Policy
 
 
 @dataclass(frozen=True)
@@ -25,25 +25,38 @@ class Fitter:
     executor: Executor | None = None
     progress: Callable[[int, int], None] | None = None
     policy: Policy = POLICY
+    known: Mapping[Scope, Known] = field(default_factory=dict)
 
-    def fit(self, rows: Rows) -> Deployment:
-        draft = self.draft(rows)
-        return self.deploy(draft.finished(), draft.rows)
+    def fit(self, rows: Rows, scope: Scope = None) -> Deployment:
+        return self.deploy(self.draft(rows, scope))
 
-    def draft(self, rows: Rows) -> Draft:
-        return repaired(Draft(rows, self.features, self._calibrate, self.rolling), self.policy)
+    def adopt(self, calibration: Calibration, rows: Rows, scope: Scope = None) -> Deployment:
+        """A calibration made elsewhere. The repairs choose only the rows that its limits are learnt from."""
+        draft = Draft(rows, self.features, lambda *_: calibration, known=self.known_of(scope))
+        return self.deploy(repaired(draft, self.policy))
 
-    def deploy(self, calibration: Calibration, rows: Rows, lent_targets: Floats | None = None) -> Deployment:
-        """`lent_targets` are the held-out targets of the fleet, when the model is borrowed from it."""
-        period_s, rule = rows.period_s(), self.method.alarms
-        targets = calibration.held_out[calibration.labels] if lent_targets is None else lent_targets
-        alarm = alarm_threshold(
-            calibration, rows, period_s, rule, targets[np.isfinite(targets)], self.rolling
+    def draft(self, rows: Rows, scope: Scope = None) -> Draft:
+        return repaired(
+            Draft(rows, self.features, self._calibrate, self.rolling, self.known_of(scope)), self.policy
         )
-        limits = FeatureLimits.learn(rows)
-        return Deployment(calibration, alarm, limits, period_s, rows.groups(), lent_targets is not None)
 
-    def _calibrate(self, rows: Rows) -> Calibration:
+    def known_of(self, scope: Scope) -> Known:
+        return self.known.get(scope) or self.known.get(None) or Known()
+
+    def deploy(self, draft: Draft) -> Deployment:
+        calibration, rows, period_s = draft.finished(), draft.rows, draft.rows.period_s()
+        targets = calibration.held_out[calibration.labels]
+        targets = targets[np.isfinite(targets)]
+        if draft.lent_targets is not None and calibration.targets != len(targets):
+            targets = draft.lent_targets
+        alarm = alarm_threshold(calibration, rows, period_s, self.method.alarms, targets, self.rolling)
+        limits = FeatureLimits.learn(rows[draft.sound])
+        probe = limits.probe(calibration)
+        return Deployment(
+            calibration, alarm, limits, period_s, rows.groups(), draft.lent_targets is not None, probe
+        )
+
+    def _calibrate(self, rows: Rows, glitches: Glitches) -> Calibration:
         settings = self.method.calibration
         return calibrate(
             rows.X,
@@ -56,6 +69,7 @@ class Fitter:
             features=self.features,
             sources=rows.source if len(rows.source_names) > 1 else None,
             recent=self.rolling,
+            glitches=glitches,
             executor=self.executor,
             progress=self.progress,
         )

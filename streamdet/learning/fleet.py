@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 
 from streamdet.calibration import Calibration, Scorer, find_levels, fold_size, nontargets_needed, parallel
 from streamdet.calibration.centred import centred
+from streamdet.calibration.glitches import Glitches
 from streamdet.calibration.levels import require_nontargets
 from streamdet.densities.contract import Floats
 from streamdet.densities.registry import find
 from streamdet.errors import NotEnoughData, StreamdetError
 from streamdet.learning.fitting import Fitter
-from streamdet.learning.glitches import clip_outliers
 from streamdet.learning.repairs import Draft, repaired
 from streamdet.model.rows import Rows
 from streamdet.model.version import Deployment, Scope
@@ -79,10 +79,13 @@ def _fit_source(
     (fitter, lender), (source, rows, borrows) = shared, item
     try:
         if not (borrows and lender):
-            return fitter.fit(rows)
+            return fitter.fit(rows, source)
         borrow = partial(_borrow, source, lender, fitter)
-        draft = repaired(Draft(rows, fitter.features, borrow, fitter.rolling, lender.targets), fitter.policy)
-        return fitter.deploy(draft.finished(), draft.rows, lender.targets)
+        draft = repaired(
+            Draft(rows, fitter.features, borrow, fitter.rolling, fitter.known_of(source), lender.targets),
+            fitter.policy,
+        )
+        return fitter.deploy(draft)
     except StreamdetError as error:
         return error
 
@@ -104,9 +107,8 @@ def _joined(by_source: Mapping[str, Rows], shares: Mapping[str, Indexes]) -> Row
     return Rows.joined(pieces, pieces[0].X.shape[1])
 
 
-def _centres(rows: Rows, k: int | None) -> tuple[Floats, Indexes]:
-    """Means of the non-targets without each fold and, last, of all; and which of them each row is seen from."""
-    quiet = np.flatnonzero(~rows.y)
+def _centres(rows: Rows, quiet: Indexes, k: int | None) -> tuple[Floats, Indexes]:
+    """Means of the `quiet` rows without each fold and, last, of all; and which of them each row is seen from."""
     size = fold_size(len(quiet), k)
     starts = np.arange(0, len(quiet), size)
     sums = np.add.reduceat(rows.X.take(quiet, axis=0), starts)
@@ -117,49 +119,68 @@ def _centres(rows: Rows, k: int | None) -> tuple[Floats, Indexes]:
 
 
 def _lender(by_source: Mapping[str, Rows], fitter: Fitter) -> _Lender:
-    fewest = fitter.policy.fewest_to_centre
     # A glitch must not reach a source's centre, through which it would move all of that source's rows.
-    usable = {
-        n: clip_outliers(rows, fitter.policy)[0] for n, rows in by_source.items() if np.sum(~rows.y) >= fewest
-    }
+    fewest, usable, places = fitter.policy.fewest_to_centre, {}, {}
+    for name, own in by_source.items():
+        if np.count_nonzero(~(sound := own[where := fitter.draft(own, name).sound]).y) >= fewest:
+            usable[name], places[name] = sound, np.arange(len(own))[where]
     if not usable:
         raise NotEnoughData(f"No source has the {fewest} non-targets that its centre needs.")
     shares = _shares(usable, fitter.method.buffer.rows)
     rows, cuts = _joined(usable, shares), np.cumsum([len(share) for share in shares.values()])[:-1]
     for (name, share), X in zip(shares.items(), np.split(rows.X, cuts), strict=True):
-        centres, which = _centres(usable[name], fitter.method.calibration.k)
+        centres, which = _centres(usable[name], np.flatnonzero(~usable[name].y), fitter.method.calibration.k)
         X -= centres[which[share]]
-    draft = fitter.draft(rows)
+    draft = replace(fitter, known={}).draft(rows)
     calibration = draft.finished()
-    seen = zip(shares.values(), np.split(calibration.held_out - draft.scores, cuts), strict=True)
-    targets = calibration.held_out[calibration.labels]
-    some = targets[:: 1 + len(targets) // fitter.policy.lent_targets]
-    return _Lender(calibration, dict(zip(shares, seen, strict=True)), some)
+    moves = np.split(np.nan_to_num(calibration.held_out - draft.scores), cuts)
+    seen = {
+        name: (places[name][share], own) for (name, share), own in zip(shares.items(), moves, strict=True)
+    }
+    targets = calibration.held_out[calibration.labels & np.isfinite(calibration.held_out)]
+    return _Lender(
+        replace(calibration, codes=None), seen, targets[:: 1 + len(targets) // fitter.policy.lent_targets]
+    )
 
 
-def _borrow(source: str, lender: _Lender, fitter: Fitter, rows: Rows) -> Calibration:
-    settings, lent = fitter.method.calibration, lender.calibration
-    quiet = np.flatnonzero(~rows.y)
-    require_nontargets(len(quiet), min(*settings.pfa, 1 / (fitter.policy.fewest_to_centre + 1)))
-    centres, which = _centres(rows, settings.k)
-    held_out = lent.score(rows.X - centres.take(which, axis=0))
+def _borrow(source: str, lender: _Lender, fitter: Fitter, rows: Rows, glitches: Glitches) -> Calibration:
+    settings, lent, policy = fitter.method.calibration, lender.calibration, fitter.policy
+    sound, quiet = (np.flatnonzero(~rows.y & ~rest) for rest in (glitches.unfitted, glitches.left_out))
+    require_nontargets(len(sound), min(*settings.pfa, 1 / (policy.fewest_to_centre + 1)))
+    centres, which = _centres(rows, sound, settings.k)
+    held_out = np.where(glitches.left_out, np.nan, lent.score(rows.X - centres.take(which, axis=0)))
     fitted, moves = lender.seen[source]
     held_out[fitted] += moves
     model = centred(lent.model, centres[-1])
     scorer = Scorer(model, lent.density)
-    levels = find_levels(
+    levels_with = partial(
+        find_levels,
         held_out[quiet],
         scorer(rows.X)[quiet],
-        lender.targets,
-        settings.pfa,
+        pfa=settings.pfa,
         confidence=settings.confidence,
         recent=fitter.rolling,
         rounding=lambda i: scorer.rounding(rows.X[quiet[i]]),
     )
-    note = (
-        f"With {len(rows) - len(quiet)} targets of its own it borrows the fleet's model; P_D is the fleet's."
-    )
-    k = fold_size(len(quiet), settings.k), lent.k[1]
+    levels, targets = levels_with(lender.targets), held_out[rows.y & np.isfinite(held_out)]
+    note = f"With {len(targets)} targets of its own it borrows the fleet's model; P_D is the fleet's."
+    own = levels_with(targets) if len(targets) else ()
+    for of_own, of_fleet in zip(own, levels, strict=False):
+        if of_own.pd_interval and of_own.pd_interval[1] < policy.least_claim_share * (of_fleet.pd or 0):
+            note = (
+                f"The fleet's model, which it borrows, detects {of_own.pd:.0%} of its own {len(targets)} targets, "
+                f"and {of_fleet.pd:.0%} of the fleet's. Label {targets_for_own_model(fitter)} for a model of its own."
+            )
+            levels = own
+            break
+    k, notes = (fold_size(len(sound), settings.k), lent.k[1]), (note, *glitches.notes, *lent.notes)
     return replace(
-        lent, model=model, levels=levels, held_out=held_out, labels=rows.y, k=k, notes=(note, *lent.notes)
+        lent,
+        model=model,
+        levels=levels,
+        held_out=held_out,
+        labels=rows.y,
+        k=k,
+        notes=notes,
+        codes=glitches.codes,
     )

@@ -5,7 +5,7 @@ that one's anchor, or many small losses would add up to a large one.
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import NormalDist
 from typing import NamedTuple, TypeAlias
@@ -13,11 +13,12 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from streamdet.calibration import Level, Rate
+from streamdet.calibration import Rate
+from streamdet.calibration.glitches import coded
 from streamdet.densities.contract import Floats
-from streamdet.model.policy import Policy
 from streamdet.model.rows import Rows
 from streamdet.model.version import AlarmThreshold, Deployment, nearest_level
+from streamdet.policy import Policy
 
 
 class Objection(NamedTuple):
@@ -32,29 +33,43 @@ class Objection(NamedTuple):
 @dataclass(frozen=True)
 class Trial:
     candidate: Deployment
-    rows: Rows  # That it was fitted to.
+    rows: Rows  # That its rates were measured on.
+    held_out: Floats | None  # Its held-out scores of them, unless it was made elsewhere.
     incumbent: Deployment
     reference: Deployment  # The incumbent, or its anchor.
     same_rule: bool  # Whether the alarm settings ask the same of both.
-    unlabelled: Callable[[], Floats] | None  # The newest samples of the feed that have no label.
+    feed: Callable[[], Floats] | None  # The newest samples of the feed that have no label.
 
     @cached_property
-    def thresholds(self) -> tuple[AlarmThreshold | Level, AlarmThreshold | Level] | None:
-        """The candidate's and the reference's for alarms or, if those settings were edited, a level of both."""
+    def old(self) -> AlarmThreshold:
+        """The reference's alarm threshold or, if that was set for another P_FA, its threshold for the candidate's."""
+        reference, pfa = self.reference, self.candidate.alarm.pfa
         if self.same_rule:
-            return self.candidate.alarm, self.reference.alarm
-        new = nearest_level(self.candidate.calibration, self.reference.alarm.pfa)
-        old = nearest_level(self.reference.calibration, new.pfa)
-        return (new, old) if new.pfa >= old.pfa / 2 else None  # A stricter level is meant to detect less.
+            return reference.alarm
+        held_out, y = reference.calibration.held_out, reference.calibration.labels
+        threshold = float(np.nanquantile(held_out[~y], 1 - pfa, method="higher"))
+        if reference.borrowed or not y.any():  # It has no targets of its own to measure on.
+            return AlarmThreshold(threshold, pfa, None)
+        return AlarmThreshold(threshold, pfa, float(np.mean(held_out[y] > threshold)))
 
     @cached_property
-    def reference_scores(self) -> Floats:
-        return self.reference.calibration.score(self.rows.X)
+    def old_scores(self) -> Floats:
+        return _scores(self.reference, self.rows.X)
 
-    def on_old_scale(self, pfa: float) -> tuple[float, float]:
+    @cached_property
+    def old_rates(self) -> tuple[float, float | None]:
+        """The reference's P_FA and P_D on these rows."""
+        detected, y = self.old_scores > self.old.threshold, self.rows.y
+        return float(detected[~y].mean()), float(detected[y].mean()) if y.any() else None
+
+    @cached_property
+    def unlabelled(self) -> Floats:
+        return self.feed() if self.feed else self.rows.X[:0]
+
+    def on_old_scale(self) -> tuple[float, float]:
         """Scores of two models cannot be compared. So, by the reference's: the threshold needed, and its median."""
-        old = self.reference.calibration
-        needed = np.nanquantile(self.reference_scores[~self.rows.y], 1 - pfa)
+        old, quiet = self.reference.calibration, self.old_scores[~self.rows.y]
+        needed = np.quantile(np.nan_to_num(quiet, nan=self.old.threshold), 1 - self.candidate.alarm.pfa)
         return float(needed), float(np.nanmedian(old.held_out[~old.labels]))
 
 
@@ -74,20 +89,23 @@ def tells_samples_apart(trial: Trial, policy: Policy) -> Objection | None:
 
 def keeps_detecting(trial: Trial, policy: Policy) -> Objection | None:
     """Faults labelled as normal lift the threshold above them."""
-    if not trial.thresholds:
+    new, was = trial.candidate.alarm, trial.old.pd
+    if new.pd is None or (was is not None and new.pd >= policy.least_pd_share * was):
         return None
-    new, old = trial.thresholds
-    if new.pd is None or old.pd is None or old.pd < policy.weak_pd:
+    pfa, pd = trial.old_rates
+    if was is None or (trial.reference.borrowed and trial.candidate.has_own_pd):
+        # The reference never claimed a P_D for such targets. What it has on them counts, less what any flood has.
+        was = pd - pfa if pd is not None and np.count_nonzero(trial.rows.y) >= policy.fewest_targets else 0.0
+    least = was * (policy.least_pd_share if was >= policy.working_pd else policy.least_weak_pd_share)
+    if max(new.pd, _recent_pd(trial, policy)) >= least:
         return None
-    least = old.pd * (policy.least_pd_share if old.pd >= policy.working_pd else policy.least_weak_pd_share)
-    if new.pd >= least or _recent_pd(trial, new.threshold, policy) >= least:
+    if was < policy.weak_pd and (not _beats_chance(was, trial) or _floods_now(trial, policy)):
         return None
     # A reference that floods on these rows must give way, unless it really does detect twice as many of them.
-    detected, y = trial.reference_scores > old.threshold, trial.rows.y
-    floods, pd = detected[~y].mean() > policy.flood_ratio * old.pfa, detected[y].mean() if y.any() else old.pd
-    if floods and new.pd >= max(policy.least_pd_share * pd, policy.flood_ratio * new.pfa):
+    enough = max(policy.least_pd_share * (was if pd is None else pd), policy.flood_ratio * new.pfa)
+    if pfa > policy.flood_ratio * trial.old.pfa and new.pd >= enough:
         return None
-    return Objection("lost_detection", old.pd, new.pd, trial.reference.made)
+    return Objection("lost_detection", was, new.pd, trial.reference.made)
 
 
 def keeps_its_centre(trial: Trial, policy: Policy) -> Objection | None:
@@ -95,33 +113,33 @@ def keeps_its_centre(trial: Trial, policy: Policy) -> Objection | None:
 
     So the P_D is also estimated with the targets where the reference expects them, taking scores as Gaussian.
     """
-    if not (trial.thresholds and trial.incumbent.borrowed and trial.reference.borrowed):
-        return None
-    new, old = trial.thresholds
-    if old.pd is None or old.pd < policy.working_pd:
+    old = trial.old
+    if not (trial.incumbent.borrowed and trial.reference.borrowed) or (old.pd or 0) < policy.working_pd:
         return None
     normal, least, (needed, middle) = (
         NormalDist(),
-        policy.least_pd_share * old.pd,
-        trial.on_old_scale(new.pfa),
+        policy.least_pd_share * (old.pd or 0),
+        trial.on_old_scale(),
     )
-    if not old.threshold > middle or _recent_pd(trial, new.threshold, policy) >= least:
+    if not old.threshold > middle or _recent_pd(trial, policy) >= least:
         return None
     rise = (needed - old.threshold) / (old.threshold - middle) * normal.inv_cdf(1 - old.pfa)
-    if normal.cdf(normal.inv_cdf(min(old.pd, 0.999)) - rise) >= least:
+    if normal.cdf(normal.inv_cdf(min(old.pd or 0, 0.999)) - rise) >= least:
         return None
     return Objection("moved_centre", old.threshold, needed, trial.reference.made)
 
 
 def keeps_its_threshold(trial: Trial, policy: Policy) -> Objection | None:
-    """With no P_D to compare, a leap of the threshold is the only sign of faults labelled as normal."""
-    if not trial.thresholds or None not in (trial.thresholds[0].pd, trial.thresholds[1].pd):
+    """With too few targets to compare P_D on, a leap of the threshold is the only sign of faults labelled as normal."""
+    old, targets = trial.old, np.count_nonzero(trial.rows.y)
+    if targets >= policy.fewest_targets or None not in (old.pd, trial.candidate.alarm.pd):
         return None
-    new, old = trial.thresholds
-    needed, middle = trial.on_old_scale(new.pfa)
-    if needed - old.threshold > policy.most_threshold_rise * (old.threshold - middle):
-        return Objection("threshold_leap", old.threshold, needed, trial.reference.made)
-    return None
+    needed, middle = trial.on_old_scale()
+    if needed - old.threshold <= policy.most_threshold_rise * (old.threshold - middle) or _floods_now(
+        trial, policy
+    ):
+        return None
+    return Objection("threshold_leap", old.threshold, needed, trial.reference.made)
 
 
 def keeps_the_feed_quiet(trial: Trial, policy: Policy) -> Objection | None:
@@ -129,15 +147,12 @@ def keeps_the_feed_quiet(trial: Trial, policy: Policy) -> Objection | None:
 
     Nothing in the buffer can show that, so it is tried on the newest unlabelled samples.
     """
-    new = _newer_than(trial.incumbent, trial.rows)
-    if not (trial.unlabelled and trial.same_rule and len(new) and trial.rows.y[new].all()):
+    new, candidate = _newer_than(trial.incumbent, trial.rows), trial.candidate
+    if not (len(new) and trial.rows.y[new].all()) or len(X := trial.unlabelled) < policy.fewest_feed_samples:
         return None
-    if len(X := trial.unlabelled()) < policy.fewest_feed_samples:
-        return None
-    was, now = (
-        float(np.mean(d.calibration.score(X) > d.alarm.threshold)) for d in (trial.reference, trial.candidate)
-    )
-    slack = policy.flood_ratio * trial.candidate.alarm.pfa + policy.feed_slack_samples / len(X)
+    was = float(np.mean(~(_scores(trial.reference, X) <= trial.old.threshold)))
+    now = float(np.mean(_scores(candidate, X) > candidate.alarm.threshold))
+    slack = policy.flood_ratio * candidate.alarm.pfa + policy.feed_slack_samples / len(X)
     return (
         Objection("flood", was, now, trial.reference.made)
         if now > policy.most_feed_rise * was + slack
@@ -149,14 +164,18 @@ def does_as_it_claims(trial: Trial, policy: Policy) -> Objection | None:
     """For a calibration that was made elsewhere, perhaps from other rows."""
     rows, calibration = trial.rows, trial.candidate.calibration
     scores = calibration.score(rows.X)
-    if unjudged := np.count_nonzero(np.isnan(scores)):
+    expected = np.False_ if calibration.codes is None else coded(rows.X, calibration.codes)
+    if unjudged := np.count_nonzero(np.isnan(scores) & ~expected):
         return Objection("unscored_rows", len(rows), float(unjudged))
+    quiet = np.flatnonzero(~rows.y)
     for level in calibration.levels:
-        pfa, pd = (
-            Rate.of(scores[of] > level.threshold, scores[of], rows.source[of]) for of in (~rows.y, rows.y)
+        whole, newest, pd = (
+            Rate.of(scores[of] > level.threshold, scores[of], rows.source[of])
+            for of in (quiet, quiet[len(quiet) // 2 :], np.flatnonzero(rows.y))
         )
-        if pfa.interval[0] > policy.flood_ratio * level.pfa:
-            return Objection("untrue_pfa", level.pfa, pfa.value or 0)
+        for pfa in (whole, newest):
+            if pfa.interval[0] > policy.flood_ratio * level.pfa:
+                return Objection("untrue_pfa", level.pfa, pfa.value or 0)
         if level.pd and pd.interval[1] < policy.least_pd_share * level.pd:
             return Objection("untrue_pd", level.pd, pd.value or 0)
     return None
@@ -165,23 +184,42 @@ def does_as_it_claims(trial: Trial, policy: Policy) -> Objection | None:
 CHECKS = (tells_samples_apart, keeps_detecting, keeps_its_centre, keeps_its_threshold, keeps_the_feed_quiet)
 
 
+def _scores(deployment: Deployment, X: Floats) -> Floats:
+    """NaN if its density is gone or has changed. It is then held only to the rates that it claimed."""
+    return np.full(len(X), np.nan) if deployment.unusable else deployment.calibration.score(X)
+
+
+def _beats_chance(pd: float, trial: Trial) -> bool:
+    """Whether the reference's P_D is surely above its P_FA. Rows that are few or much alike leave both unsure."""
+    level = nearest_level(trial.reference.calibration, trial.old.pfa)
+    targets = level.detections or Rate(0, (n := int(np.count_nonzero(trial.rows.y))), n)
+    return replace(targets, count=round(max(pd, 0) * targets.total)).interval[0] > level.pfa_interval[1]
+
+
+def _floods_now(trial: Trial, policy: Policy) -> bool:
+    """Whether the incumbent alarms on most of the newest unlabelled samples. A fault that was labelled has ended."""
+    X = trial.unlabelled[-policy.fewest_feed_samples :]
+    if len(X) < policy.fewest_feed_samples // 4:
+        return False
+    return bool(np.mean(_scores(trial.incumbent, X) > trial.incumbent.alarm.threshold) > 0.5)
+
+
 def _newer_than(deployment: Deployment, rows: Rows) -> NDArray[np.intp]:
     """The rows that were labelled after it was fitted."""
     return np.flatnonzero(rows.group is not None and rows.group > deployment.groups.max(initial=0))
 
 
-def _recent_pd(trial: Trial, threshold: float, policy: Policy) -> float:
+def _recent_pd(trial: Trial, policy: Policy) -> float:
     """The P_D that the newest targets vouch for. When both classes shift, missing the old ones is no loss."""
-    anchor, rows, held_out = (
-        trial.incumbent.anchor or trial.incumbent,
-        trial.rows,
-        trial.candidate.calibration.held_out,
-    )
+    anchor, rows, held_out = trial.incumbent.anchor or trial.incumbent, trial.rows, trial.held_out
     newest, best = _newer_than(anchor, rows), 0.0
     newest = newest[rows.y[newest]]
-    while len(newest) >= policy.fewest_targets and len(held_out) == len(rows):
+    while len(newest) >= policy.fewest_targets and held_out is not None:
         if not _swapped(anchor, rows, newest):
-            best = max(best, Rate.of(held_out[newest] > threshold, held_out[newest]).interval[0])
+            best = max(
+                best,
+                Rate.of(held_out[newest] > trial.candidate.alarm.threshold, held_out[newest]).interval[0],
+            )
         newest = newest[len(newest) // 2 :]
     return best
 
@@ -191,7 +229,8 @@ def _swapped(anchor: Deployment, rows: Rows, targets: NDArray[np.intp]) -> bool:
     old, quiet = anchor.calibration, np.flatnonzero(~rows.y)
     since = quiet[min(int(quiet.searchsorted(targets[0])), max(len(quiet) - len(targets), 0)) :]
     low, high = np.nanmin(old.held_out[~old.labels]), nearest_level(old, anchor.alarm.pfa).threshold
-    scores = old.score(rows.X[targets])
+    scores = _scores(anchor, rows.X[targets])
     return bool(
-        np.mean((low <= scores) & (scores <= high)) > 0.5 and np.mean(old.score(rows.X[since]) > high) > 0.5
+        np.mean((low <= scores) & (scores <= high)) > 0.5
+        and np.mean(_scores(anchor, rows.X[since]) > high) > 0.5
     )

@@ -13,7 +13,7 @@ from streamdet.densities.contract import Floats
 from streamdet.errors import NotEnoughData, StreamdetError
 from streamdet.learning import gate, wording
 from streamdet.learning.fitting import Fitter
-from streamdet.learning.fleet import default_levels, fit_fleet, fleet_rows
+from streamdet.learning.fleet import default_levels, fit_fleet, fleet_rows, targets_for_own_model
 from streamdet.model.events import Evidence, Refusal
 from streamdet.model.rows import Rows
 from streamdet.model.settings import Method
@@ -77,18 +77,27 @@ class Recalibration:
             if not method.calibration.per_source:
                 return self._through(gate.CHECKS, {None: fitter.fit(rows[None])})
             by_source = {source: own for source, own in rows.items() if source is not None}
-            rows = {**rows, None: fleet_rows(by_source, method.buffer.rows)}
-            return replace(self, rows=rows)._through(
-                gate.CHECKS, fit_fleet(by_source, rows[None], scopes, fitter)
-            )
+            whole = self._with_fleet_rows()
+            return whole._through(gate.CHECKS, fit_fleet(by_source, whole.rows[None], scopes, fitter))
         except NotEnoughData as error:
             return Proposal(None, str(error))
 
     def install(self, calibration: Calibration, scope: Scope) -> Proposal:
         """Put a calibration made elsewhere through the gate."""
-        features, pfa = self.serving.features, self.serving.pfa
-        if scope not in self.rows:
-            raise StreamdetError("Say which source the calibration is for: one with labels in the buffer.")
+        if scope is None and self.serving.per_source and self.rows:
+            return self._with_fleet_rows()._install(calibration, scope)
+        return self._install(calibration, scope)
+
+    def _install(self, calibration: Calibration, scope: Scope) -> Proposal:
+        features, pfa, enough = self.serving.features, self.serving.pfa, targets_for_own_model(self.fitter)
+        if scope not in self.rows or self.rows[scope].y.all():
+            raise NotEnoughData("The buffer holds no fair non-targets to check the calibration on.")
+        if scope is not None and not (calibration.one_class or self.force) and calibration.targets < enough:
+            return Proposal(
+                None,
+                f'Source "{scope}" needs {enough} targets for a model of its own, and the calibration has '
+                f"{calibration.targets}. Until then it borrows the fleet's.",
+            )
         if calibration.features not in (features, numbered(len(features))):
             raise StreamdetError(
                 f"The calibration's features are {', '.join(calibration.features)}, "
@@ -99,10 +108,17 @@ class Recalibration:
                 f"The calibration's levels are {calibration.pfa}, and `level` must keep its meaning. "
                 f"Calibrate with pfa={pfa}."
             )
-        if self.rows[scope].y.all():
-            raise NotEnoughData("The buffer holds no fair non-targets to check the calibration on.")
-        candidate = self.fitter.deploy(replace(calibration, features=features), self.rows[scope])
+        rows = self.rows[scope]
+        candidate = self.fitter.adopt(replace(calibration, features=features), rows, scope)
+        if scope is None and self.serving.per_source:
+            candidate = replace(
+                candidate, groups=np.concatenate([own.groups() for own in self.rows.values()])
+            )
         return self._through((gate.does_as_it_claims, *gate.CHECKS), {scope: candidate})
+
+    def _with_fleet_rows(self) -> "Recalibration":
+        by_source = {source: own for source, own in self.rows.items() if source is not None}
+        return replace(self, rows={**self.rows, None: fleet_rows(by_source, self.fitter.method.buffer.rows)})
 
     @property
     def _same_rule(self) -> bool:
@@ -153,13 +169,23 @@ class Recalibration:
         return Proposal(serving.succeeded_by(adopted, self.fitter.method), reason, evidence)
 
     def _trials(self, scope: Scope, candidate: Deployment) -> list[gate.Trial]:
-        incumbent = self.serving.deployment(scope)
+        incumbent, rows, held_out = (
+            self.serving.deployment(scope),
+            self.rows[scope],
+            candidate.calibration.held_out,
+        )
+        own = len(held_out) == len(rows) and np.array_equal(candidate.calibration.labels, rows.y)
+        if own and not (counted := np.isfinite(held_out)).all():
+            rows, held_out = rows[counted], held_out[counted]
+        # The feed of a source that the fleet's calibration served is no guide to what its own should do.
         feed = (
             partial(self.unlabelled, scope) if self.unlabelled and scope in self.serving.deployments else None
         )
-        references = filter(None, (incumbent.anchor, incumbent))
         return [
-            gate.Trial(candidate, self.rows[scope], incumbent, r, self._same_rule, feed) for r in references
+            gate.Trial(
+                candidate, rows, held_out if own else None, incumbent, reference, self._same_rule, feed
+            )
+            for reference in filter(None, (incumbent.anchor, incumbent))
         ]
 
     def _for_fleet(

@@ -1,16 +1,30 @@
 """What is mended on the way from rows to a calibration. Every fit takes all of `REPAIRS`, in that order."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from streamdet.calibration import Calibration
-from streamdet.densities.contract import Floats
-from streamdet.learning.glitches import clip_outliers
+from streamdet.calibration.glitches import Glitches, find_glitches
+from streamdet.densities.contract import Floats, Mask
 from streamdet.learning.step import brought_forward, find_steps
 from streamdet.learning.surge import meeting_surges
-from streamdet.model.policy import Policy
+from streamdet.model.feature_limits import frozen
 from streamdet.model.rows import Rows
+from streamdet.model.settings import DEFAULT_ALARM_PFA
+from streamdet.model.version import nearest_level
+from streamdet.policy import Policy
+
+
+class Known(NamedTuple):
+    """What was known of the sensors before this fit. New labels must not talk it away."""
+
+    stuck_after: Floats | None = None
+    codes: Floats | None = None
 
 
 @dataclass(frozen=True)
@@ -19,52 +33,111 @@ class Draft:
 
     rows: Rows
     features: Sequence[str]
-    calibrate: Callable[[Rows], Calibration]
-    rolling: bool  # Whether the rows are one buffer's, whose newest say most about tomorrow.
+    calibrate: Callable[[Rows, Glitches], Calibration]
+    rolling: bool = False  # Whether the rows are one buffer's, whose newest say most about tomorrow.
+    known: Known = field(default_factory=Known)
     lent_targets: Floats | None = None  # The fleet's held-out targets, if the model is borrowed from it.
+    glitches: Glitches = field(default_factory=Glitches)
     notes: tuple[str, ...] = ()
 
     @cached_property
     def calibration(self) -> Calibration:
-        return self.calibrate(self.rows)
+        return self.calibrate(self.rows, self.glitches)
 
     @cached_property
     def scores(self) -> Floats:
         return self.calibration.score(self.rows.X)
 
+    @property
+    def sound(self) -> slice | NDArray[np.intp]:
+        """The rows that are fitted."""
+        return np.flatnonzero(~self.glitches.unfitted) if self.glitches.unfitted.any() else slice(None)
+
     def finished(self) -> Calibration:
         return replace(self.calibration, notes=(*self.calibration.notes, *self.notes))
 
 
-def clip_glitches(draft: Draft, policy: Policy) -> Draft:
-    rows, clipped = clip_outliers(draft.rows, policy)
-    if not clipped:
+def set_glitches_aside(draft: Draft, policy: Policy) -> Draft:
+    rows = draft.rows
+    return replace(
+        draft, glitches=find_glitches(rows.X, rows.y, draft.features, draft.known.codes, rows.place, policy)
+    )
+
+
+def set_frozen_readings_aside(draft: Draft, policy: Policy) -> Draft:
+    """Or a stuck sensor becomes the normal one, and its rows hide the false alarms of the others."""
+    if draft.known.stuck_after is None:
         return draft
-    note = f"Wild values were pulled in before fitting, in: {', '.join(draft.features[j] for j in clipped)}."
-    return replace(draft, rows=rows, notes=(*draft.notes, note))
+    stuck, features = frozen(draft.rows, draft.known.stuck_after)
+    if not features:
+        return draft
+    note = (
+        f"Left out {np.count_nonzero(stuck)} rows in which {', '.join(draft.features[j] for j in features)} stuck. "
+        "If it is meant to hold still that long, recalibrate with --force."
+    )
+    return _leaving_out(draft, stuck, note)
 
 
 def follow_steps(draft: Draft, policy: Policy) -> Draft:
-    if not (draft.rolling and (steps := find_steps(draft.rows, draft.scores, policy))):
+    sound = draft.rows[draft.sound]
+    if not (draft.rolling and (steps := find_steps(sound, draft.scores[draft.sound], policy))):
         return draft
+    X = draft.rows.X.copy()
+    X[draft.sound] = brought_forward(sound, steps)
     note = (
-        f"Both classes shifted together before the newest {len(draft.rows) - steps[-1]} rows, "
+        f"Both classes shifted together before the newest {len(sound) - steps[-1]} rows, "
         "so the older rows were moved by as much."
     )
-    return replace(draft, rows=brought_forward(draft.rows, steps), notes=(*draft.notes, note))
+    return replace(draft, rows=replace(draft.rows, X=X), notes=(*draft.notes, note))
+
+
+def drop_outlived_targets(draft: Draft, policy: Policy) -> Draft:
+    """Targets are rare, so some are older than every non-target. Drift since then is learnt as the mark of a fault.
+
+    They go if that gains more on the newer targets than it loses on them, as it would if they were another kind.
+    """
+    y = draft.rows.y & ~draft.glitches.left_out
+    old = y & (np.arange(len(y)) < draft.rows.y.argmin())
+    new = y & ~old
+    if not (draft.rolling and old.any() and np.count_nonzero(new) >= policy.own_model_targets):
+        return draft
+
+    def detected(fit: Draft) -> tuple[float, float]:
+        threshold = nearest_level(fit.calibration, DEFAULT_ALARM_PFA).threshold
+        return float(np.mean(fit.scores[old] > threshold)), float(
+            np.mean(fit.calibration.held_out[new] > threshold)
+        )
+
+    old_pd, new_pd = detected(draft)
+    if new_pd >= max(old_pd, 1 - policy.least_pd_gain) - policy.least_pd_gain:
+        return draft
+    without = _leaving_out(
+        draft, old, f"Left out {np.count_nonzero(old)} targets from before the feed drifted."
+    )
+    old_pd_without, new_pd_without = detected(without)
+    gain = new_pd_without - new_pd
+    return (
+        without if gain > max(policy.least_pd_gain, old_pd - old_pd_without - policy.least_pd_gain) else draft
+    )
 
 
 def meet_surges(draft: Draft, policy: Policy) -> Draft:
     met = draft.rolling and meeting_surges(
         draft.calibration, draft.rows, draft.scores, draft.lent_targets, policy
     )
-    return replace(draft, calibrate=lambda _: met[0], notes=(*draft.notes, met[1])) if met else draft
+    return replace(draft, calibrate=lambda *_: met[0], notes=(*draft.notes, met[1])) if met else draft
 
 
-REPAIRS = (clip_glitches, follow_steps, meet_surges)
+REPAIRS = (set_glitches_aside, set_frozen_readings_aside, follow_steps, drop_outlived_targets, meet_surges)
 
 
 def repaired(draft: Draft, policy: Policy) -> Draft:
     for repair in REPAIRS:
         draft = repair(draft, policy)
     return draft
+
+
+def _leaving_out(draft: Draft, rows: Mask, note: str) -> Draft:
+    was = draft.glitches
+    glitches = replace(was, unfitted=was.unfitted | rows, left_out=was.left_out | rows)
+    return replace(draft, glitches=glitches, notes=(*draft.notes, note))

@@ -6,20 +6,21 @@ the non-targets must have gone where they never were, stayed there, and taken th
 labelled as normal fail the last test.
 """
 
-from dataclasses import replace
-
 import numpy as np
 
 from streamdet.densities.contract import Floats, Mask
-from streamdet.model.policy import Policy
 from streamdet.model.rows import Rows
+from streamdet.policy import Policy
 
 
 def find_steps(rows: Rows, scores: Floats, policy: Policy) -> list[int]:
     """The first row after each such step, in order."""
     if rows.source.min() != rows.source.max():
         return []  # A change of source would pass for a step.
-    steps, spans = [], [(0, len(rows))]
+    steps, spans = (
+        [],
+        [(int(rows.y.argmin()), len(rows))],
+    )  # Targets older than every non-target show nothing.
     while spans:
         start, stop = spans.pop()
         if row := _clearest(scores[start:stop], rows.y[start:stop], policy):
@@ -28,8 +29,8 @@ def find_steps(rows: Rows, scores: Floats, policy: Policy) -> list[int]:
     return sorted(steps)
 
 
-def brought_forward(rows: Rows, steps: list[int]) -> Rows:
-    """`rows`, with the stretches between `steps` moved so that their non-targets have the last one's mean."""
+def brought_forward(rows: Rows, steps: list[int]) -> Floats:
+    """The samples, with the stretches between `steps` moved so that their non-targets have the last one's mean."""
     X, origin = rows.X.copy(), rows.X[-1]  # Measured from a row, a constant feature moves by exactly nothing.
     stretches = np.split(X, steps)
     means = [
@@ -37,7 +38,7 @@ def brought_forward(rows: Rows, steps: list[int]) -> Rows:
     ]
     for stretch, mean in zip(stretches, means, strict=True):
         stretch += means[-1] - mean
-    return replace(rows, X=X)
+    return X
 
 
 def _clearest(scores: Floats, y: Mask, policy: Policy) -> int | None:

@@ -11,8 +11,8 @@ import numpy as np
 
 from streamdet.calibration import Calibration, Level, Scorer, find_levels
 from streamdet.densities.contract import Floats
-from streamdet.model.policy import Policy
 from streamdet.model.rows import Rows
+from streamdet.policy import Policy
 
 
 def meeting_surges(
@@ -22,14 +22,17 @@ def meeting_surges(
 
     `scores` are the served model's: a fold that lacks the newest rows overstates their drift.
     """
-    quiet = np.flatnonzero(~rows.y)
+    counted = np.isfinite(calibration.held_out)
+    quiet = np.flatnonzero(~rows.y & counted)
     served = scores[quiet]
     surges = {size for level in calibration.levels for size in _surges(served, level, policy)}
     if not surges:
         return None
 
     scorer, held_out = Scorer(calibration.model, calibration.density), calibration.held_out
-    targets = held_out[rows.y] if lent_targets is None else lent_targets
+    targets = held_out[rows.y & counted]
+    lent = lent_targets is not None and calibration.targets != len(targets)
+    targets = lent_targets if lent_targets is not None and lent else targets
     levels: list[Level] = []
     floor, unmet = -np.inf, []
     for level in calibration.levels:
@@ -42,7 +45,7 @@ def meeting_surges(
                 affordable = needed - level.threshold <= level.threshold - np.median(served)
             else:  # When both classes drift, missing the old targets is no loss.
                 newest = targets[-max(int(rows.y[stretch[0] :].sum()), policy.fewest_targets) :]
-                kept = max(np.mean(targets > needed), np.mean(newest > needed) * (lent_targets is None))
+                kept = max(np.mean(targets > needed), np.mean(newest > needed) * (not lent))
                 affordable = kept >= policy.surge_pd_share * level.pd
             floor = max(floor, needed) if affordable else floor
         unmet += [f"{level.pfa:g}"] if wanted > floor else []

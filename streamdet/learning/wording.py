@@ -3,7 +3,7 @@
 from streamdet.labels.screening import ADVICE
 from streamdet.learning.gate import Objection
 from streamdet.model.events import Refusal
-from streamdet.model.policy import Policy
+from streamdet.policy import Policy
 
 _CAUSE = (
     " Faults labelled as normal do that: check the newest labels. If the feed has really shifted, "
@@ -15,7 +15,7 @@ _SENTENCES = {
     "lost_detection": "Its alarms would detect {now:.0%} of targets, under half of the {was:.0%} of version {version}."
     + _CAUSE,
     "moved_centre": f"These {_LIFT}, which halves P_D unless this source's faults have moved as far.{_CAUSE}",
-    "threshold_leap": f"There are no targets to judge by, and these {_LIFT}.{_CAUSE}",
+    "threshold_leap": f"There are few or no targets to judge by, and these {_LIFT}.{_CAUSE}",
     "flood": "It would alarm on {now:.0%} of the newest unlabelled samples, where version {version} alarms on "
     f"{{was:.0%}}, and no new non-targets show that to be right. {ADVICE}",
     "unscored_rows": "It cannot score {now:.0f} of the buffer's {was:.0f} rows.",

@@ -7,7 +7,7 @@ from streamdet.calibration.result import Summary
 HealthKind: TypeAlias = Literal["stuck", "missing", "outside", "drift", "silent"]
 Cause: TypeAlias = Literal["calibrate", "periodic", "recalibrate", "forced", "install", "rollback"]
 EventKind: TypeAlias = HealthKind | Literal[
-    "heartbeat", "started", "stopped", "recalibration", "resumed", "labels_stale", "labels_set_aside",
+    "heartbeat", "started", "stopped", "recalibration", "resumed", "labels_stale", "labels_set_aside", "feed_rate",
     "rejected", "reply_dropped", "refused", "density_failed", "storage", "fault", "folder",
     "server_lost", "server_back", "alarms_lost", "cursor_reset",
 ]  # fmt: skip

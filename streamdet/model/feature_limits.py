@@ -3,8 +3,12 @@
 from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
-from streamdet.densities.contract import Floats
+from streamdet.calibration import Calibration
+from streamdet.calibration.glitches import extremes
+from streamdet.densities.contract import Floats, Mask
+from streamdet.errors import StreamdetError
 from streamdet.model.rows import Rows, indexes_by
 
 DRIFT_WINDOW = 256  # Samples in each mean that drift is judged by.
@@ -52,14 +56,30 @@ class FeatureLimits(NamedTuple):
             centre, low, high, least - reach, most + reach, lowest - slack, highest + slack, stuck_after
         )
 
+    def probe(self, calibration: Calibration) -> Floats:
+        """Its scores of a few samples in and around the normal range, which show whether a plugin has changed."""
+        mixed = np.where(np.arange(len(self.low)) % 2, self.low, self.high)
+        X = np.array([self.centre, self.low, self.high, mixed, 2 * mixed - self.centre])
+        try:
+            return calibration.score(X)
+        except StreamdetError:
+            return np.full(len(X), np.nan)
 
-def extremes(X: Floats) -> tuple[Floats, Floats]:
-    # numpy reduces long rows many times faster than short ones, so 32 samples are laid end to end.
-    whole = len(X) - len(X) % 32
-    wide, d = X[:whole].reshape(-1, 32 * X.shape[1]), X.shape[1]
-    least = np.concatenate([wide.min(axis=0, initial=np.inf).reshape(-1, d), X[whole:]])
-    most = np.concatenate([wide.max(axis=0, initial=-np.inf).reshape(-1, d), X[whole:]])
-    return least.min(axis=0), most.max(axis=0)
+
+def frozen(rows: Rows, stuck_after: Floats) -> tuple[Mask, list[int]]:
+    """The rows in runs of one value that are longer than `stuck_after`, and the features that have such runs."""
+    stuck, features = np.zeros(len(rows), bool), set()
+    for _, members in indexes_by(rows.source):
+        X = rows.X if len(members) == len(rows) else rows.X.take(members, axis=0)
+        for feature in np.flatnonzero(_longest_runs(X) > stuck_after).tolist():
+            runs = _runs(X[:, feature])
+            stuck[members] |= (runs > stuck_after[feature]).repeat(runs)
+            features.add(feature)
+    return stuck, sorted(features)
+
+
+def _runs(x: Floats) -> NDArray[np.intp]:
+    return np.diff(np.flatnonzero(x[1:] != x[:-1]), prepend=-1, append=len(x) - 1)
 
 
 def _longest_runs(X: Floats) -> Floats:
@@ -68,6 +88,5 @@ def _longest_runs(X: Floats) -> Floats:
     step = _SHORTEST_STUCK // 6  # Any run that could raise the limit holds two samples this far apart.
     spaced = X[::step]
     for feature in np.flatnonzero((spaced[1:] == spaced[:-1]).any(axis=0)):
-        changes = np.flatnonzero(X[1:, feature] != X[:-1, feature])
-        longest[feature] = np.diff(changes, prepend=-1, append=len(X) - 1).max()
+        longest[feature] = _runs(X[:, feature]).max()
     return longest

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from streamdet.calibration import codec
-from streamdet.densities.contract import Model
+from streamdet.densities.contract import Floats, Model
 from streamdet.model.feature_limits import FeatureLimits
 from streamdet.model.settings import Method
 from streamdet.model.version import AlarmThreshold, Deployment, Version
@@ -27,6 +27,11 @@ class _Record(msgspec.Struct, rename={"alarm": "point", "limits": "normal", "gro
     made: int
     changes: int
     anchor: bytes | None
+    probe: list[float] | None = None
+
+
+_AS_THEY_ARE = "alarm", "period_s", "borrowed", "made", "changes"
+_ROUNDING = 1e-4
 
 
 class _Manifest(msgspec.Struct):
@@ -73,17 +78,15 @@ class _Packer:
             record, model = codec.split(deployment.calibration)
             if id(model) not in self._models:
                 self._models[id(model)] = self._put(codec.dump_model(model, record.density))
-            anchor = None if deployment.anchor is None else self.deployment(deployment.anchor)
-            limits, groups = codec.Array.of(deployment.limits), codec.Array.of(deployment.groups)
-            rest = (
-                deployment.period_s,
-                groups,
-                deployment.borrowed,
-                deployment.made,
-                deployment.changes,
-                anchor,
+            whole = _Record(
+                record,
+                self._models[id(model)],
+                limits=codec.Array.of(deployment.limits),
+                groups=codec.Array.of(deployment.groups),
+                anchor=None if deployment.anchor is None else self.deployment(deployment.anchor),
+                probe=None if deployment.probe is None else deployment.probe.tolist(),
+                **{name: getattr(deployment, name) for name in _AS_THEY_ARE},
             )
-            whole = _Record(record, self._models[id(model)], deployment.alarm, limits, *rest)
             self._deployments[deployment] = self._put(msgspec.msgpack.encode(whole))
         return self._deployments[deployment]
 
@@ -111,22 +114,39 @@ class _Unpacker:
             raise ValueError("its alarm threshold is not finite, or a rate there is not between 0 and 1")
         if record.model not in self._models:
             self._models[record.model] = codec.load_model(self._get(record.model), record.calibration)
+        calibration = codec.join(record.calibration, model := self._models[record.model])
+        limits = FeatureLimits(*record.limits.value().astype(float).reshape(-1, len(calibration.features)))
+        probe, unusable = None if record.probe is None else np.array(record.probe), ""
+        if isinstance(model, codec.MissingModel):
+            unusable = model.reason
+        elif (
+            probe is not None
+            and calibration.package != "streamdet"
+            and _differ(limits.probe(calibration), probe)
+        ):
+            unusable = (
+                f'The density "{calibration.density}" no longer gives the scores that it gave for version '
+                f"{record.made}, so those thresholds do not hold. Run `streamdet recalibrate DIR`, restarting "
+                "any server first, or go back to the plugin's earlier release."
+            )
         return Deployment(
-            codec.join(record.calibration, self._models[record.model]),
-            alarm,
-            FeatureLimits(*record.limits.value().astype(float).reshape(-1, len(record.calibration.features))),
-            record.period_s,
-            record.groups.value().astype(np.int64).ravel(),
-            record.borrowed,
-            record.made,
-            record.changes,
-            self.deployment(record.anchor) if record.anchor and self._anchors else None,
+            calibration,
+            limits=limits,
+            groups=record.groups.value().astype(np.int64).ravel(),
+            anchor=self.deployment(record.anchor) if record.anchor and self._anchors else None,
+            probe=probe,
+            unusable=unusable,
+            **{name: getattr(record, name) for name in _AS_THEY_ARE},
         )
 
     def _get(self, name: bytes) -> bytes:
         if _name(blob := self._blob_named(name)) != name:
             raise ValueError("a checksum is wrong")
         return blob
+
+
+def _differ(scores: Floats, stored: Floats) -> bool:
+    return not np.allclose(scores, stored, _ROUNDING, _ROUNDING, equal_nan=True)
 
 
 def _name(blob: bytes) -> bytes:

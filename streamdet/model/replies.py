@@ -1,10 +1,11 @@
 """A detector's answers. docs/commands.md and docs/protocol.md say what each key means."""
 
 from dataclasses import dataclass
-from typing import Any, NotRequired, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 from streamdet.calibration.result import Summary
 from streamdet.model.events import Alarm, Attempt, HealthKind
+from streamdet.model.figures import Verdict
 from streamdet.model.version import AlarmRule, ServedBy
 
 
@@ -87,6 +88,9 @@ class LiveLevel(TypedDict):
     achieved_pd: float | None
     achieved_pd_interval: list[float] | None
     targets: int
+    versions: list[int] | None
+    age_s: float | None
+    verdict: Verdict | None
     feed_rate: float | None
     expected_rate: float
 
@@ -102,12 +106,22 @@ class SourceStatus(TypedDict):
     served_by: ServedBy
     pfa: float
     achieved_pfa: float | None
+    achieved_pd: float | None
+    measured_on: list[int]
     pd: float | None
     detection_rate: float | None
+    feed: Literal["flooding", "quiet"] | None
+    open_alarm: bool
     nontargets: int
     targets: int
     missed_messages: int
     health: list[HealthKind]
+
+
+class Trouble(TypedDict):
+    kind: str
+    source: str | None
+    message: str
 
 
 class BufferCounts(TypedDict):
@@ -148,4 +162,5 @@ class Status(TypedDict):
     sources: list[SourceStatus]
     versions: list[int]
     log: list[Attempt]
+    troubles: list[Trouble]
     advice: list[str]

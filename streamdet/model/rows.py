@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 from streamdet.calibration.inputs import one_per_row
 from streamdet.densities.contract import Floats, Mask
+from streamdet.model.limits import LATEST_TIME
+from streamdet.text import instant
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,7 @@ class Rows:
     source: NDArray[np.int32]  # An index into `source_names`.
     source_names: Sequence[str] = ("",)
     group: NDArray[np.int64] | None = None  # The stored row group that each row is from, if it is stored.
+    line: NDArray[np.int64] | None = None  # In its file, if it is read from one.
 
     @classmethod
     def of(
@@ -52,10 +55,23 @@ class Rows:
         return len(self.y)
 
     def __getitem__(self, rows: slice | NDArray[Any]) -> Self:
-        group = None if self.group is None else self.group[rows]
+        group, line = (None if own is None else own[rows] for own in (self.group, self.line))
         return replace(
-            self, X=self.X[rows], y=self.y[rows], t=self.t[rows], source=self.source[rows], group=group
+            self,
+            X=self.X[rows],
+            y=self.y[rows],
+            t=self.t[rows],
+            source=self.source[rows],
+            group=group,
+            line=line,
         )
+
+    def place(self, row: int) -> str:
+        """Where a person can find a row."""
+        words = [f"row {row + 1} of those fitted" if self.line is None else f"line {self.line[row]}"]
+        if name := self.source_names[self.source[row]]:
+            words.append(f'source "{name}"')
+        return ", ".join([*words, instant(self.t[row], "UTC")] if 0 <= self.t[row] < LATEST_TIME else words)
 
     def groups(self) -> NDArray[np.int64]:
         if self.group is None or not len(self):

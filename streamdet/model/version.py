@@ -11,6 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamdet.calibration import Calibration, Level
+from streamdet.densities.contract import Floats
+from streamdet.errors import PluginError
 from streamdet.model.feature_limits import FeatureLimits
 from streamdet.model.settings import Method
 
@@ -52,9 +54,22 @@ class Deployment:
     period_s: float | None
     groups: NDArray[np.int64]  # The stored row groups that made up its buffer.
     borrowed: bool = False
+    probe: Floats | None = None  # What `limits.probe` gave when it was made.
     made: int = 1  # The version that first served it.
     changes: int = 0  # The store's count of label changes when it was fitted.
     anchor: "Deployment | None" = None  # The last one that a person made or forced; None if that is this one.
+    unusable: str = ""  # Why it cannot score here, if its density is missing or has changed.
+
+    @cached_property
+    def targets(self) -> Floats:
+        """The held-out scores of its own targets, oldest first."""
+        scores = self.calibration.held_out[self.calibration.labels]
+        return scores.compress(np.isfinite(scores))
+
+    @property
+    def has_own_pd(self) -> bool:
+        """A borrower's P_D is the fleet's, unless its own targets belie that."""
+        return self.calibration.targets == len(self.targets)
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +90,25 @@ class Version:
     @property
     def per_source(self) -> bool:
         return self.method.calibration.per_source
+
+    @cached_property
+    def alarm_step(self) -> int:
+        """The index of the level nearest to the alarm threshold."""
+        shared = self.deployments[None]
+        return self.pfa.index(nearest_level(shared.calibration, shared.alarm.pfa).pfa)
+
+    @cached_property
+    def unusable(self) -> str:
+        return next((d.unusable for d in self.deployments.values() if d.unusable), "")
+
+    def usable(self) -> "Version":
+        if self.unusable:
+            raise PluginError(self.unusable)
+        return self
+
+    def made(self, source: Scope) -> int:
+        """The first version that served a source, or all of them, as this one does."""
+        return self.deployment(source).made if self.per_source and source is not None else self.number
 
     def deployment(self, source: Scope) -> Deployment:
         return self.deployments.get(source) or self.deployments[None]

@@ -39,11 +39,11 @@ def in_memory(settings: Settings, version: Version, rows: Rows | None = None, no
 
 def _fill(store: Store, rows: Rows, now: float) -> None:
     version = store.version
-    label = unserved(that_fit(rows, version.method, 0.0), 0.0)  # Rows without a time count as the oldest.
+    label = unserved(that_fit(rows, version.method))
     # Those with a time are recognised by it if they are labelled again; the others only as this very label.
     identity = LabelIdentity.of_rows(None, rows if np.isnan(rows.t).any() else label.rows, kind="calibration")
     numbers: dict[Scope, list[int]] = {}
-    for group in store.labels.add(identity, label, now):
+    for group in store.labels.add(identity, label, now, 0):
         for scope in (None, group.source):
             numbers.setdefault(scope, []).append(group.number)
     changes = store.labels.changes
@@ -84,5 +84,5 @@ def save(
         options=options,
     )
     settings = Settings(calibration=asked)
-    deployment = Fitter(calibration.features, settings.method).deploy(calibration, rows)
+    deployment = Fitter(calibration.features, settings.method).adopt(calibration, rows)
     in_folder(Path(directory), settings, version_of({None: deployment}, settings.method), rows, overwrite)

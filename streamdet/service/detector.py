@@ -18,14 +18,15 @@ from streamdet.errors import StreamdetError
 from streamdet.folder.store import Store
 from streamdet.labels.book import LabelBook
 from streamdet.model.events import Alarm, Details, EventKind
-from streamdet.model.policy import POLICY, Policy
 from streamdet.model.replies import Explanation, Outcome, Receipt, Recent, Status
 from streamdet.model.rows import Rows
 from streamdet.model.version import Version
+from streamdet.policy import POLICY, Policy
 from streamdet.service import status
 from streamdet.service.alarm_writer import AlarmWriter
 from streamdet.service.host import Clock, Host
 from streamdet.service.job import InThisThread, Job, Runner
+from streamdet.service.lookout import Lookout
 from streamdet.service.recalibrator import Recalibrator
 from streamdet.stream.history import Codes, Levels, Samples
 from streamdet.stream.pipeline import TICK_S, Pipeline
@@ -33,7 +34,6 @@ from streamdet.stream.scorer import VersionScorer
 
 _BATCH = 65_536
 _KEPT_BYTES = 1 << 23
-_STALE_CHECK_S, _STALE_REPEAT_S = 5.0, 86_400.0
 
 
 class Detector:
@@ -50,7 +50,7 @@ class Detector:
         self.pipeline: Pipeline | None = None
         self.recalibrator = Recalibrator(self, runner)
         self._status = status.StatusReader(self)
-        self._stale_at = -np.inf
+        self._lookout = Lookout(self, self._status)
 
     @property
     def version(self) -> Version:
@@ -126,11 +126,7 @@ class Detector:
         """Do what the clock or the labels have made due."""
         try:
             self.recalibrator.keep_time()
-            if (now := self.clock.monotonic()) >= self._stale_at:
-                warning = self._status.stale_labels(None)
-                self._stale_at = now + (_STALE_REPEAT_S if warning else _STALE_CHECK_S)
-                if warning:
-                    self.tell("labels_stale", warning)
+            self._lookout.keep_time()
         except StreamdetError as error:
             self.tell("storage", str(error))
 

@@ -17,6 +17,7 @@ from streamdet.labels.buffer import Buffer
 from streamdet.labels.screening import ADVICE
 from streamdet.learning.fitting import Fitter
 from streamdet.learning.recalibration import Proposal, Recalibration
+from streamdet.learning.repairs import Known
 from streamdet.learning.schedule import has_news, newly_set_aside
 from streamdet.model.packing import Packed
 from streamdet.model.settings import Method
@@ -79,7 +80,10 @@ def run(detector: "Detector", job: Job, executor: Executor | None = None) -> Res
             }
         rows = {scope: buffer.rows(store.labels.samples) for scope, buffer in buffers.items()}
         _, fitted_changes = store.versions.last_fit()
-    fitter = Fitter(serving.features, job.method, policy=detector.policy)
+    known = {
+        scope: Known(d.limits.stuck_after, d.calibration.codes) for scope, d in serving.deployments.items()
+    }
+    fitter = Fitter(serving.features, job.method, policy=detector.policy, known={} if job.force else known)
     if job.calibration is not None:
         installing = Recalibration(serving, rows, fitter, job.force, changes)
         return Result(installing.install(codec.loads(job.calibration), job.source), changes)
@@ -97,7 +101,7 @@ def run(detector: "Detector", job: Job, executor: Executor | None = None) -> Res
         f"{aside} new labelled samples are set aside, because they were picked for alarming. {ADVICE}"
         * bool(aside)
     )
-    edited = job.method != serving.method
+    edited = job.method != serving.method or bool(serving.unusable)
     if not (fresh or edited or job.force) and (aside or job.periodic):
         return Result(Proposal(None, note), changes)
     with open_executor(job.scheduler) if job.scheduler else nullcontext(executor) as executor:

@@ -1,5 +1,6 @@
 """Every change of version goes through here, one at a time, and is stored before it is served."""
 
+import math
 from collections import deque
 from concurrent.futures import Future
 from dataclasses import replace
@@ -12,6 +13,8 @@ from streamdet.learning.recalibration import Proposal, replaced, rolled_back
 from streamdet.learning.schedule import RETRY_S, Schedule
 from streamdet.model.events import Attempt, AttemptEvent, Cause
 from streamdet.model.replies import Outcome
+from streamdet.model.settings import Method
+from streamdet.model.version import Version
 from streamdet.service.job import Job, Result, Runner, Running
 
 if TYPE_CHECKING:
@@ -38,7 +41,19 @@ class Recalibrator:
         (fitted_at, changes), now = self._store.versions.last_fit(), self._clock.monotonic()
         age_s, rest_s = max(self._clock.time() - fitted_at, 0), self._store.settings.recalibration.rest_s
         self._schedule, self._pruned_changes = Schedule(now - age_s, changes, now + rest_s), changes
-        self._edited = self._store.settings.method != self._store.version.method
+        self._owed_at = (
+            now if self.method() != self._store.version.method else math.inf
+        )  # When a run is, labels or no.
+        self.unstored: list[Attempt] = []  # The newest attempt, if the store could not take it.
+
+    def method(self) -> Method:
+        """That of the settings, unless a rollback has undone just those."""
+        store = self._store
+        return (
+            store.version.method
+            if store.settings.method == store.versions.undone()
+            else store.settings.method
+        )
 
     def submit(self, job: Job) -> Future[Outcome]:
         if len(self._waiting) >= _MOST_WAITING:
@@ -52,8 +67,8 @@ class Recalibrator:
         if self._running or self._waiting:
             return
         settings, changes = self._store.settings.recalibration, self._store.labels.changes
-        if self._edited or self._schedule.is_due(settings, changes, self._clock.monotonic()):
-            self._edited = False
+        if (now := self._clock.monotonic()) >= self._owed_at or self._schedule.is_due(settings, changes, now):
+            self._owed_at = math.inf
             self.submit(Job(periodic=True))
         else:
             self.prune_if_due()
@@ -96,12 +111,18 @@ class Recalibrator:
             f"Restored version {target.number}{whose}, with its buffer. Later labels are set aside: "
             "`streamdet label DIR --list --set-aside` shows them."
         )
+        version, asked = rolled_back(serving, target, source).usable(), store.reread_settings().method
+        if undone := version.method != asked and asked in (serving.method, store.versions.undone()):
+            reason += (
+                " The settings that it undoes stay unused until they are edited, or applied with --force."
+            )
         with store.transaction():
             self._detector.labels.roll_back(target, source)
-            result = Result(Proposal(rolled_back(serving, target, source), reason))
+            store.versions.set_undone(asked if undone else None)
+            result = Result(Proposal(version, reason))
             attempt = self._commit("rollback", result, store.labels.changes)
         self._schedule = replace(self._schedule, fitted_changes=store.labels.changes)
-        return self._announce(attempt, result, source)
+        return self._announce(attempt, version, source)
 
     def _start(self, order: _Order) -> None:
         job, serving = order.job, self._store.version
@@ -113,7 +134,8 @@ class Recalibrator:
                     "serves now. Fetch the buffer and calibrate again.",
                     "stale",
                 )
-            method = settings.method if job.calibration is None else serving.method
+            method = settings.method if job.force else self.method()
+            method = method if job.calibration is None else serving.method
             job = structs.replace(job, method=method, scheduler=settings.recalibration.scheduler)
             self._running = order, self._runner(self._detector, job), serving.number
         except StreamdetError as error:
@@ -121,26 +143,24 @@ class Recalibrator:
 
     def _finish(self, order: _Order, result: Result) -> None:
         job, proposal, now = order.job, result.proposal, self._clock.monotonic()
-        code = proposal.evidence.get("error")
-        changes = (
-            self._schedule.fitted_changes
-            if result.changes is None or job.source is not None
-            else result.changes
-        )
-        self._schedule = Schedule(
-            now, changes, now + (RETRY_S if code else self._store.settings.recalibration.rest_s)
-        )
+        code, rest_s = proposal.evidence.get("error"), self._store.settings.recalibration.rest_s
+        whole = job.source is None and (job.calibration is None or proposal.version)
+        changes = result.changes if whole and result.changes is not None else self._schedule.fitted_changes
         try:
             if proposal.reason:
-                with self._store.transaction():
-                    attempt = self._commit(_cause(job), result, changes)
-                outcome = self._announce(attempt, result, job.source)
+                attempt = self._commit(_cause(job), result, changes)
+                outcome = self._announce(attempt, proposal.version, job.source)
                 if code:
                     order.outcome.set_exception(StreamdetError(proposal.reason, code))
                 else:
                     order.outcome.set_result(outcome)
+            if job.calibration is None or proposal.version:  # An install that came to nothing delays nothing.
+                self._schedule = Schedule(now, changes, now + (RETRY_S if code else rest_s))
         except StreamdetError as error:
-            self._detector.tell("recalibration", f"Not adopted. {error}")
+            self.unstored = [self._attempt(_cause(job), Result.failure(error).proposal)]
+            self._owed_at = now + max(rest_s, 1.0)
+            self._schedule = replace(self._schedule, rested_at=self._owed_at)
+            self._announce(self.unstored[0], None, job.source)
             order.outcome.set_exception(error.detached())
         try:
             self._prune()
@@ -148,22 +168,29 @@ class Recalibrator:
             self._detector.tell("storage", str(error))
 
     def _commit(self, cause: Cause, result: Result, changes: int) -> Attempt:
-        store, proposal = self._store, result.proposal
-        if proposal.version:
-            store.versions.add(proposal.version, result.packed, by_hand=cause in ("forced", "rollback"))
-        attempt: Attempt = {
+        versions, attempt = self._store.versions, self._attempt(cause, result.proposal)
+        with self._store.transaction():
+            if version := result.proposal.version:
+                versions.add(version, result.packed, by_hand=cause in ("forced", "rollback"))
+                if cause != "rollback" and version.method != self._store.version.method:
+                    versions.set_undone(None)
+            for entry in (*self.unstored, attempt):
+                versions.record(entry, changes)
+        self.unstored = []
+        return attempt
+
+    def _attempt(self, cause: Cause, proposal: Proposal) -> Attempt:
+        return {
             "t": self._clock.time(),
             "cause": cause,
             "adopted": proposal.version is not None,
-            "version": (proposal.version or store.version).number,
+            "version": (proposal.version or self._store.version).number,
             "reason": proposal.reason,
             **proposal.evidence,
         }
-        store.versions.record(attempt, changes)
-        return attempt
 
-    def _announce(self, attempt: Attempt, result: Result, source: str | None) -> Outcome:
-        if version := result.proposal.version:
+    def _announce(self, attempt: Attempt, version: Version | None, source: str | None) -> Outcome:
+        if version:
             self._detector.serve(version)
         message = f"{f'Version {version.number} serves.' if version else 'Not adopted.'} {attempt['reason']}"
         self._detector.host.on_event(

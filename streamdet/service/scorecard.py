@@ -1,11 +1,12 @@
 """What a backtest achieved, as values that JSON can hold.
 
 An *event* is a run of targets from one source. The alarm rule is run at every level's threshold as well as
-at its own: an alarm is false if a non-target raised it, and an event is caught by its first detection under
-an open alarm. Unjudged samples count towards nothing.
+at its own: an alarm is false if a non-target raised it, and an event is caught if one of its samples raised
+one. An alarm that was already open tells nobody anything. Unjudged samples count towards nothing.
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from streamdet.calibration import Rate
 from streamdet.calibration.rates import effective_size
 from streamdet.densities.contract import Mask
 from streamdet.errors import StreamdetError
+from streamdet.learning.alarm_threshold import MOST_TIME_IN_ALARM
+from streamdet.model.figures import harm
 from streamdet.model.rows import indexes_by
 from streamdet.service.backtest import Replay
 from streamdet.stream.alarms import Alarms
@@ -57,13 +60,30 @@ def scorecard(replay: Replay, source: str | None = None) -> Figures:
             "held_back": len(replay.held_back),
             "reasons": [{"row": row, "reason": reason} for row, reason in replay.held_back[:_REASONS]],
         },
-        "sources": sorted(sources, key=_badness, reverse=True),
+        "sources": sorted(sources, key=_excess, reverse=True),
     }
 
 
-def _badness(entry: Figures) -> tuple[float, float]:
+def _excess(entry: Figures) -> tuple[float, float]:
     alarms = entry["alarms"]
     return (alarms["achieved_pfa"] or 0) / alarms["pfa"], -(alarms["achieved_pd"] or 0)
+
+
+def worst_first(sources: Sequence[Figures]) -> list[Figures]:
+    """For a list that may be cut short, where a blind source must not be left out."""
+
+    def of(entry: Figures) -> float:
+        pd = entry["alarms"]["achieved_pd"]
+        return harm(_excess(entry)[0], 1.0 if pd is None else pd)
+
+    return sorted(sources, key=of, reverse=True)
+
+
+def _within(alarms: Figures, budget_hours: float | None) -> bool | None:
+    """Whether the recording is consistent with the budget. An alarm that seldom clears is no way to keep one."""
+    if not (budget_hours and (interval := alarms["false_alarms_per_hour_interval"])):
+        return None
+    return bool(interval[0] <= 1 / budget_hours and alarms["nontarget_time_in_alarm"] <= MOST_TIME_IN_ALARM)
 
 
 class _Span:
@@ -83,12 +103,13 @@ class _Span:
     def figures(self, source: str | None) -> Figures:
         last = self._replay.last
         rule, changes = last.alarms(source), self._replay.change[self._members]
+        alarms = self._at(rule["pfa"], self._replay.detected[self._members], changes)
         return {
             "nontargets": len(self._quiet),
             "targets": len(self._y) - len(self._quiet),
             "nontarget_hours": self._hours,
             "levels": [self._at(pfa, self._level > step) for step, pfa in enumerate(last.pfa)],
-            "alarms": {**rule, **self._at(rule["pfa"], self._replay.detected[self._members], changes)},
+            "alarms": {**rule, **alarms, "within_budget": _within(alarms, rule["budget_hours"])},
         }
 
     def timeline(self) -> list[Figures]:
@@ -122,7 +143,8 @@ class _Span:
             "pfa_interval": list(false_alarms.interval) if false_alarms.total else None,
             "pd_interval": list(detections.interval) if detections.total else None,
             "worst_stretch": self._worst_stretch(pfa, detected[self._quiet]),
-            **self._events(detected, change),
+            **self._events(change),
+            **self._time_in_alarm(change),
             **self._hourly(change[self._quiet] > 0),
         }
 
@@ -145,16 +167,13 @@ class _Span:
             **self._place(self._quiet[first]),
         }
 
-    def _events(self, detected: Mask, change: NDArray[np.int8]) -> Figures:
-        alarmed = np.zeros(len(change), bool)
-        for _, members in indexes_by(self._source):
-            alarmed[members] = change[members].cumsum() > 0
+    def _events(self, change: NDArray[np.int8]) -> Figures:
         order = self._by_source
         y, t = self._y[order], self._t[order]
         continues = np.zeros(len(y), bool)
         continues[1:] = y[:-1] & (np.diff(self._source[order]) == 0)
         starts = np.flatnonzero(y & ~continues)
-        hits = np.flatnonzero(y & (detected & alarmed)[order])
+        hits = np.flatnonzero(y & (change > 0)[order])
         caught, first = np.unique(starts.searchsorted(hits, "right") - 1, return_index=True)
         samples, seconds = hits[first] - starts[caught], t[hits[first]] - t[starts[caught]]
         if np.isnan(seconds).any():
@@ -165,6 +184,13 @@ class _Span:
             "delay_samples": float(np.median(samples)) if len(samples) else None,
             "delay_s": float(np.median(seconds)) if len(seconds) else None,
         }
+
+    def _time_in_alarm(self, change: NDArray[np.int8]) -> Figures:
+        alarmed = np.zeros(len(change), bool)
+        for _, members in indexes_by(self._source):
+            alarmed[members] = change[members].cumsum() > 0
+        shares = (float(own.mean()) if len(own) else None for own in (alarmed, alarmed[self._quiet]))
+        return dict(zip(("time_in_alarm", "nontarget_time_in_alarm"), shares, strict=True))
 
     def _hourly(self, raised: Mask) -> Figures:
         """The interval is Poisson's, widened by as much as the counts of equal stretches vary beyond it."""

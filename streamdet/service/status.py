@@ -1,4 +1,4 @@
-"""The answer to `status`, which is the same whether or not a server is running."""
+"""The answer to `status`. Each figure says what it rests on, and whatever casts doubt on one is a trouble."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -6,39 +6,45 @@ from typing import TYPE_CHECKING, get_args
 
 import numpy as np
 
-from streamdet.labels.figures import RECENT_ROWS, Labelled, achieved
-from streamdet.labels.screening import ADVICE
-from streamdet.learning.wording import naming_source
+from streamdet.calibration import Rate
+from streamdet.labels.figures import Labelled, achieved
 from streamdet.model.events import HealthKind
-from streamdet.model.limits import MAX_SOURCES
-from streamdet.model.replies import Condition, HistorySpan, SourceStatus, Status
-from streamdet.model.version import nearest_level
+from streamdet.model.figures import harm
+from streamdet.model.replies import Condition, HistorySpan, LiveLevel, SourceStatus, Status
+from streamdet.model.version import Deployment
+from streamdet.service import troubles
+from streamdet.stream.feed_rates import RECENT_ROWS, Expectation, FeedState, current_feeds, newest_shares
+from streamdet.stream.history import Positions
 
 if TYPE_CHECKING:
     from streamdet.service.detector import Detector
 
 _LISTED = 100  # Health conditions and open alarms.
+_FEWEST_FOR_A_RATE = 100  # Samples. Or each new version would begin with a rate of 0 or 1.
 
 
 class StatusReader:
     def __init__(self, detector: "Detector") -> None:
         self._detector, self._store = detector, detector.store
         self._kept: tuple[object, dict[str, Labelled]] = None, {}  # The labels' figures, and for which state.
+        self._expected: tuple[int, dict[Deployment, Expectation]] = 0, {}  # For one version.
 
     def read(self, source: str | None, sources: int, log: int) -> Status:
         detector, store = self._detector, self._store
         version, history, endpoints = store.version, store.history, detector.host.endpoints
-        labelled = {name: own for name, own in self._labelled().items() if source in (None, name)}
+        labelled = {name: own for name, own in sorted(self._labelled().items()) if source in (None, name)}
         codes = {name: code for name, code in history.sources().items() if source in (None, name)}
         aside, fair = sum((own.counts for own in labelled.values()), np.zeros((2, 2), np.int64)).tolist()
-        feed = history.values("level", history.newest(source, RECENT_ROWS))
-        conditions = list(self._conditions(codes))
-        kinds = Counter(condition["kind"] for condition in conditions)
+        feeds, conditions = current_feeds(history, version, source), list(self._conditions(codes))
+        feed = history.values("level", np.concatenate([np.empty(0, int), *newest_shares(feeds.values())]))
+        feed = feed if len(feed) >= _FEWEST_FOR_A_RATE or version.number == 1 else feed[:0]
+        live = achieved(list(labelled.values()), version.calibration(source), feed, detector.clock.time())
+        ranked = self._worst_first(codes, labelled, conditions, feeds)
+        self._mark_outdated(live, ranked, source)
+        kinds, pipeline = Counter(condition["kind"] for condition in conditions), detector.pipeline
         report: Status = {
             "serving": bool(endpoints),
-            "loop_lag_s": detector.clock.monotonic() - detector.pipeline.ticked_at
-            if detector.pipeline and endpoints
-            else None,
+            "loop_lag_s": detector.clock.monotonic() - pipeline.ticked_at if pipeline and endpoints else None,
             "endpoints": dict(endpoints),
             "timezone": store.settings.timezone,
             "per_source": version.per_source,
@@ -54,33 +60,56 @@ class StatusReader:
             "rejected_messages": history.rejected,
             "missed_messages": history.missed,
             "history": self._span(source),
-            "live": achieved(list(labelled.values()), version.deployment(source).calibration, feed),
-            "newest_fair_label_age_s": self._label_age_s(source),
+            "live": live,
+            "newest_fair_label_age_s": self.label_age_s(source),
             "health": conditions[:_LISTED],
             "health_counts": {kind: kinds[kind] for kind in get_args(HealthKind)},
             "open_alarms": store.alarms.open(source, _LISTED),
-            "open_alarm_count": store.alarms.open_count(),
-            "source_count": len({*codes, *labelled}),
-            "sources": self._worst_first(codes, labelled, conditions)[:sources],
+            "open_alarm_count": store.alarms.open_count()
+            if source is None
+            else len(store.alarms.open(source, 1)),
+            "source_count": len(ranked),
+            "sources": ranked,
             "versions": store.versions.numbers(),
-            "log": store.versions.log(log),
+            "log": [*store.versions.log(log), *detector.recalibrator.unstored][-log:],
+            "troubles": [],
             "advice": [],
         }
         if source is not None:
             report["served_by"] = version.served_by(source)
-        report["advice"] += self._advice(report)
-        return report
+        report["troubles"] = list(troubles.find(report, detector, labelled))
+        return {
+            **report,
+            "sources": ranked[:sources],
+            "advice": [own["message"] for own in report["troubles"]],
+        }
 
-    def stale_labels(self, source: str | None) -> str | None:
-        if (age_s := self._label_age_s(source)) is None:
-            return f"The buffer holds no fair labels, so the rate cannot be kept. {ADVICE}"
-        if age_s > 3600 * self._store.settings.recalibration.stale_hours:
-            return f"The newest fair label is {age_s / 3600:.0f} hours old, so the rate may have drifted. {ADVICE}"
-        return None
-
-    def _label_age_s(self, source: str | None) -> float | None:
+    def label_age_s(self, source: str | None) -> float | None:
         received = self._store.labels.newest_fair(source)
         return None if received is None else max(self._detector.clock.time() - received, 0.0)
+
+    def feed_state(self, source: str, feed: Positions) -> FeedState | None:
+        version, policy = self._store.version, self._detector.policy
+        if len(feed) < policy.fewest_judged_samples:
+            return None
+        if self._expected[0] != version.number:
+            self._expected = version.number, {}
+        if (deployment := version.deployment(source)) not in self._expected[1]:
+            self._expected[1][deployment] = Expectation.of(deployment, policy)
+        return self._expected[1][deployment].judge(
+            self._store.history.values("score", feed[-RECENT_ROWS:]), policy
+        )
+
+    def _mark_outdated(self, live: list[LiveLevel], sources: list[SourceStatus], source: str | None) -> None:
+        """A rate that was kept says nothing of a flood since, nor does one that was not of the version since."""
+        flooding, made = (
+            any(entry["feed"] == "flooding" for entry in sources),
+            self._store.version.made(source),
+        )
+        for level in live:
+            if level["verdict"] and level["versions"]:
+                outdated = level["versions"][1] < made if level["verdict"] == "too high" else flooding
+                level["verdict"] = "outdated" if outdated else level["verdict"]
 
     def _span(self, source: str | None) -> HistorySpan:
         history = self._store.history
@@ -98,7 +127,7 @@ class StatusReader:
             version.method.buffer.max_age_days and labels.now // 60,
         )
         if self._kept[0] != key:
-            self._kept = key, Labelled.by_source(labels.buffers().values(), version.levels_since)
+            self._kept = key, Labelled.by_source(labels.buffers().values(), version, labels.policy)
         return self._kept[1]
 
     def _conditions(self, codes: dict[str, int]) -> Iterator[Condition]:
@@ -110,52 +139,58 @@ class StatusReader:
                 yield {"kind": kind, "source": names[code], "feature": self._store.version.features[feature]}
 
     def _worst_first(
-        self, codes: dict[str, int], labelled: dict[str, Labelled], conditions: list[Condition]
+        self,
+        codes: dict[str, int],
+        labelled: dict[str, Labelled],
+        conditions: list[Condition],
+        feeds: dict[str, Positions],
     ) -> list[SourceStatus]:
-        """Those in poor health, then by their excess of false alarms, then by their detections."""
-        history, version = self._store.history, self._store.version
-        shared, health = version.deployments[None], defaultdict(set)
+        history, version, health = self._store.history, self._store.version, defaultdict(set)
         for condition in conditions:
             health[condition["source"]].add(condition["kind"])
-        level = nearest_level(shared.calibration, shared.alarm.pfa)
-        step, stop = shared.calibration.levels.index(level), history.head
-        start = max(history.tail, stop - RECENT_ROWS * max(len(codes), 1))
-        code, detected = history.column("code", start, stop), history.column("detected", start, stop)
-        samples, detections = (np.bincount(c, minlength=MAX_SOURCES).tolist() for c in (code, code[detected]))
-        ranked = {}
-        for name in {*codes, *labelled}:
-            hits, total = labelled[name].false_alarms(step) if name in labelled else (0, 0)
-            rate = (
-                detections[codes[name]] / samples[codes[name]]
-                if name in codes and samples[codes[name]]
-                else None
-            )
-            nontargets, targets = labelled[name].counts.sum(axis=0).tolist() if name in labelled else (0, 0)
-            excess = (hits + 1) / (total * level.pfa + 1)  # 1 without labels, and the ratio with many.
-            ranked[not health[name], -excess, -(rate or 0), name] = SourceStatus(
+        step, alarming, entries = version.alarm_step, self._store.alarms.episodes().open, []
+        for name in sorted({*codes, *labelled}):
+            own, feed = labelled.get(name), feeds.get(name, np.empty(0, np.int64))[-RECENT_ROWS:]
+            false_alarms, hits = (own.rate(step, y) if own else Rate(0, 0, 0) for y in (False, True))
+            nontargets, targets = own.counts.sum(axis=0).tolist() if own else (0, 0)
+            entry = SourceStatus(
                 source=name,
                 served_by=version.served_by(name),
-                pfa=level.pfa,
-                achieved_pfa=hits / total if total else None,
+                pfa=version.pfa[step],
+                achieved_pfa=false_alarms.value,
+                achieved_pd=hits.value,
+                measured_on=[false_alarms.total, hits.total],
                 pd=version.deployment(name).alarm.pd,
-                detection_rate=rate,
+                detection_rate=float(history.values("detected", feed).mean()) if len(feed) else None,
+                feed=self.feed_state(name, feed),
+                open_alarm=name in alarming,
                 nontargets=nontargets,
                 targets=targets,
                 missed_messages=int(history.missed_by_code[codes[name]]) if name in codes else 0,
                 health=sorted(health[name]),
             )
-        return [ranked[key] for key in sorted(ranked)]
+            entries.append(entry)
+        return sorted(entries, key=_harm, reverse=True)
 
-    def _advice(self, report: Status) -> Iterator[str]:
-        if stale := self.stale_labels(report["source"]):
-            yield stale
-        if aside := report["buffer"]["set_aside"]:
-            yield f"{aside} labelled samples were picked for alarming, and cannot set thresholds. {ADVICE}"
-        for last in report["log"][-1:]:
-            own = [r for r in last.get("refusals", []) if report["source"] in (None, r["source"])]
-            if last["adopted"]:
-                yield from (f"Held back at the last recalibration. {naming_source(r)}" for r in own[:5])
-            else:
-                yield f"The last recalibration was not adopted. {last['reason']}"
-        if report.get("served_by") == "fleet":
-            yield "This source has no calibration of its own yet, so the fleet's serves it. Label more of it."
+
+def _harm(entry: SourceStatus) -> float:
+    (quiet, faulty), pfa, claimed = entry["measured_on"], entry["pfa"], entry["pd"]
+    # A few labels count for little: each rate starts from what was claimed.
+    achieved_pfa = ((entry["achieved_pfa"] or 0) * quiet + 1) / (quiet + 1 / pfa)
+    pd = ((entry["achieved_pd"] or 0) * faulty + 3 * (1 if claimed is None else claimed)) / (faulty + 3)
+    if entry["feed"] == "flooding":
+        achieved_pfa = max(achieved_pfa, entry["detection_rate"] or 0)
+    signs = (*entry["health"], entry["feed"], "open alarm" if entry["open_alarm"] else None)
+    return harm(achieved_pfa / pfa, pd) + sum(_HARM.get(sign or "", 0) for sign in signs)
+
+
+# On the scale of `harm`, where missing every target is 1.
+_HARM = {
+    "stuck": 0.7,
+    "missing": 0.7,
+    "silent": 0.7,
+    "open alarm": 0.5,
+    "quiet": 0.3,
+    "outside": 0.2,
+    "drift": 0.1,
+}

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import msgspec
 
-from streamdet.errors import StreamdetError
+from streamdet.errors import PluginError, StreamdetError
 from streamdet.folder.layout import Folder
 from streamdet.folder.store import open_store
 from streamdet.learning.recalibration import Proposal
@@ -34,6 +34,7 @@ class Worker:
     def __init__(self, detector: Detector, job: Job) -> None:
         assert detector.store.folder
         self.result: Result | None = None
+        self._must_serve = detector.pipeline is not None
         # -P: never import from the current directory, which may be the detector's folder.
         command = [sys.executable, "-P", "-m", __name__, str(os.getpid()), str(detector.store.folder.path)]
         try:  # In its own group: Ctrl-C is the parent's to handle, and a kill reaches the worker's children.
@@ -84,6 +85,8 @@ class Worker:
             )
             raise StreamdetError(death, "worker") from None
         version = packing.unpack(packed[0], packed[1].__getitem__, anchors=False) if packed else None
+        if version and version.unusable and self._must_serve:  # The worker may have loaded a newer plugin.
+            raise PluginError(version.unusable)
         return Result(Proposal(version, reason, evidence), changes, packed)
 
 

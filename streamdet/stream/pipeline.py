@@ -151,7 +151,11 @@ class Pipeline:
         )
         self._heard[codes[np.append(codes[1:] != codes[:-1], True)]] = self.ticked_at
         scorer = self._scorer
-        if levels.min() < 0 and not scorer.failure and (np.abs(X[levels < 0]) < _ORDINARY).all(axis=1).any():
+        if (
+            levels.min() < 0
+            and not (scorer.failure or len(scorer.codes))
+            and (np.abs(X[levels < 0]) < _ORDINARY).all(axis=1).any()
+        ):
             density = self.version.deployments[None].calibration.density
             scorer.failure = StreamdetError(
                 f'The density "{density}" gave no finite score for finite values.'

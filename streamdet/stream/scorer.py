@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamdet.calibration import Calibration
+from streamdet.calibration.glitches import coded
 from streamdet.densities.contract import Floats, Mask
 from streamdet.errors import StreamdetError
 from streamdet.model.rows import indexes_by
@@ -21,7 +22,7 @@ class VersionScorer:
 
     @np.errstate(all="ignore")  # A model may work out its intercept here, and overflow.
     def __init__(self, version: Version) -> None:
-        self.version = version
+        self.version = version.usable()
         self.failure: StreamdetError | None = None  # A density's latest; whoever reports it clears it.
         scopes = [None, *(scope for scope in version.deployments if scope is not None)]
         self._slot_of = {scope: slot for slot, scope in enumerate(scopes)}
@@ -30,6 +31,10 @@ class VersionScorer:
         self._calibrations = [deployment.calibration for deployment in deployments]
         self._alarm_at = np.array([deployment.alarm.threshold for deployment in deployments])
         self._thresholds = np.array([calibration.thresholds for calibration in self._calibrations]).T.copy()
+        codes = {slot: own.codes for slot, own in enumerate(self._calibrations) if own.codes is not None}
+        self.codes = np.full((max(map(len, codes.values()), default=0), *self.limits.shape[1:]), np.nan)
+        for slot, own in codes.items():
+            self.codes[: len(own), slot] = own
         self._linear: tuple[Floats, Floats] | None = None
         models: list[Any] = [calibration.model for calibration in self._calibrations]
         if all(hasattr(model, "coefficients") and hasattr(model, "intercept") for model in models):
@@ -58,6 +63,8 @@ class VersionScorer:
             coefficients, intercepts = self._linear
             scores = np.einsum("ij,ij->i", X, coefficients.take(slots, axis=0)) + intercepts.take(slots)
             scores[np.isinf(scores)] = np.nan
+            if len(self.codes):
+                scores[coded(X, self.codes.take(slots, axis=1))] = np.nan
         else:
             scores = np.empty(len(X))
             for slot, rows in indexes_by(slots):

@@ -8,7 +8,9 @@ import numpy as np
 from streamdet.calibration import Calibration
 from streamdet.densities.contract import Floats
 from streamdet.model.feature_limits import FeatureLimits
-from streamdet.text import alarm_cells, percent, source_cells, when
+from streamdet.model.figures import verdict
+from streamdet.service.scorecard import worst_first
+from streamdet.text import alarm_cells, budget_words, percent, source_cells, when
 from streamdet.web import operation, scales
 from streamdet.web.evidence import evidence
 from streamdet.web.markup import Html, card, document, name, notices, table, tag, tile, tiles
@@ -17,7 +19,7 @@ from streamdet.web.plot import WIDE, Plot
 
 _LINES = 4  # The most levels that one plot shows.
 _FALSE_ALARMS, _TARGETS = 10, 50  # A window is wide enough to expect that many.
-_ALARM_COLUMNS = [">events caught", ">median delay", ">false alarms raised"]
+_ALARM_COLUMNS = [">events caught", ">median delay", ">false alarms raised", ">time in alarm"]
 
 
 def backtest_page(
@@ -26,13 +28,16 @@ def backtest_page(
     """`result` is what `backtest --json` prints. Coefficients can only be compared given the `normal` ranges."""
     alarms, counts = result["alarms"], {key: result[key] for key in ("nontargets", "targets")}
     levels = [_as_in_status(level) | counts for level in result["levels"]]
-    caught, delay, raised = alarm_cells(alarms)
+    caught, delay, raised, in_alarm = alarm_cells(alarms)
     hourly = alarms["false_alarms_per_hour_interval"]
     figures = tiles(
         operation.achieved_tile([_as_in_status(alarms)], alarms["pfa"]),
         tile("Targets detected", percent(alarms["achieved_pd"]), "at the alarm threshold"),
         tile("Events caught", caught, f"median delay {delay}" if alarms["events_caught"] else None),
         tile("False alarms raised", raised, hourly and f"95% interval {hourly[0]:.3g} to {hourly[1]:.3g}"),
+        tile(
+            "Time in alarm", in_alarm, budget_words(alarms), "bad" if alarms["within_budget"] is False else ""
+        ),
     )
     often = "as the settings say" if result["by_settings"] else f"every {result['every']:,}"
     subtitle = [
@@ -49,7 +54,7 @@ def backtest_page(
         *_over_time(result["timeline"], [level["pfa"] for level in levels]),
         operation.achieved(levels, "scored after the warm-up"),
         _alarms(result["levels"]),
-        _sources(result["sources"]),
+        _sources(worst_first(result["sources"])),
         _held_back(result["recalibrations"]),
         tag("h2", "part", f"The {whose} at the end: version {calibration.version}"),
         *evidence(calibration, normal),
@@ -58,7 +63,12 @@ def backtest_page(
 
 
 def _as_in_status(level: Figures) -> dict[str, Any]:
-    return dict(level, achieved_pfa_interval=level["pfa_interval"], achieved_pd_interval=level["pd_interval"])
+    intervals = {"achieved_pfa_interval": level["pfa_interval"], "achieved_pd_interval": level["pd_interval"]}
+    return {
+        **level,
+        **intervals,
+        "verdict": level["pfa_interval"] and verdict(level["pfa"], level["pfa_interval"]),
+    }
 
 
 def moving_rate(hits: Sequence[int], totals: Sequence[int], enough: float) -> Floats:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from streamdet.model.replies import Status
-from streamdet.text import percent, when, with_interval
+from streamdet.text import percent, signs, under_versions, when, with_interval
 from streamdet.web import scales
 from streamdet.web.markup import Html, badge, card, muted, name, table, tag, tile
 from streamdet.web.plot import gauge
@@ -16,17 +16,15 @@ Figures = Mapping[str, Any]
 SOURCES = 50  # How many a page lists.
 
 
-def is_over(level: Figures) -> bool:
-    """Whether the achieved rate is above the asked one by more than chance."""
-    interval = level["achieved_pfa_interval"]
-    return bool(interval and interval[0] > level["pfa"])
+_KINDS = {"kept": "good", "uncertain": "unsure", "too high": "bad", "outdated": "unsure"}
 
 
 def achieved_tile(levels: Sequence[Figures], pfa: float) -> Html:
     """At the level nearest to the alarms' `pfa`."""
     level = min(levels, key=lambda level: max(level["pfa"] / pfa, pfa / level["pfa"]))
     detail = f"{percent(level['pfa'])} asked" + ("; needs labels" if level["achieved_pfa"] is None else "")
-    kind = "bad" if is_over(level) else ""
+    detail += "; outdated" if level["verdict"] == "outdated" else ""
+    kind = "bad" if level["verdict"] == "too high" else ""
     return tile("False alarms achieved", percent(level["achieved_pfa"]), detail, kind)
 
 
@@ -45,7 +43,7 @@ def achieved(levels: Sequence[Figures], counted: str = "that were served, then f
             row += [percent(level["feed_rate"]), muted(percent(level["expected_rate"]))]
     elif not nontargets + targets:
         return card("Asked against achieved", muted(f"This needs samples {counted}, and there are none."))
-    note = f"On {nontargets:,} non-targets and {targets:,} targets {counted}."
+    note = f"On {nontargets:,} non-targets and {targets:,} targets {counted}{under_versions(levels[0])}."
     if nontargets:
         note += " The bar is the interval, on an axis from a tenth of the asked rate to ten times it."
     return card("Asked against achieved", table(header, rows), note=note)
@@ -56,12 +54,7 @@ def _against_asked(level: Figures) -> object:
         return muted("needs labels")
     asked, (low, high) = level["pfa"], level["achieved_pfa_interval"]
     axis = scales.Scale(asked / 10, asked * 10, (), np.log10)
-    if is_over(level):
-        kind, verdict = "bad", "too high"
-    elif high > 2 * asked:
-        kind, verdict = "unsure", "uncertain"
-    else:
-        kind, verdict = "good", "kept"
+    kind = _KINDS[verdict := level["verdict"]]
     return [gauge(kind, *axis([low, high, level["achieved_pfa"]])), badge(verdict, kind)]
 
 
@@ -77,13 +70,12 @@ def sources(status: Status, link: Callable[[str], Html] = name) -> Html | None:
     header = ["source", "health", ">achieved P_FA", ">detections", ">P_D", "calibration"]
     rows, healthy = [], muted("ok" if status["serving"] else "-")
     for entry in status["sources"]:
-        health = [badge(kind, "bad") for kind in entry["health"]] or healthy
+        health = [badge(sign, "bad") for sign in signs(entry)] or healthy
         rates = map(percent, (entry["achieved_pfa"], entry["detection_rate"], entry["pd"]))
         counts = (f"{entry[count]:,}" for count in ("nontargets", "targets", "missed_messages"))
         rows.append([link(entry["source"]), health, *rates, entry["served_by"], *counts])
     note = (
-        f"Poor health comes first, then false alarms beyond the asked {percent(status['sources'][0]['pfa'])}, "
-        "then the share of recent samples detected."
+        "Ranked by harm: missed targets, false alarms beyond those asked for, broken sensors and open alarms."
     )
     return worst_first([*header, ">non-targets", ">targets", ">missed"], rows, status["source_count"], note)
 

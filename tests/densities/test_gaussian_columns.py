@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from streamdet import StreamdetError, calibrate
+from streamdet import StreamdetError
+from tests.densities.plain import calibrate
 
 every_density = pytest.mark.parametrize("name", ["lda", "qda", "novelty"])
 

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from streamdet import calibrate
 from streamdet.calibration import refit_held_out
 from streamdet.densities.registry import find
+from tests.densities.plain import calibrate
 
 NAMES = ["lda", "qda", "novelty"]
 D = 8
@@ -152,10 +152,22 @@ def test_a_saved_model_scores_and_holds_out_alike(name):
         density.from_arrays({**cal.model.to_arrays(), "means": np.zeros((2, 3))})
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_contributions_add_up_to_the_rise_above_a_typical_nontarget(name):
+def test_ldas_contributions_add_up_to_the_rise_above_a_typical_nontarget():
     X, y = redundant()
-    model = calibrate(X, y, density=name).model
+    model = calibrate(X, y).model
     rise = model.score(X) - model.score(X[~y].mean(axis=0, keepdims=True))
     np.testing.assert_allclose(model.contributions(X).sum(axis=1), rise, atol=1e-10)
     assert not model.contributions(X)[:, [0, -2, -1]].any()
+
+
+@pytest.mark.parametrize("name", ["qda", "novelty"])
+def test_a_quadratic_contribution_is_the_fall_when_the_others_predict_that_feature(name):
+    X, y = redundant()
+    model = calibrate(X, y, density=name).model
+    shares, kept = model.contributions(X), np.flatnonzero(model.choices.kept)
+    for feature in kept:
+        others = np.c_[np.ones(len(X)), X[:, kept[kept != feature]]]
+        mended = X.copy()
+        mended[:, feature] = others @ np.linalg.lstsq(others[~y], X[~y, feature])[0]
+        np.testing.assert_allclose(shares[:, feature], model.score(X) - model.score(mended), atol=1e-8)
+    assert not shares[:, [0, -2, -1]].any()

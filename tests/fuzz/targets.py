@@ -174,7 +174,7 @@ def _versions():
     rows, calibrations = _fitted()
     for fitted in calibrations:
         manifest, blobs = packing.pack(
-            version_of({None: Fitter(fitted.features, Method()).deploy(fitted, rows)}, Method())
+            version_of({None: Fitter(fitted.features, Method()).adopt(fitted, rows)}, Method())
         )
         (model_name, model), (name, record) = blobs.items()
         yield b"|||".join([manifest.replace(name, _NAMES[0]), record.replace(model_name, _NAMES[1]), model])

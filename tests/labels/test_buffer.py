@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 
@@ -24,10 +26,10 @@ class Stored:
     def add(self, t, y, state=LabelState.FAIR, received=0.0):
         t = np.asarray(t, float)
         self.serial += 1
-        label = unserved(Rows.of(t[:, None], np.broadcast_to(y, t.shape).astype(bool), t), 0.0)
+        label = unserved(Rows.of(t[:, None], np.broadcast_to(y, t.shape).astype(bool), t))
         for source, target, index, X in label.split():
             group = RowGroup(
-                len(self.samples), self.serial, source, target, state, received, 0, index.tobytes()
+                len(self.samples), self.serial, source, target, state, received, 0, 0, index.tobytes()
             )
             self.groups.append(group)
             self.samples.append(X)
@@ -41,17 +43,24 @@ class Stored:
 @pytest.mark.parametrize("seed", range(30))
 def test_the_buffer_is_each_classs_newest_samples_under_their_latest_label(seed):
     rng, stored, said = np.random.default_rng(seed), Stored(rows=25), {}
+    arrivals = itertools.count()
     for _ in range(12):
         t = rng.choice(200, rng.integers(1, 30), replace=False)
         y, fair = rng.random(len(t)) < 0.3, rng.random() < 0.7
         stored.add(t, y, LabelState.FAIR if fair else LabelState.SELECTED)
         for when, target in zip(t, y, strict=True):
-            said.setdefault(when, []).append((target, fair))
-    usable = {t: labels[-1][0] for t, labels in said.items() if (labels[-1][0], True) in labels}
-    expected = sorted(t for y in (False, True) for t in sorted(t for t in usable if usable[t] == y)[-25:])
+            said.setdefault(when, []).append((target, fair, next(arrivals)))
+    # A sample counts under its newest fair label that agrees with the last word on it.
+    usable = {
+        t: found[-1]
+        for t, words in said.items()
+        if (found := [w for w in words if w[:2] == (words[-1][0], True)])
+    }
+    by_arrival = sorted(usable, key=lambda t: usable[t][2])
+    expected = sorted(t for y in (False, True) for t in [t for t in by_arrival if usable[t][0] == y][-25:])
     rows = stored.rows()
     assert rows.t.tolist() == rows.X[:, 0].tolist() == expected
-    assert rows.y.tolist() == [usable[t] for t in expected]
+    assert rows.y.tolist() == [usable[t][0] for t in expected]
 
 
 def test_the_age_limit_runs_from_receipt_and_never_takes_the_last_rows():

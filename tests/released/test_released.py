@@ -13,13 +13,20 @@ from tests.support import QUIET, Server, eventually, run, run_json
 
 RECORD = json.loads((runs.HERE / "record.json").read_text())
 MANUAL = dict(part.split("\n", 1) for part in (runs.HERE / "manual.md").read_text().split("\n## "))
+# What `status` works out afresh, and in another way than the release did: it takes each source's rows apart,
+# and the feed only as far back as the calibration that serves. It also ranks the sources by harm.
+REWORKED = {"achieved_pfa_interval", "achieved_pd_interval", "feed_rate", "detection_rate"}
 
 
 def assert_holds(found, recorded, where=""):
     """`found` has all that was recorded. It may have more keys, and numbers may differ by rounding."""
     if isinstance(recorded, dict):
-        for key, value in recorded.items():
-            assert_holds(found[key], value, f"{where}.{key}")
+        for key in recorded.keys() - REWORKED:
+            assert_holds(found[key], recorded[key], f"{where}.{key}")
+    elif where.endswith(".status.sources"):
+        assert_holds(
+            *({entry["source"]: entry for entry in own} for own in (found, recorded)), f"{where} by name"
+        )
     elif isinstance(recorded, list):
         assert len(found) == len(recorded), where
         for index, pair in enumerate(zip(found, recorded, strict=True)):

@@ -66,7 +66,7 @@ def test_json_from_a_publisher_with_a_topic(detector, feed):
         ]:
             publisher.send_multipart([topic, json.dumps(message).encode()])
         assert scored(subscriber, detector, X) == {"plant", "named"}
-        assert server.client.status()["rejected_messages"] == 1
+        assert eventually(lambda: server.client.status()["rejected_messages"]) == 1
 
 
 def test_a_second_bound_input(detector):

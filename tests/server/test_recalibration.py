@@ -139,7 +139,7 @@ def test_a_glitch_in_a_label_does_not_cost_a_feature(detector, tmp_path):
     X, y = simulate(1, 3000)
     X[[5, 900], 0] = 65535
     run("label", detector, write_csv(tmp_path / "rows.csv", X, y))
-    assert "pulled in before fitting, in: a" in run("recalibrate", detector).stdout
+    assert 'wild value, such as 65535 in "a"' in run("recalibrate", detector).stdout
     assert rates(detector, separation=2.0)[1] > 0.92
 
 

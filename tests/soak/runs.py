@@ -96,7 +96,7 @@ def make_detector(path, size):
         Settings(buffer=BufferSettings(size.buffer)),
     )
     calibration = streamdet.calibrate(rows.X, rows.y)
-    deployment = Fitter(calibration.features, settings.method).deploy(calibration, rows)
+    deployment = Fitter(calibration.features, settings.method).adopt(calibration, rows)
     in_folder(path, settings, version_of({None: deployment}, settings.method), rows)
 
 

@@ -12,11 +12,11 @@ from streamdet.cli.show import say_alarm_rule
 from streamdet.errors import StreamdetError
 from streamdet.model.settings import Settings
 from streamdet.service.backtest import Timing, replay
-from streamdet.service.scorecard import Figures, scorecard
-from streamdet.text import alarm_cells, percent, source_cells, with_interval
+from streamdet.service.scorecard import Figures, scorecard, worst_first
+from streamdet.text import alarm_cells, budget_words, percent, source_cells, with_interval
 
 _SHOWN_SOURCES = 20
-_ALARM_COLUMNS = "events caught", "delay", "false alarms"
+_ALARM_COLUMNS = "events caught", "delay", "false alarms", "in alarm"
 _rows_option = partial(click.option, metavar="ROWS|PERCENT", show_default=True)
 
 
@@ -95,12 +95,13 @@ def _say_result(result: Figures) -> None:
     header = ["P_FA", "achieved", "95% interval", "worst stretch", "P_D", *_ALARM_COLUMNS]
     say_table(header, map(_level_cells, result["levels"]))
     say_alarm_rule(alarms)
-    caught, _, false_alarms = alarm_cells(alarms)
+    caught, _, false_alarms, _ = alarm_cells(alarms)
     limits = alarms["false_alarms_per_hour_interval"]
     within = f" (95% interval {limits[0]:.3g} to {limits[1]:.3g})" if limits else ""
     say(f"They caught {caught} events. False alarms: {false_alarms}{within}.")
+    say(budget_words(alarms))
     if len(sources := result["sources"]) > 1:
-        listed = sources[:_SHOWN_SOURCES]
+        listed = worst_first(sources)[:_SHOWN_SOURCES]
         say(f"Sources at the alarm threshold, worst first ({len(listed)} of {len(sources)}):")
         rows = [(entry["source"], *source_cells(entry)) for entry in listed]
         say_table(["source", "calibration", "achieved P_FA", "P_D", *_ALARM_COLUMNS], rows)

@@ -10,7 +10,7 @@ from streamdet.cli.flags import detector_argument, json_flag
 from streamdet.cli.output import say, say_json, say_table
 from streamdet.cli.show import alarm_line, say_alarm_rule, say_calibration
 from streamdet.model.replies import SourceStatus, Status
-from streamdet.text import duration, percent, when, with_interval
+from streamdet.text import duration, percent, signs, under_versions, when, with_interval
 
 
 @click.command()
@@ -56,7 +56,7 @@ def status(detector: Path, source: str | None, sources: int, log: int, as_json: 
 def _source_cells(entry: SourceStatus) -> tuple[object, ...]:
     counts = f"{entry['nontargets']:,}", f"{entry['targets']:,}"
     rates = map(percent, (entry["pd"], entry["achieved_pfa"], entry["detection_rate"]))
-    health = ", ".join(entry["health"]) or "-"
+    health = ", ".join(signs(entry)) or "-"
     return entry["source"], entry["served_by"], *counts, *rates, entry["missed_messages"], health
 
 
@@ -75,9 +75,8 @@ def _say_feed(report: Status) -> None:
         f"Newest fair label: {'none' if age_s is None else f'{duration(age_s)} old'}."
     )
     live = report["live"]
-    say(
-        f"Achieved, on {live[0]['nontargets']:,} non-targets and {live[0]['targets']:,} targets served and labelled:"
-    )
+    counts = f"{live[0]['nontargets']:,} non-targets and {live[0]['targets']:,} targets"
+    say(f"Achieved, on {counts} served and labelled{under_versions(live[0])}:")
     rows = []
     for level in live:
         achieved = *with_interval(level, "achieved_pfa"), *with_interval(level, "achieved_pd")

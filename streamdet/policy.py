@@ -11,8 +11,8 @@ class Policy:
     # The gate.
     working_pd: float = 0.5  # A detector with this P_D must keep...
     least_pd_share: float = 0.5  # ...this share of it.
-    weak_pd: float = 0.25  # Likewise for a weak one. Below this, the rate comes first.
-    least_weak_pd_share: float = 0.2
+    least_weak_pd_share: float = 0.2  # Or this share, if it has less.
+    weak_pd: float = 0.25  # Below this, it is protected only if it surely beats chance and does not flood.
     flood_ratio: float = 2.0  # A flood has this many times the false alarms that were asked for.
     most_feed_rise: float = 1.5  # Times the share of the unlabelled feed that the reference detects.
     feed_slack_samples: int = 10  # Further detections there that may be chance.
@@ -20,19 +20,31 @@ class Policy:
     most_feed_samples: int = 5000
     most_threshold_rise: float = 2.0  # In distances from the non-targets' median score to the threshold.
 
+    # What `status` warns of.
+    least_claim_share: float = 0.8  # Of a claimed P_D, that the true one must reach.
+    moved_pfa_ratio: float = 2.5  # A feed has moved up if that alone multiplies the false alarms by this.
+    excess_ratio: float = 1.5  # Times the P_FA, that a source's newest labels must surely pass.
+    newest_false_alarms: float = 20.0  # Those labels are as many as should hold these...
+    newest_targets: int = 120  # ...and this many targets.
+    quiet_pfa_ratio: float = 1 / 3  # It is too quiet with fewer detections than this share of them.
+    cure_alarms: float = 5.0  # A flood is seen to be over after labels that should hold this many.
+    fewest_judged_samples: int = 500  # Of a source, by the calibration that serves it.
+
     # Screening labels.
     batch_rows: int = 200  # Shorter labels are judged together, and against at least this much of the feed.
     most_odds_ratio: float = 3.0  # Of passing a level, between labelled non-targets and the feed around them.
     fewest_unplaced_rows: int = 10  # That can be judged by their scores alone.
     cut_off_ratio: float = 1 / 3  # Between a cut-off tail's 0.2 and a whole shifted class's 0.5.
     accompanied_share: float = 0.6  # Of the quiet samples around some rows, labelled too.
+    quiet_window_alarms: int = 50  # Labels with none are judged over a feed that should hold this many.
+    fewest_omitted_detections: int = 3
 
-    # Glitches, in widths of the range that holds 98% of a class, from its median.
-    glitch_widths: float = 50.0
-    clipped_widths: float = 3.0
-    glitch_sample_rows: int = (
-        200  # That the range is taken from. A class of under half as many is left alone.
-    )
+    # Glitches.
+    glitch_sample_rows: int = 128  # Of each class, at least, that its usual range is taken from.
+    glitch_gap: float = 6.0  # A wild value is this many times further out than the last, in range widths.
+    code_gap: float = 0.2  # In widths too, between a negative code and readings that are never negative.
+    isolated_glitches: int = 3  # This many wild values can be accidents. As many equal ones are a code.
+    flat_share: float = 0.01  # Of a class's rows, that may differ in a column that is otherwise constant.
 
     # Steps.
     step_block_rows: int = 100  # Non-targets in each mean.
@@ -40,7 +52,8 @@ class Policy:
     step_clearance: float = 2.0  # Between the old means and the new, in usual changes from one to the next.
     step_mismatch: float = 0.25  # Between the two classes' moves, as a share of the non-targets'.
 
-    # Surges.
+    # Old targets, and surges.
+    least_pd_gain: float = 0.1  # On the newer targets, that is worth leaving the old ones out for.
     surge_pd_share: float = 0.75  # That a threshold must keep when it is raised to meet one.
 
     # Fleets.
