@@ -35,6 +35,8 @@ def alarm_line(alarm: Alarm, timezone: str) -> str:
         words.append(f'source "{alarm["source"]}"')
     if alarm["state"] == "raised":
         words += [f"score {alarm['score']:.3g}", *map(driver, alarm["features"][:2])]
+    if alarm.get("expired"):
+        words.append("(expired: the source had stopped sending, and its place was needed)")
     return "  ".join(words if alarm["stored"] else [*words, "(not stored)"])
 
 

@@ -115,10 +115,8 @@ class Client(Control):
 
     def watch(self, after: int | None = None, decisions: bool = False) -> Subscription:
         """Alarms and events, and decisions if asked, from now or from the alarm cursor `after`."""
-        stored = self.alarms if "control" in self._addresses else None
-        if after is not None:
-            self.alarms(after, 1)  # Refuses a cursor that cannot be resumed from.
-        return Subscription(lambda: self._open("publish"), stored, after, decisions, self._timeout_s)
+        control = self if "control" in self._addresses or after is not None else None
+        return Subscription(lambda: self._open("publish"), control, after, decisions, self._timeout_s)
 
     def _open(self, name: str) -> Link:
         if self._context.closed:

@@ -14,6 +14,7 @@ import numpy as np
 
 from streamdet.calibration import as_samples
 from streamdet.client.control import Closing, Control, Decisions, checked_source
+from streamdet.client.cursor import Cursor
 from streamdet.errors import StreamdetError
 from streamdet.folder.layout import Folder
 from streamdet.folder.store import open_store
@@ -58,7 +59,7 @@ class LocalDetector(DirectControl):
     def __init__(self, detector: Detector, watchers: "_Watchers", resources: ExitStack) -> None:
         super().__init__(detector)
         self._watchers, self._resources, self._closed = watchers, resources, False
-        self._run, self._first = os.urandom(8).hex(), detector.store.history.head
+        self._run, self._first = os.urandom(8).hex(), detector.store.history.received
 
     def close(self) -> None:
         self._closed = True
@@ -71,7 +72,10 @@ class LocalDetector(DirectControl):
         if not len(X):
             return Decisions(np.empty(0), np.empty(0, np.int8), version.number, version.pfa, source)
         assert detector.pipeline
-        each, first = np.full(len(X), time.time() if times is None else times), detector.store.history.head
+        each, first = (
+            np.full(len(X), time.time() if times is None else times),
+            detector.store.history.received,
+        )
         parts = list(detector.score(X, each, np.full(len(X), detector.pipeline.code_of(source), np.int16)))
         score, level = np.concatenate([p.score for p in parts]), np.concatenate([p.level for p in parts])
         if self._watchers.subscriptions:
@@ -88,9 +92,8 @@ class LocalDetector(DirectControl):
     def watch(self, after: int | None = None, decisions: bool = False) -> "LocalSubscription":
         """Alarms and events, and decisions if asked, from now or from the alarm cursor `after`."""
         subscription = LocalSubscription(self, decisions)
-        while after is not None and (stored := self.alarms(after)):
-            subscription.ready += [("alarm", alarm) for alarm in stored]
-            after = stored[-1]["cursor"]
+        if after is not None:
+            subscription.ready += Cursor(after).stored(self)
         self._watchers.subscriptions.add(subscription)
         return subscription
 

@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterator
 import msgpack
 import zmq
 
-from streamdet.client.control import Closing
+from streamdet.client.control import Closing, Control
+from streamdet.client.cursor import Cursor, notice
 from streamdet.client.link import Link, Unreachable
 from streamdet.errors import StreamdetError
-from streamdet.model.events import Alarm, Event, EventKind
+from streamdet.model.events import Alarm
 from streamdet.wire.replies import ALARM, DECISION, EVENT, Item
 
 _RETRY_S = 0.2
@@ -23,21 +24,23 @@ class Subscription(Closing):
     def __init__(
         self,
         open_link: Callable[[], Link],
-        alarms_after: Callable[[int], list[Alarm]] | None,
+        control: Control | None,
         after: int | None,
         decisions: bool,
         timeout_s: float,
     ) -> None:
-        self._open_link, self._alarms_after = open_link, alarms_after
+        self._open_link, self._control = open_link, control
         self._topics = [*([DECISION] if decisions else []), ALARM, EVENT]
         self._link: Link | None = None
         self._ready: deque[Item] = deque()
-        self._cursor = after  # Of the last alarm taken in.
+        self._cursor = None if after is None else Cursor(after)  # At the last alarm taken in.
         self._newest = 0  # The cursor to catch up to, from the store.
         self._held: Alarm | None = None  # An alarm that waits for those before it.
         self._announced = 0  # The highest cursor that the server is known to have published.
         self._heard, self._lost = time.monotonic(), False
         try:
+            if self._cursor and control:  # A cursor that is not this detector's shows at once.
+                self._ready += self._cursor.page(control, 1)
             link = self._connected()
             if not link.wait(max(timeout_s, 2.0)):  # Anything at all shows that it is live.
                 raise link.timed_out(timeout_s)
@@ -64,10 +67,10 @@ class Subscription(Closing):
         deadline = time.monotonic() + timeout_s
         while not self._ready:
             try:
-                if self._cursor is not None and self._cursor < self._newest:
+                if self._cursor and self._cursor.at < self._newest:
                     self._catch_up(self._cursor)
-                elif self._held and self._cursor is not None:
-                    self._alarm(self._held, self._cursor)
+                elif self._held and self._cursor:
+                    self._ready += self._cursor.take(self._held)
                     self._held = None
                 elif (link := self._connected()).wait(min(deadline - time.monotonic(), 1.0)):
                     self._take(*link.socket.recv_multipart())
@@ -79,7 +82,7 @@ class Subscription(Closing):
                 self._heard = time.monotonic()
                 if not self._lost:
                     self._lost = True
-                    self._tell("server_lost", f"{error} Trying again.")
+                    self._ready.append(notice("server_lost", f"{error} Trying again."))
                 time.sleep(_RETRY_S)
             if time.monotonic() >= deadline:
                 break
@@ -97,13 +100,12 @@ class Subscription(Closing):
         self._heard = time.monotonic()
         if self._lost:
             self._lost = False
-            self._tell("server_back", "The server is answering again.")
+            self._ready.append(notice("server_back", "The server is answering again."))
         if topic == ALARM:
             self._announced = max(self._announced, message["cursor"])
-            if self._cursor is None:
-                self._cursor = message["previous"]
-            if message["previous"] <= self._cursor:
-                self._alarm(message, self._cursor)
+            self._cursor = self._cursor or Cursor(message["previous"])
+            if message["previous"] <= self._cursor.at:
+                self._ready += self._cursor.take(message)
             else:
                 self._newest, self._held = message["previous"], message
         elif topic == EVENT and message["kind"] == "heartbeat":
@@ -112,38 +114,13 @@ class Subscription(Closing):
             self._ready.append((topic.decode(), message))
 
     def _heartbeat(self, cursor: int) -> None:
-        if cursor < self._announced:
-            self._tell(
-                "cursor_reset",
-                f"The server's cursor went back from {self._announced} to {cursor}: the detector "
-                "was replaced or restored. Following on from there; `streamdet alarms` lists what came before.",
-            )
-            self._cursor = None
+        self._cursor = self._cursor or Cursor(cursor)
+        if cursor < min(self._announced, self._cursor.at):
+            self._ready += self._cursor.move(cursor)
         self._newest = self._announced = cursor
-        if self._cursor is None:
-            self._cursor = self._newest
 
-    def _catch_up(self, cursor: int) -> None:
-        stored = self._alarms_after(cursor) if self._alarms_after else []
-        for alarm in stored:
-            self._alarm(alarm, cursor)
-            cursor = alarm["cursor"]
-        if not stored:
-            self._gap(cursor, self._newest)
-            self._cursor = self._newest
-
-    def _alarm(self, alarm: Alarm, cursor: int) -> None:
-        if alarm["cursor"] > cursor:
-            if alarm["previous"] > cursor:
-                self._gap(cursor, alarm["previous"])
-            self._cursor = alarm["cursor"]
-            self._ready.append(("alarm", alarm))
-
-    def _gap(self, after: int, through: int) -> None:
-        why = (
-            "are not in the store" if self._alarms_after else "were missed, and there is no control endpoint"
-        )
-        self._tell("alarms_lost", f"The alarms after cursor {after}, up to {through}, {why}.")
-
-    def _tell(self, kind: EventKind, message: str) -> None:
-        self._ready.append(("event", Event(kind=kind, t=time.time(), message=message)))
+    def _catch_up(self, cursor: Cursor) -> None:
+        if self._control is None:
+            self._ready += cursor.move(self._newest, "were missed, and there is no control endpoint")
+        else:
+            self._ready += cursor.page(self._control) or cursor.move(self._newest, "are not in the store")

@@ -20,6 +20,21 @@ class AlarmLog:
         """Every raise and clear before this position of the history is stored."""
         return int(self._database.fact("settled"))
 
+    @property
+    def may_have_served(self) -> bool:
+        """False only for a store from format 1 that has never had a sample."""
+        return self._database.fact("settled", None) is not None
+
+    def resumed_from(self, cursor: int) -> int:
+        """`cursor`, unless it is certainly none of this store's: then the last one before it that is."""
+        if cursor > self.settled:
+            return cursor
+        following = self.after(cursor, 1)
+        newest = (
+            following[0]["previous"] if following else self._database.value("SELECT max(cursor) FROM alarms")
+        )
+        return min(cursor, newest or 0)
+
     def episodes(self) -> Episodes:
         open_alarms = dict(self._database.run("SELECT source, id FROM open_alarms"))
         return Episodes(open_alarms, self._database.value("SELECT max(cursor) FROM alarms") or 0)

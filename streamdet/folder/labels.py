@@ -25,6 +25,11 @@ class Labels:
         """How many rows were ever added or had their state changed."""
         return int(self._database.fact("changes"))
 
+    @property
+    def reached(self) -> int:
+        """Every position of the history that a label refers to is before this one."""
+        return int(self._database.value("SELECT max(last) + 1 FROM row_groups") or 0)
+
     def add(self, identity: LabelIdentity, label: Label, now: float) -> list[RowGroup]:
         insert = self._database.append
         serial = insert("labels (id, kind, subject, digest, selected)", *identity)

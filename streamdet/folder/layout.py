@@ -18,6 +18,7 @@ from streamdet.model.settings import Settings
 from streamdet.model.version import Version
 
 SETTINGS, STORE, HISTORY, CONTROL = "streamdet.toml", "store.sqlite", "history.ring", "control.sock"
+UNSERVED = "unserved"  # Marks a new detector, whose history is missing because it has not begun.
 _SERVER, _PROGRAM = "server.lock", "program.lock"
 _LONGEST_SOCKET_PATH = 100  # The system's limit is 107 bytes, and 103 on macOS.
 

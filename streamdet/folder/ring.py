@@ -1,79 +1,143 @@
-"""The history's file. It is mapped into memory, so what was written outlives a killed process."""
+"""The history's file. It is mapped into memory, so what was written outlives a killed process.
+
+It is not synced as it is written, so whoever opens it checks its seals, and sees only samples that were served.
+"""
 
 import mmap
 import os
+import time
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamdet.errors import StreamdetError
-from streamdet.stream.history import History, bytes_needed, sample_bytes
+from streamdet.folder import ring_format_1
+from streamdet.stream.history import BLANK, STAMP, History, bytes_needed, sample_bytes
 
+_FORMAT_2 = int.from_bytes(b"sdring\0\2")  # The stamp is this and the capacity. Format 1 has zeros there.
 _LONGEST_BATCH = 1 << 21  # If it is longer than the ring, a kill can leave the tail this far past the head.
 
 
 def in_memory(features: int, megabytes: int) -> History:
-    return History(mmap.mmap(-1, _size(features, megabytes)), features)
+    return _anonymous(features, _capacity(features, megabytes))
 
 
 def read(path: Path, features: int) -> History:
-    """A read-only view; an empty history if the detector has never served."""
-    return _mapped(path, features, mmap.ACCESS_READ) if path.exists() else in_memory(features, 0)
-
-
-def write(path: Path, features: int, megabytes: int, settled: int) -> History:
-    """For whoever scores. Positions go on from `settled` at least, even if the file was lost."""
-    size = _size(features, megabytes)
-    if not path.exists() or path.stat().st_size != size:
-        fresh = path.with_suffix(".new")
-        try:
-            fresh.unlink(missing_ok=True)
-            _allocate(fresh, size)
-            if path.exists():
-                _mapped(fresh, features, mmap.ACCESS_WRITE).copy_from(read(path, features))
-            fresh.replace(path)
-        except OSError as error:
-            raise StreamdetError(
-                f"Cannot make the history, {size >> 20} MB at {path}: {error.strerror}. "
-                "Free some space, or lower storage.history_megabytes."
-            ) from None
-        finally:
-            fresh.unlink(missing_ok=True)
-    history = _mapped(path, features, mmap.ACCESS_WRITE)
-    codes = history.column("code", history.tail, history.head)
-    if not np.isin(codes, list(history.sources().values())).all():
-        raise _damaged(path)
-    if history.head < max(settled, history.tail):
-        history.skip_to(max(settled, history.tail))
+    """A view that never changes the file; an empty history if there is none."""
+    if not path.exists():
+        return in_memory(features, 0)
+    if not (capacity := _stamped_capacity(path, features)):
+        return _converted(path, features)
+    history = _mapped(path, features, capacity, mmap.ACCESS_READ)
+    if any(history.damage()):
+        history = _mapped(path, features, capacity, mmap.ACCESS_COPY)
+        history.mend()
     return history
 
 
-def _size(features: int, megabytes: int) -> int:
-    return bytes_needed(features, max((megabytes << 20) // sample_bytes(features), 1))
+def write(path: Path, features: int, megabytes: int, reached: int, first_time: bool = True) -> History:
+    """For whoever scores. The store refers to positions before `reached`, so new samples come after those.
+
+    If the file is missing and this is not the `first_time`, the store may be a backup, and nothing says how far the
+    cursors had come. Positions then go on from the time in microseconds, which no earlier start has counted up to.
+    """
+    capacity = _capacity(features, megabytes)
+    if not path.exists():
+        start = 0 if first_time and not reached else max(time.time_ns() // 1000, reached)
+        _replace(path, features, capacity, None, start)
+    elif _stamped_capacity(path, features) != capacity:
+        _replace(path, features, capacity, read(path, features))
+    history = _mapped(path, features, capacity, mmap.ACCESS_WRITE)
+    history.mend(reached)
+    return history
 
 
-def _allocate(path: Path, size: int) -> None:
-    """In full: a write to a sparse mapping kills the process when the disk is full."""
-    with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        zeros = bytes(1 << 20)
-        for start in range(0, size, len(zeros)):
-            file.write(zeros[: size - start])
+def _capacity(features: int, megabytes: int) -> int:
+    return max((megabytes << 20) // sample_bytes(features), 1)
 
 
-def _mapped(path: Path, features: int, access: int) -> History:
-    rows, odd = divmod(path.stat().st_size - bytes_needed(features, 0), sample_bytes(features))
-    if rows > 0 and not odd:
-        with path.open("rb" if access == mmap.ACCESS_READ else "r+b") as file:
-            history = History(mmap.mmap(file.fileno(), 0, access=access), features)
-        tail, head = history.tail, history.head
-        if 0 <= tail <= head + _LONGEST_BATCH and 0 <= head <= min(history.tail + rows, 2**62):
-            return history
-    raise _damaged(path)
+def _anonymous(features: int, capacity: int) -> History:
+    return History(mmap.mmap(-1, bytes_needed(features, capacity)), features, capacity)
 
 
-def _damaged(path: Path) -> StreamdetError:
+def _stamped_capacity(path: Path, features: int) -> int:
+    """0 for format 1."""
+    size = path.stat().st_size
+    match np.fromfile(path, "i8", STAMP.stop)[STAMP].tolist():
+        case [0, 0]:
+            return 0
+        case [format, capacity] if format == _FORMAT_2 and capacity > 0:
+            if size != (made := bytes_needed(features, capacity)):
+                raise _damaged(path, f"it has {size:,} bytes, and should have {made:,}")
+            return int(capacity)
+    raise _damaged(path, "it does not begin as a history does")
+
+
+def _converted(path: Path, features: int) -> History:
+    if (arrays := ring_format_1.arrays(path, features)) is None:
+        raise _damaged(path, "it was cut short or lengthened")
+    history = _anonymous(features, len(arrays["t"]))
+    _check_counters(path, arrays, history.capacity)
+    history.copy_from(arrays)
+    history.examined = history.head
+    codes = np.unique(history.column("code", history.tail, history.head)).tolist()
+    if any(not 0 <= code < BLANK for code in codes):
+        raise _damaged(path, "it has samples of no source")
+    history.forget_sources(set(codes).difference(history.sources().values()))  # A power cut took their names.
+    return history
+
+
+def _mapped(path: Path, features: int, capacity: int, access: int) -> History:
+    with path.open("r+b" if access == mmap.ACCESS_WRITE else "rb") as file:
+        history = History(mmap.mmap(file.fileno(), 0, access=access), features, capacity)
+    _check_counters(path, history.arrays, capacity)
+    return history
+
+
+def _check_counters(path: Path, arrays: Mapping[str, NDArray[Any]], capacity: int) -> None:
+    tail, head = arrays["counters"][:2].tolist()
+    # The tail is read again, since a running server may have moved both in between.
+    if not (
+        0 <= tail <= head + _LONGEST_BATCH and 0 <= head <= min(int(arrays["counters"][0]) + capacity, 2**62)
+    ):
+        raise _damaged(path, "its count of samples is impossible")
+
+
+def _replace(path: Path, features: int, capacity: int, old: History | None, start: int = 0) -> None:
+    """The new file is on the disk before it takes the old one's name, so a kill or a power cut leaves one of them."""
+    size, fresh = bytes_needed(features, capacity), path.with_suffix(".new")
+    try:
+        fresh.unlink(missing_ok=True)
+        with open(fresh, "x+b", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            zeros = bytes(
+                1 << 20
+            )  # In full: a write to a sparse mapping kills the process when the disk is full.
+            for at in range(0, size, len(zeros)):
+                file.write(zeros[: size - at])
+            file.flush()
+            history = History(memory := mmap.mmap(file.fileno(), 0), features, capacity)
+        if old:
+            history.copy_from(old.arrays)
+        else:
+            history.begin_at(start)
+        history.arrays["counters"][STAMP] = _FORMAT_2, capacity
+        memory.flush()
+        fresh.replace(path)
+    except OSError as error:
+        raise StreamdetError(
+            f"Cannot make the history, {size >> 20} MB at {path}: {error.strerror}. "
+            "Free some space, or lower storage.history_megabytes."
+        ) from None
+    finally:
+        fresh.unlink(missing_ok=True)
+
+
+def _damaged(path: Path, how: str) -> StreamdetError:
     return StreamdetError(
-        f"{path} is damaged, and was left as it is. Delete it to start with an empty history; "
+        f"{path} is damaged ({how}), and was left as it is. Delete it to start with an empty history; "
         "calibrations, labels and alarms are stored apart from it.",
         "damaged",
     )

@@ -13,7 +13,7 @@ from streamdet.folder.alarms import AlarmLog
 from streamdet.folder.database import Database
 from streamdet.folder.keys import Keys
 from streamdet.folder.labels import Labels
-from streamdet.folder.layout import HISTORY, SETTINGS, STORE, Folder
+from streamdet.folder.layout import HISTORY, SETTINGS, STORE, UNSERVED, Folder
 from streamdet.folder.versions import Versions
 from streamdet.model.settings import Settings
 from streamdet.model.version import Version
@@ -39,7 +39,10 @@ class Store:
     def record_history(self) -> History:
         if self.folder:
             features, megabytes = len(self.version.features), self.settings.storage.history_megabytes
-            self.history = ring.write(self.folder.history, features, megabytes, self.alarms.settled)
+            reached, mark = max(self.alarms.settled, self.labels.reached), self.folder.path / UNSERVED
+            first_time = mark.exists() or not self.alarms.may_have_served
+            self.history = ring.write(self.folder.history, features, megabytes, reached, first_time)
+            mark.unlink(missing_ok=True)
         return self.history
 
     def reread_settings(self) -> Settings:
@@ -91,7 +94,10 @@ def creating(path: Path, settings: Settings, overwrite: bool) -> Iterator[Databa
         fresh = path / f"{STORE}.{os.getpid()}"
         stack.callback(fresh.unlink, missing_ok=True)
         with Database.create(fresh) as database, database.transaction():
+            database.set_fact("settled", 0)
             yield database
+        if not (path / STORE).exists():  # Or consumers may hold the cursors of the detector that it replaces.
+            (path / UNSERVED).touch(0o600)
         for old in (STORE, f"{STORE}-wal", f"{STORE}-shm", HISTORY):
             (path / old).unlink(missing_ok=True)
         (path / SETTINGS).touch(0o600)

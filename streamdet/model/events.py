@@ -9,7 +9,7 @@ Cause: TypeAlias = Literal["calibrate", "periodic", "recalibrate", "forced", "in
 EventKind: TypeAlias = HealthKind | Literal[
     "heartbeat", "started", "stopped", "recalibration", "resumed", "labels_stale", "labels_set_aside",
     "rejected", "reply_dropped", "refused", "density_failed", "storage", "fault", "folder",
-    "server_lost", "server_back", "alarms_lost", "cursor_reset",
+    "server_lost", "server_back", "alarms_lost", "cursor_reset", "sources_dropped",
 ]  # fmt: skip
 
 
@@ -35,6 +35,7 @@ class Alarm(TypedDict):
     previous: int
     stored: bool
     features: NotRequired[list[Driver]]
+    expired: NotRequired[bool]  # On a clear that no sample made: the source was dropped.
 
 
 class Details(TypedDict, total=False):

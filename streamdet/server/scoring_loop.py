@@ -91,7 +91,7 @@ class ScoringLoop:
 
     def _ingest(self, source: Input) -> None:
         batch, errors = source.receive()
-        admission = self._pipeline.resends.admit(batch.messages)
+        admission = self._pipeline.resends.admit(batch.messages, batch.blocks)
         codes = admission.codes
         if dropped := admission.resent | admission.refused.keys():
             batch, codes = batch.without(dropped), _without(codes, dropped)
@@ -108,7 +108,7 @@ class ScoringLoop:
             for index, error in errors.items():
                 requests.refuse(envelopes[index], frames[index], error)
             envelopes, frames = _without(envelopes, errors), _without(frames, errors)
-        admission = self._pipeline.resends.admit(batch.messages)
+        admission = self._pipeline.resends.admit(batch.messages, batch.blocks)
         codes, resent = admission.codes, admission.resent
         for index, error in admission.refused.items():
             requests.refuse(envelopes[index], frames[index], error)

@@ -74,9 +74,17 @@ class Detector:
             store.record_history(),
             silence_s,
             now,
+            self.clock.time(),
             self.alarm_writer.put,
             self.host.on_event,
         )
+        self._fed_at = now
+        if lost := store.history.lost:
+            self.tell(
+                "storage",
+                f"The history has lost {lost:,} samples, as after a power cut. They cannot be labelled by "
+                "interval or explained. The others, and all stored labels and alarms, are kept.",
+            )
         self.pipeline.replay(store.alarms.settled, self.alarm_writer.episodes.open)
         self.alarm_writer.write()
         return self.pipeline
@@ -84,6 +92,7 @@ class Detector:
     def close(self) -> None:
         self.recalibrator.stop()
         if self.pipeline:
+            self.pipeline.tick(self.clock.monotonic(), self.clock.time(), self._fed_at)
             self.pipeline.checkpoint()
             self.alarm_writer.write()
 
@@ -95,6 +104,7 @@ class Detector:
             rows = slice(start, start + step)
             samples = self.pipeline.decide(X[rows].copy(), t[rows].copy(), codes[rows])
             self.pipeline.follow(samples)
+            self._fed_at = self.clock.monotonic()
             self.alarm_writer.write()
             yield samples
 
@@ -138,7 +148,7 @@ class Detector:
         """For a host with one thread: the health checks, then `keep_time`."""
         assert self.pipeline
         if (now := self.clock.monotonic()) >= self.pipeline.ticked_at + TICK_S or always:
-            self.pipeline.tick(now, self.clock.time())
+            self.pipeline.tick(now, self.clock.time(), self._fed_at)
             self.keep_time()
 
     def tell(self, kind: EventKind, message: str, **details: Unpack[Details]) -> None:
@@ -175,7 +185,7 @@ class Detector:
     def alarms(self, after: int | None = None, most: int = 1000) -> list[Alarm]:
         """The stored raises and clears after a cursor; without one, the newest."""
         log = self.store.alarms
-        if after and after > (newest := max(log.settled, self.store.history.head)):
+        if after and after > log.settled and after > (newest := max(log.settled, self.store.history.head)):
             raise StreamdetError(
                 f"The cursor {after} is not this detector's, whose cursors reach {newest} at most. Start again from 0."
             )

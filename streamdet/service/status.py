@@ -13,6 +13,7 @@ from streamdet.model.events import HealthKind
 from streamdet.model.limits import MAX_SOURCES
 from streamdet.model.replies import Condition, HistorySpan, SourceStatus, Status
 from streamdet.model.version import nearest_level
+from streamdet.stream.sensors import listed
 
 if TYPE_CHECKING:
     from streamdet.service.detector import Detector
@@ -50,7 +51,7 @@ class StatusReader:
                 "targets": aside[1] + fair[1],
                 "set_aside": sum(aside),
             },
-            "samples": history.head,
+            "samples": history.received,
             "rejected_messages": history.rejected,
             "missed_messages": history.missed,
             "history": self._span(source),
@@ -84,7 +85,7 @@ class StatusReader:
 
     def _span(self, source: str | None) -> HistorySpan:
         history = self._store.history
-        held = range(history.tail, history.head) if source is None else history.feed(source)
+        held = history.newest(None, history.capacity) if source is None else history.feed(source)
         oldest, newest = (
             history.values("t", np.array([held[0], held[-1]])).tolist() if len(held) else (None, None)
         )
@@ -102,12 +103,14 @@ class StatusReader:
         return self._kept[1]
 
     def _conditions(self, codes: dict[str, int]) -> Iterator[Condition]:
-        if pipeline := self._detector.pipeline:
-            names = {code: name for name, code in codes.items()}
-            for code in pipeline.silent.copy() & names.keys():
-                yield {"kind": "silent", "source": names[code], "feature": None}
-            for kind, code, feature in pipeline.health.conditions(list(names)):
-                yield {"kind": kind, "source": names[code], "feature": self._store.version.features[feature]}
+        """With nothing running, those that stood when it stopped."""
+        store, pipeline = self._store, self._detector.pipeline
+        standing = pipeline.sensors.standing() if pipeline else store.history.arrays["conditions"]
+        names = {code: name for name, code in codes.items()}
+        for kind, code, index in listed(standing):
+            if code in names:
+                feature = None if index is None else store.version.features[index]
+                yield {"kind": kind, "source": names[code], "feature": feature}
 
     def _worst_first(
         self, codes: dict[str, int], labelled: dict[str, Labelled], conditions: list[Condition]

@@ -10,9 +10,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from streamdet.densities.contract import Mask
-from streamdet.model.limits import MAX_SOURCES
 from streamdet.model.settings import AlarmSettings
-from streamdet.stream.history import Codes, Levels
+from streamdet.stream.history import BLANK, Codes, Levels
 
 
 class Track:
@@ -60,7 +59,7 @@ class Alarms:
 
     def __init__(self) -> None:
         self._tracks: dict[int, Track] = {}
-        self._tracked = np.zeros(MAX_SOURCES, bool)
+        self._tracked = np.zeros(BLANK + 1, bool)
 
     def is_open(self, code: int) -> bool:
         return code in self._tracks and self._tracks[code].open

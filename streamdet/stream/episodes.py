@@ -12,13 +12,16 @@ from streamdet.errors import StreamdetError
 from streamdet.model.events import Alarm, Driver
 from streamdet.model.rows import indexes_by
 from streamdet.model.version import Deployment, Version
-from streamdet.stream.history import Samples
+from streamdet.stream.history import BLANK, Samples
 
 _DRIVERS = 3
 
 
 class Changes(NamedTuple):
-    """Samples that raised or cleared an alarm. Every sample before position `through` has been considered."""
+    """Samples that raised or cleared an alarm. Every sample before position `through` has been considered.
+
+    A blank stands in for the sample when an alarm ends because its source is dropped.
+    """
 
     through: int
     version: Version
@@ -50,7 +53,7 @@ class Episodes:
 
     def alarms(self, changes: Changes) -> list[Alarm]:
         samples, alarms = changes.samples, []
-        drivers = _drivers_of_raises(changes)
+        drivers, codes = _drivers_of_raises(changes), samples.code.tolist()
         columns = changes.position, changes.raised, changes.source, samples.t.tolist(), samples.score.tolist()
         for row, (position, raised, source, t, score) in enumerate(zip(*columns, strict=True)):
             previous, self.cursor = self.cursor, position + 1
@@ -69,6 +72,8 @@ class Episodes:
             }
             if raised:
                 alarm["features"] = drivers[row]
+            elif codes[row] == BLANK:
+                alarm["expired"] = True
             alarms.append(alarm)
         return alarms
 

@@ -18,6 +18,7 @@ from streamdet.model.limits import MAX_SOURCES
 from streamdet.stream.history import Codes
 
 _PIECE = 32
+_ENDLESS = 1 << 40  # A run that is longer than any limit.
 # How many sound samples end each condition.
 _HOLD: dict[HealthKind, int] = {"stuck": 1, "missing": 100, "outside": 100, "drift": 2 * DRIFT_WINDOW}
 
@@ -52,20 +53,38 @@ class _Pieces(NamedTuple):
 class Health:
     def __init__(self, features: int) -> None:
         shape = MAX_SOURCES, features  # Zeroed pages take no memory until a source uses them.
-        self._seen = np.zeros(MAX_SOURCES, np.int64)
+        self.seen = np.zeros(MAX_SOURCES, np.int64)
         self._value, self._run = np.zeros(shape), np.zeros(shape, np.int64)
         self._sum, self._summed = np.zeros(shape), np.zeros(MAX_SOURCES, np.int64)
-        self._until = {kind: np.zeros(shape, np.int64) for kind in _HOLD}  # In force while above `_seen`.
+        self._until = {kind: np.zeros(shape, np.int64) for kind in _HOLD}  # In force while above `seen`.
+        self._troubled_until = np.zeros(MAX_SOURCES, np.int64)  # The greatest of each source's.
 
-    def conditions(self, codes: list[int]) -> Iterator[tuple[HealthKind, int, int]]:
-        """(kind, code, feature) for each that is in force."""
-        for kind, until in self._until.items():
-            for row, feature in np.argwhere(until[codes] > self._seen[codes, None]).tolist():
-                yield kind, codes[row], feature
+    def standing(self) -> Iterator[tuple[HealthKind, Any, Any, Any, Any]]:
+        """For each kind in force: the codes, the features, how many sound samples would end each, and the values."""
+        troubled = np.flatnonzero(self._troubled_until > self.seen)
+        for kind, until in self._until.items() if len(troubled) else ():
+            left = until[troubled] - self.seen[troubled, None]
+            rows, features = (left > 0).nonzero()
+            yield kind, troubled[rows], features, left[rows, features], self._value[troubled[rows], features]
 
-    def forget(self, code: int) -> None:
-        for state in (self._run, self._sum, self._summed, *self._until.values()):
-            state[code] = 0
+    def restore(self, kind: HealthKind, codes: Any, features: Any, left: Any, values: Any) -> None:
+        """Make these, as `standing` gave them, the only ones of their kind."""
+        self._until[kind][np.flatnonzero(self._troubled_until)] = 0
+        self._until[kind][codes, features] = until = self.seen[codes] + left
+        np.maximum.at(self._troubled_until, codes, until)
+        if kind == "stuck":
+            self._value[codes, features], self._run[codes, features] = values, _ENDLESS
+
+    def forget(self, codes: list[int]) -> None:
+        for state in (
+            self.seen,
+            self._run,
+            self._sum,
+            self._summed,
+            self._troubled_until,
+            *self._until.values(),
+        ):
+            state[codes] = 0
 
     @np.errstate(all="ignore")
     def examine(
@@ -80,7 +99,7 @@ class Health:
             return limit[:1] if len(all_limits[0]) == 1 else limit.repeat(counts, axis=0)
 
         total = pieces.length.cumsum()
-        before = self._seen[sources]
+        before = self.seen[sources]
         seen = total + (before - (total - pieces.length)[pieces.first]).repeat(counts)
         finite = np.isfinite(pieces.low) & np.isfinite(pieces.high)
         means = self._window_means(pieces, sources, seen)
@@ -98,11 +117,12 @@ class Health:
             held = self._until[kind]
             new = (until > 0) & (held[sources] <= before[:, None])
             held[sources] = np.maximum(held[sources], until)
+            self._troubled_until[sources] = np.maximum(self._troubled_until[sources], until.max(axis=1))
             for row in np.flatnonzero(new.any(axis=1)).tolist():
                 piece = pieces.first[row] + flags[pieces.first[row] :, new[row]].any(axis=1).argmax()
                 features = np.flatnonzero(new[row]).tolist()
                 onsets.append(Onset(kind, int(sources[row]), float(pieces.t[piece]), features))
-        self._seen[sources] = seen[pieces.last]
+        self.seen[sources] = seen[pieces.last]
         return onsets
 
     def _runs(

@@ -1,28 +1,39 @@
 """A ring of the newest samples with their decisions, in memory that the caller supplies.
 
-A sample's *position* is the number of samples before it, ever. Positions from `tail` up to `head` are whole:
-`tail` moves before a write and `head` after it, so neither a killed writer nor a reader in another thread
-ever meets half a sample.
+Each sample has a *position*, which grows by one and is never given to another sample that anything refers to.
+Positions from `tail` up to `head` are whole: `tail` moves before a write and `head` after it, so neither a killed
+writer nor a reader in another thread ever meets half a sample. A position whose sample is gone holds a *blank*,
+which is unjudged and has the code `BLANK`.
 """
 
 import math
-from collections.abc import Container, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+from xxhash import xxh32_intdigest
 
 from streamdet.densities.contract import Floats, Mask
 from streamdet.model.limits import MAX_NAME_LENGTH, MAX_SOURCES
 from streamdet.model.rows import indexes_by
+from streamdet.stream.seals import Seals
 
 RECEIPTS = 262_144  # Messages remembered, for recognising a resend.
+BLANK = MAX_SOURCES
+CONDITION = np.dtype([("value", "f8"), ("code", "i2"), ("feature", "i2"), ("kind", "i2"), ("left", "i2")])
+_CONDITIONS = 65_536
+_BLOCK_BYTES = 1 << 16
+_COPY_ROWS = 16_384
 
 Codes: TypeAlias = NDArray[np.int16]
 Levels: TypeAlias = NDArray[np.int8]
 Positions: TypeAlias = NDArray[np.int64]
+Receipts: TypeAlias = NDArray[np.uint64]
 
 _TAIL, _HEAD, _RECEIPT_COUNT, _REJECTED, _MISSED, _RECEIPT_TAIL = range(6)
+STAMP = slice(6, 8)  # These two counters are the file's own.
+_SKIPPED, _EXAMINED, _REWRITING = range(8, 11)
 
 
 class Samples(NamedTuple):
@@ -36,20 +47,43 @@ class Samples(NamedTuple):
     detected: Mask
 
 
+class Damage(NamedTuple):
+    """What a power cut spoilt: the codes whose names are wrong, and runs of positions."""
+
+    codes: list[int]
+    runs: list[range]
+
+
+def sample_bytes(features: int) -> int:
+    """Without its seal."""
+    return 8 * features + 24
+
+
+def _block(features: int) -> int:
+    return max(_BLOCK_BYTES // sample_bytes(features), 1)
+
+
 def _layout(features: int, capacity: int) -> dict[str, tuple[np.dtype[Any], tuple[int, ...]]]:
-    shapes = {
-        "counters": ("i8", (8,)),
+    block = _block(features)
+    places = (-(-capacity // block) + 1) * block  # One more, so that the oldest sample's block is whole.
+    shapes: dict[str, tuple[Any, tuple[int, ...]]] = {
+        "counters": ("i8", (16,)),
         "missed": ("i8", (MAX_SOURCES,)),
+        "quiet_s": ("f4", (MAX_SOURCES,)),
+        "phase": ("i2", (MAX_SOURCES,)),
+        "conditions": (CONDITION, (_CONDITIONS,)),
+        "tag": ("u4", (BLANK + 2,)),  # A checksum of the name. The spare one keeps the rest aligned.
         "name_size": ("i2", (MAX_SOURCES,)),  # One more than its bytes; 0 marks a free code.
         "name": ("u1", (MAX_SOURCES, 4 * MAX_NAME_LENGTH)),
-        "receipts": ("i8", (2, RECEIPTS)),
-        "X": ("f8", (capacity, features)),
-        "t": ("f8", (capacity,)),
-        "score": ("f8", (capacity,)),
-        "version": ("i4", (capacity,)),
-        "code": ("i2", (capacity,)),
-        "level": ("i1", (capacity,)),
-        "detected": ("?", (capacity,)),
+        "receipts": ("u8", (3, RECEIPTS)),
+        "X": ("f8", (places, features)),
+        "t": ("f8", (places,)),
+        "score": ("f8", (places,)),
+        "seal": ("u4", (places,)),
+        "version": ("i4", (places,)),
+        "code": ("i2", (places,)),
+        "level": ("i1", (places,)),
+        "detected": ("?", (places,)),
     }
     return {name: (np.dtype(kind), shape) for name, (kind, shape) in shapes.items()}
 
@@ -58,23 +92,21 @@ def bytes_needed(features: int, capacity: int) -> int:
     return sum(kind.itemsize * math.prod(shape) for kind, shape in _layout(features, capacity).values())
 
 
-def sample_bytes(features: int) -> int:
-    return bytes_needed(features, 1) - bytes_needed(features, 0)
-
-
 class History:
     """Zeroed memory is an empty history."""
 
-    def __init__(self, memory: Any, features: int) -> None:
-        self.capacity = (len(memory) - bytes_needed(features, 0)) // sample_bytes(features)
-        self._arrays: dict[str, NDArray[Any]] = {}
-        offset = 0
-        for name, (kind, shape) in _layout(features, self.capacity).items():
-            self._arrays[name] = np.frombuffer(memory, kind, math.prod(shape), offset).reshape(shape)
-            offset += self._arrays[name].nbytes
-        self._counters = self._arrays["counters"].data
-        self._columns = [self._arrays[name] for name in (*Samples._fields, "version")]
-        self.missed_by_code: Positions = self._arrays["missed"]
+    def __init__(self, memory: Any, features: int, capacity: int) -> None:
+        self.capacity, self._block = capacity, _block(features)
+        self.arrays: dict[str, NDArray[Any]] = {}
+        arrays, offset = self.arrays, 0
+        for name, (kind, shape) in _layout(features, capacity).items():
+            arrays[name] = np.frombuffer(memory, kind, math.prod(shape), offset).reshape(shape)
+            offset += arrays[name].nbytes
+        self._counters, self._places = arrays["counters"].data, len(arrays["t"])
+        self._columns = [arrays[name] for name in (*Samples._fields, "version")]
+        self._seals = Seals(arrays["seal"], self._block, self._columns, arrays["code"], arrays["tag"])
+        self.missed_by_code: Positions = arrays["missed"]
+        self.lost = 0  # How many samples `mend` has found to be gone.
 
     @property
     def tail(self) -> int:
@@ -83,6 +115,20 @@ class History:
     @property
     def head(self) -> int:
         return self._counters[_HEAD]
+
+    @property
+    def received(self) -> int:
+        """How many samples there have been. Some positions were never a sample's."""
+        return self._counters[_HEAD] - self._counters[_SKIPPED]
+
+    @property
+    def examined(self) -> int:
+        """The position at which the arrays `conditions`, `phase` and `quiet_s` describe the sensors."""
+        return min(max(self._counters[_EXAMINED], self.tail), self.head)
+
+    @examined.setter
+    def examined(self, position: int) -> None:
+        self._counters[_EXAMINED] = position
 
     @property
     def rejected(self) -> int:
@@ -100,50 +146,56 @@ class History:
         self.missed_by_code[code] += messages
 
     def append(self, samples: Samples, version: Any, receipts: Sequence[int] = ()) -> None:
-        """Add samples, and in the same step the `receipts` of their messages: key, seq, key, seq..."""
-        counters, capacity = self._counters, self.capacity
+        """Add samples, and in the same step the `receipts` of their messages, as three numbers each."""
+        counters, places = self._counters, self._places
         n = len(samples.t)
         head = counters[_HEAD] + n
-        if head - capacity > counters[_TAIL]:
-            counters[_TAIL] = head - capacity
-        start = (head - n) % capacity
+        if head - self.capacity > counters[_TAIL]:
+            counters[_TAIL] = head - self.capacity
+        start = (head - n) % places
         place: slice | Positions = slice(start, start + n)
-        if start + n > capacity:
-            place = np.arange(head - n, head) % capacity  # Where one recurs, the last write stands.
+        if start + n > places:
+            place = np.arange(head - n, head) % places  # Where one recurs, the last write stands.
         for column, values in zip(self._columns, (*samples, version)):  # noqa: B905
             column[place] = values
+        self._seals.seal(head - min(n, self.capacity), head)
         if not receipts:
             counters[_HEAD] = head
             return
         count = counters[_RECEIPT_COUNT]
-        pairs = np.array(receipts).reshape(-1, 2)
-        counters[_RECEIPT_TAIL] = max(counters[_RECEIPT_TAIL], count + len(pairs) - RECEIPTS)
-        self._arrays["receipts"][:, np.arange(count, count + len(pairs)) % RECEIPTS] = pairs.T
+        new = np.array(receipts, np.uint64).reshape(-1, 3)
+        counters[_RECEIPT_TAIL] = max(counters[_RECEIPT_TAIL], count + len(new) - RECEIPTS)
+        self.arrays["receipts"][:, np.arange(count, count + len(new)) % RECEIPTS] = new.T
         # One 16-byte copy, so that a kill cannot leave samples without their receipts.
-        counters[_HEAD : _RECEIPT_COUNT + 1] = np.array([head, count + len(pairs)], "i8").data
+        counters[_HEAD : _RECEIPT_COUNT + 1] = np.array([head, count + len(new)], "i8").data
 
-    def receipts(self) -> Positions:
-        """Shape (2, n): the keys and the seqs of the newest messages that had a `run`."""
-        count = self._counters[_RECEIPT_COUNT]
-        ring, tail = self._arrays["receipts"], self._counters[_RECEIPT_TAIL]
-        if tail <= max(count - RECEIPTS, 0):
-            return ring[:, : min(count, RECEIPTS)]
-        # A kill came after receipts were written over the oldest, and before their samples were counted.
-        return ring[:, np.arange(min(tail, count), count) % RECEIPTS]
+    def append_blanks(self, n: int) -> Samples:
+        """Take `n` positions that are no sample's."""
+        self._add_blanks(n)
+        self._counters[_SKIPPED] += n
+        return self._blanks(n)
+
+    def receipts(self) -> list[Receipts]:
+        """Those of the newest messages that had a `run`, oldest first, in two views of shape (3, n)."""
+        count, ring = self._counters[_RECEIPT_COUNT], self.arrays["receipts"]
+        # The tail is ahead if a kill came after receipts were written over the oldest, and before they were counted.
+        held = max(count - self._counters[_RECEIPT_TAIL], 0)
+        first = (count - held) % RECEIPTS
+        return [ring[:, first : first + held], ring[:, : max(first + held - RECEIPTS, 0)]]
 
     def column(self, name: str, start: int, stop: int) -> NDArray[Any]:
         """A copy of the small column `name` from position `start` up to `stop`. Check `tail` afterwards."""
-        column, first = self._arrays[name], start % self.capacity
+        column, first = self.arrays[name], start % self._places
         last = first + max(stop - start, 0)
-        return np.concatenate([column[first:last], column[: max(last - self.capacity, 0)]])
+        return np.concatenate([column[first:last], column[: max(last - self._places, 0)]])
 
     def feature(self, index: int, positions: Positions) -> Floats:
-        values: Floats = self._arrays["X"][positions % self.capacity, index]
+        values: Floats = self.arrays["X"][positions % self._places, index]
         return values
 
     def take(self, positions: Positions) -> tuple[Positions, Samples, NDArray[np.int32]]:
         """Those of `positions` that are still held, with their samples and versions."""
-        places = positions % self.capacity
+        places = positions % self._places
         *columns, version = (column[places] for column in self._columns)
         held = positions >= self.tail
         return positions[held], Samples(*(column[held] for column in columns)), version[held]
@@ -158,7 +210,8 @@ class History:
 
     def newest(self, source: str | None, most: int) -> Positions:
         if source is None:
-            return np.arange(max(self.tail, self.head - most), self.head)
+            start, stop = max(self.tail, self.head - most), self.head
+            return start + np.flatnonzero(self.column("code", start, stop) != BLANK)
         return self.feed(source)[-most:]
 
     def feeds(self, sources: Container[str]) -> dict[str, Positions]:
@@ -168,33 +221,128 @@ class History:
         return {names[code]: whole[members] for code, members in by_code if code in names}
 
     def values(self, name: str, positions: Positions) -> NDArray[Any]:
-        return self._arrays[name][positions % self.capacity]
+        return self.arrays[name][positions % self._places]
 
     def sources(self) -> dict[str, int]:
         """The code of every source that has one."""
-        sizes, names = self._arrays["name_size"], self._arrays["name"]
+        sizes, names = self.arrays["name_size"], self.arrays["name"]
         return {
             names[code, : sizes[code] - 1].tobytes().decode(errors="replace"): code
             for code in np.flatnonzero(sizes).tolist()
         }
 
     def name_source(self, code: int, name: str) -> None:
-        encoded = np.frombuffer(name.encode(), np.uint8)
-        self._arrays["name"][code, : len(encoded)] = encoded
-        self._arrays["name_size"][code] = len(encoded) + 1
+        encoded = name.encode()
+        self.arrays["name"][code, : len(encoded)] = np.frombuffer(encoded, np.uint8)
+        self.arrays["tag"][code] = xxh32_intdigest(encoded)
+        self.arrays["name_size"][code] = len(encoded) + 1
 
-    def forget_source(self, code: int) -> None:
-        self._arrays["name_size"][code] = self.missed_by_code[code] = 0
+    def present(self) -> Mask:
+        """For each code, whether any sample has it."""
+        present = np.zeros(1 << 16, bool)
+        present[self.column("code", self.tail, self.head)] = True
+        return present[:MAX_SOURCES]
 
-    def skip_to(self, position: int) -> None:
+    def forget_sources(self, codes: Collection[int]) -> None:
+        """Free their codes, and turn their samples into blanks."""
+        arrays, counters, start = self.arrays, self._counters, self._block_of(self.tail)
+        theirs = start + np.flatnonzero(np.isin(self.column("code", start, self.head), list(codes)))
+        for block, members in indexes_by(theirs // self._block):
+            places, first = theirs[members] % self._places, block * self._block
+            # A kill may come before the new seal. Any mix of before and after is then fit to keep.
+            counters[_REWRITING] = block + 1
+            arrays["level"][places], arrays["detected"][places], arrays["code"][places] = -1, False, BLANK
+            self._seals.seal(first, min(first + self._block, self.head))
+            counters[_REWRITING] = 0
+        self._free(list(codes))
+
+    def damage(self) -> Damage:
+        """It changes nothing, and may be asked while another process writes."""
+        sizes, names, tags = (self.arrays[name] for name in ("name_size", "name", "tag"))
+        codes = [
+            code
+            for code in np.flatnonzero(sizes | tags[:MAX_SOURCES]).tolist()
+            if sizes[code] < 1 or xxh32_intdigest(names[code, : sizes[code] - 1].data) != tags[code]
+        ]
+        runs = list(self._seals.broken(self.tail, self.head))
+        return Damage(codes, [run for run in runs if run.stop > self.tail])
+
+    def mend(self, reached: int = 0) -> None:
+        """Turn what a power cut spoilt into blanks, and so every position that is missing before `reached`."""
+        counters, arrays = self._counters, self.arrays
+        if self.head <= self.tail:  # Also after a kill inside a batch that was longer than the ring.
+            self._skip_to(self.tail)
+        if block := counters[_REWRITING]:
+            self._seals.seal((block - 1) * self._block, min(block * self._block, self.head))
+            counters[_REWRITING] = 0
+        codes, runs = self.damage()
+        if codes:  # Their samples' seals break with this.
+            self._free(codes)
+            runs = self.damage().runs
+        missing = max(reached - self.head, 0)
+        if runs or missing:
+            arrays["receipts"][2] &= (
+                1  # Their contents become unknown, since their samples may be among the lost.
+            )
+        for run in runs:
+            self._blank_out(run)
+        if missing < self.capacity:
+            self._add_blanks(missing)
+        else:
+            self._skip_to(reached)
+        self.lost += missing + sum(min(len(run), max(run.stop - self.tail, 0)) for run in runs)
+        if len(self.sources()) < np.count_nonzero(
+            arrays["name_size"]
+        ):  # A stale page has a name that moved on.
+            self._free(np.flatnonzero(~self.present()).tolist())
+
+    def begin_at(self, position: int) -> None:
+        """For an empty history."""
+        self._skip_to(position)
+        self._counters[_SKIPPED] = position
+
+    def copy_from(self, other: Mapping[str, NDArray[Any]]) -> None:
+        """Take over all that fits of the `arrays` of a history of another size."""
+        columns = (*Samples._fields, "version")
+        for name in other.keys() - {"seal", *columns}:
+            self.arrays[name][tuple(map(slice, other[name].shape))] = other[name]
+        for name, code in self.sources().items():
+            self.name_source(code, name)
+        stop = max(self.head, self.tail)
+        self._skip_to(max(self.tail, stop - self.capacity))
+        for start in range(self.head, stop, _COPY_ROWS):
+            places = np.arange(start, min(start + _COPY_ROWS, stop)) % len(other["t"])
+            *samples, version = (other[name][places] for name in columns)
+            self.append(Samples(*samples), version)
+
+    def _block_of(self, position: int) -> int:
+        return position - position % self._block
+
+    def _free(self, codes: list[int]) -> None:
+        for name in ("name_size", "tag", "missed", "quiet_s"):
+            self.arrays[name][codes] = 0
+        conditions = self.arrays["conditions"]
+        conditions["kind"][np.isin(conditions["code"], codes)] = 0
+
+    def _blanks(self, n: int) -> Samples:
+        values = np.nan, 0.0, 0.0, BLANK, -1, False
+        columns = zip(self._columns, values, strict=False)
+        return Samples._make(
+            np.broadcast_to(own.dtype.type(value), (n, *own.shape[1:])) for own, value in columns
+        )
+
+    def _add_blanks(self, n: int) -> None:
+        if n:
+            self.append(self._blanks(n), 0)
+
+    def _blank_out(self, run: range) -> None:
+        """`run` lies in one block, and ends with it or at the head."""
+        place = slice(run.start % self._places, run.start % self._places + len(run))
+        for column, values in zip(self._columns, (*self._blanks(len(run)), 0), strict=True):
+            column[place] = values
+        self._seals.seal(run.start, run.stop)
+
+    def _skip_to(self, position: int) -> None:
         """Drop every sample, and number the next one `position`."""
-        self._counters[_TAIL] = self._counters[_HEAD] = position
-
-    def copy_from(self, other: "History") -> None:
-        """Take over all that fits of a history of another size."""
-        for name in ("counters", "missed", "name_size", "name", "receipts"):
-            self._arrays[name][...] = other._arrays[name]
-        self.skip_to(max(other.tail, other.head - self.capacity))
-        for start in range(self.head, other.head, 65_536):
-            _, samples, version = other.take(np.arange(start, min(start + 65_536, other.head)))
-            self.append(samples, version)
+        self._counters[_TAIL : _HEAD + 1] = np.array([position, position], "i8").data
+        self._blank_out(range(self._block_of(position), position))

@@ -12,16 +12,17 @@ from streamdet.model.events import Event, EventKind
 from streamdet.model.limits import MAX_SOURCES
 from streamdet.stream.alarms import Alarms
 from streamdet.stream.episodes import Changes
-from streamdet.stream.health import MEANING, Health
+from streamdet.stream.health import MEANING, Onset
 from streamdet.stream.history import Codes, History, Samples
 from streamdet.stream.resends import Resends
 from streamdet.stream.scorer import VersionScorer
+from streamdet.stream.sensors import Sensors
 
 TICK_S = 0.1
 _EXAMINE_BYTES = 1 << 21  # Health checks share their fixed cost over this much, or over one tick.
 _EXAMINE_BATCHES = 1024
 _SILENT_PERIODS = 5
-_RECLAIM_EVERY_S = 10.0
+_DROPPED_AT_ONCE = 256  # Sources, when a new one needs a place.
 _ORDINARY = 1e30  # A density may fairly overflow on values beyond this, which are reported as `outside`.
 _REPLAY_ROWS = 16_384
 
@@ -33,24 +34,26 @@ class Pipeline:
         history: History,
         silence_s: float,
         now: float,
+        wall: float,
         on_changes: Callable[[Changes], None],
         on_event: Callable[[Event], None],
     ) -> None:
-        """Times here are on a clock that never steps; only samples and events carry the time of day."""
+        """Times here are on a clock that never steps; only samples and events carry `wall`, the time of day."""
         self.history, self._on_changes, self._on_event = history, on_changes, on_event
         self._codes = history.sources()
         self._names = {code: name for name, code in self._codes.items()}
         self.resends = Resends(history, self.code_of)
-        self.health = Health(len(scorer.version.features))
-        self.silent: set[int] = set()
+        self.sensors = Sensors(history, len(scorer.version.features))
         self._alarms = Alarms()
         self._slots = np.zeros(MAX_SOURCES, np.intp)
         self._free = [code for code in range(MAX_SOURCES - 1, -1, -1) if code not in self._names]
         self._unexamined: list[Samples] = []
         self._unexamined_bytes = 0
-        self._silence_s, self.ticked_at, self._reclaimed = silence_s, now, now
-        self._heard = np.full(MAX_SOURCES, np.inf)
-        self._heard[list(self._names)] = now
+        self._silence_s, self.ticked_at, self._wall = silence_s, now, wall
+        self._full = False  # Whether no source could be dropped, since the last tick.
+        self._named_at = np.full(
+            MAX_SOURCES, -1
+        )  # The history's count of samples when each code was given out.
         self._use(scorer)
 
     def swap(self, scorer: VersionScorer) -> None:
@@ -81,48 +84,61 @@ class Pipeline:
         self._report([], self.history.take(np.empty(0, np.int64))[1], self.history.head, [])
 
     def replay(self, settled: int, open_sources: Collection[str]) -> None:
-        """Rebuild the alarms' state, and report the changes from position `settled` on, which were not stored."""
-        history = self.history
+        """Go on from the history, and report the changes from position `settled` on, which were not stored."""
+        history, rule = self.history, self.version.method.alarms
+        named, limits = list(self._names), self._scorer.limits
+        self._announce(self.sensors.recall(named, limits, self._slots, self.ticked_at, self._silence_s))
         settled = max(settled, history.tail)
-        for start, stop in ((history.tail, settled), (settled, history.head)):
-            if start == settled:
-                self._alarms.set_open({self.code_of(source) for source in open_sources})
-            for first in range(start, stop, _REPLAY_ROWS):
-                through = min(first + _REPLAY_ROWS, stop)
-                _, samples, versions = history.take(np.arange(first, through))
-                if (found := self._advance(samples)) and first >= settled:
-                    self._report(found, samples, through, [int(versions[row]) for row, _ in found])
+        for first in range(history.tail, settled, _REPLAY_ROWS):
+            through = min(first + _REPLAY_ROWS, settled)
+            codes, levels, detected = (
+                history.column(n, first, through) for n in ("code", "level", "detected")
+            )
+            self._alarms.advance(codes, levels, detected, rule)
+        # A kill may have come between dropping a source and storing the end of its alarm.
+        dropped = [source for source in open_sources if source not in self._codes][len(self._free) :]
+        self._alarms.set_open({self.code_of(source) for source in sorted({*open_sources} - {*dropped})})
+        for first in range(settled, history.head, _REPLAY_ROWS):
+            through = min(first + _REPLAY_ROWS, history.head)
+            _, samples, versions = history.take(np.arange(first, through))
+            if found := self._advance(samples):
+                self._report(found, samples, through, [int(versions[row]) for row, _ in found])
+        self._expire(dropped)
         self.checkpoint()
 
-    def tick(self, now: float, wall: float) -> None:
-        """Do what is due however quiet the feeds are."""
-        self.ticked_at = now
+    def tick(self, now: float, wall: float, fed_at: float | None = None) -> None:
+        """Do what is due however quiet the feeds are. A host that ticks seldom says when the last batch came."""
+        self.ticked_at = now if fed_at is None else fed_at
         self._examine()
+        self.ticked_at, self._wall, self._full = now, wall, False
         if error := self._scorer.failure:
             self._scorer.failure = None
             self._on_event({"kind": "density_failed", "t": wall, "message": f"Samples are unjudged. {error}"})
-        overdue = set(np.flatnonzero(now - self._heard > self._silence_s).tolist())
-        for code in self.silent - overdue:
+        silent, quiet_s = self.sensors.silent, now - self.sensors.heard
+        overdue = set(np.flatnonzero(quiet_s > self._silence_s).tolist())
+        for code in silent - overdue:
             self._tell("resumed", code, wall, "is sending again.")
-        self.silent &= overdue
-        for code in overdue - self.silent:
-            quiet_s = now - self._heard[code]
-            if quiet_s > _SILENT_PERIODS * (self.version.deployment(self._names[code]).period_s or 0):
-                self.silent.add(code)
-                self._tell("silent", code, wall, f"has sent nothing for {quiet_s:.0f} s.")
-        if not self._free and now - self._reclaimed > _RECLAIM_EVERY_S:
-            self._reclaim()
+        silent &= overdue
+        for code in overdue - silent:
+            if quiet_s[code] > _SILENT_PERIODS * (self.version.deployment(self._names[code]).period_s or 0):
+                silent.add(code)
+                self._tell("silent", code, wall, f"has sent nothing for {quiet_s[code]:.0f} s.")
+        self.sensors.note(now)
 
-    def code_of(self, source: str) -> int:
+    def code_of(self, source: str, in_use: Sequence[int] = ()) -> int:
+        """Codes that are `in_use`, by samples that are not in the history yet, keep their meaning."""
         if source not in self._codes:
+            if not self._free and not self._full:
+                self._make_room(in_use)
             if not self._free:
                 raise StreamdetError(
                     f"The server already follows {MAX_SOURCES} sources, which is its limit. A place comes free "
-                    "when a source's samples have left the history. Split larger fleets over several servers.",
+                    "when a source is silent, or its samples have left the history. "
+                    "Split larger fleets over several servers.",
                     "too_many_sources",
                 )
             code = self._codes[source] = self._free.pop()
-            self._names[code] = source
+            self._names[code], self._named_at[code] = source, self.history.received
             self.history.name_source(code, source)
             [self._slots[code]] = self._scorer.slots([source])
         return self._codes[source]
@@ -149,14 +165,16 @@ class Pipeline:
         X, t, codes, levels = (
             np.concatenate([getattr(b, name) for b in batches]) for name in ("X", "t", "code", "level")
         )
-        self._heard[codes[np.append(codes[1:] != codes[:-1], True)]] = self.ticked_at
         scorer = self._scorer
         if levels.min() < 0 and not scorer.failure and (np.abs(X[levels < 0]) < _ORDINARY).all(axis=1).any():
             density = self.version.deployments[None].calibration.density
             scorer.failure = StreamdetError(
                 f'The density "{density}" gave no finite score for finite values.'
             )
-        for onset in self.health.examine(X, t, codes, scorer.limits, self._slots):
+        self._announce(self.sensors.examine(X, t, codes, scorer.limits, self._slots, self.ticked_at))
+
+    def _announce(self, onsets: list[Onset]) -> None:
+        for onset in onsets:
             features = [self.version.features[feature] for feature in onset.features]
             named = ", ".join(f'"{name}"' for name in features[:5]) + " and more" * (len(features) > 5)
             what = f"has trouble: {'each of ' * (len(features) > 1)}{named} {MEANING[onset.kind]}."
@@ -170,15 +188,42 @@ class Pipeline:
         event = Event(kind=kind, t=t, source=source, message=f"{who} {what}")
         self._on_event({**event, "feature": features[0], "features": features} if features else event)
 
-    def _reclaim(self) -> None:
-        self._reclaimed = self.ticked_at
-        present = set(np.unique(self.history.column("code", self.history.tail, self.history.head)).tolist())
-        for code in [code for code in self._names if code not in present and not self._alarms.is_open(code)]:
+    def _make_room(self, in_use: Sequence[int]) -> None:
+        """Drop the sources whose loss costs least, and of those the ones that have been quiet for longest."""
+        self._examine()
+        quiet_s = self.ticked_at - self.sensors.heard
+        absent, silent = ~self.history.present(), np.isin(np.arange(MAX_SOURCES), list(self.sensors.silent))
+        gone = (absent | (silent & (quiet_s > self._silence_s))) & (self._named_at < self.history.received)
+        gone[list(in_use)] = False
+        candidates = np.flatnonzero(gone)
+        if not len(candidates):
+            self._full = True
+            return
+        cost = (
+            2 * np.array([self._alarms.is_open(code) for code in candidates.tolist()]) + ~absent[candidates]
+        )
+        cheapest = candidates[cost == cost.min()]
+        self._drop(cheapest[(-quiet_s[cheapest]).argsort(kind="stable")[:_DROPPED_AT_ONCE]].tolist())
+
+    def _drop(self, codes: list[int]) -> None:
+        alarming = [self._names[code] for code in codes if self._alarms.is_open(code)]
+        message = (
+            f"All {MAX_SOURCES} places for sources were taken, so {len(codes)} that had stopped sending were "
+            f'dropped with their samples, such as "{self._names[codes[0]]}". {len(alarming)} open alarms expired.'
+        )
+        self._on_event({"kind": "sources_dropped", "t": self._wall, "message": message})
+        self.history.forget_sources(codes)
+        self.sensors.forget(codes)
+        self.resends.forget(set(codes))
+        for code in codes:
             del self._codes[self._names.pop(code)]
-            self.history.forget_source(code)
-            self.health.forget(code)
             self._alarms.forget(code)
-            self.silent.discard(code)
-            self._heard[code] = np.inf
-            self._free.append(code)
-        self.resends.forget()
+        self._free += codes
+        self._expire(alarming)
+
+    def _expire(self, sources: list[str]) -> None:
+        """End their alarms. Each clear takes a position, to have a cursor of its own."""
+        if n := len(sources):
+            blanks, head = self.history.append_blanks(n)._replace(t=np.full(n, self._wall)), self.history.head
+            positions, by = list(range(head - n, head)), [self.version.number] * n
+            self._on_changes(Changes(head, self.version, positions, [False] * n, sources, blanks, by))

@@ -35,6 +35,7 @@ class BufferReply(replies.Greeting):
 
 class AlarmsReply(TypedDict):
     alarms: list[Alarm]
+    after: int | None
 
 
 class LabelsReply(TypedDict):

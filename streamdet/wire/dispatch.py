@@ -29,7 +29,9 @@ def dispatch(detector: Detector, request: ops.Request[Any]) -> object:
             manifest, blobs = packing.pack(detector.version if number is None else store.versions.get(number))
             return ops.VersionReply(manifest=manifest, blobs=list(blobs.items()))
         case ops.Alarms(after, most):
-            return ops.AlarmsReply(alarms=detector.alarms(after, most))
+            return ops.AlarmsReply(
+                alarms=detector.alarms(after, most), after=after and store.alarms.resumed_from(after)
+            )
         case ops.Explain(alarm, around):
             return detector.explain(alarm, around)
         case ops.Recent(source, most):

@@ -1,3 +1,5 @@
+import hashlib
+import os
 import signal
 import sqlite3
 import subprocess
@@ -5,11 +7,13 @@ import sys
 from contextlib import closing
 
 import pytest
+import zmq
 
+import streamdet
 from streamdet.folder.database import FORMAT_VERSION
 from tests.released import runs
 from tests.released.test_released import RECORD, assert_holds, unpacked
-from tests.support import run
+from tests.support import Server, ask, run
 
 # Opens a folder, and is killed just before the statement of the given number that a migration runs on it.
 KILLED = """
@@ -61,3 +65,35 @@ def test_a_kill_during_a_migration_loses_nothing(tmp_path, statement):
 def test_a_fleets_logged_refusals_gain_their_sources(tmp_path):
     log = runs.run_json("status", unpacked("fleet", tmp_path))["log"]
     assert [refusal["source"] for entry in log for refusal in entry.get("refusals", [])] == ["pump"]
+
+
+def test_a_history_is_read_in_its_format_and_a_kill_while_it_is_converted_loses_nothing(tmp_path):
+    ring = unpacked("fleet", tmp_path) / "history.ring"
+    before = ring.read_bytes()
+    dying = "import os, sys, streamdet; os.replace = lambda *_: os._exit(9); streamdet.open(sys.argv[1])"
+    assert subprocess.run([sys.executable, "-c", dying, ring.parent], check=False).returncode == 9
+    assert_holds(runs.contents(ring.parent), RECORD["folders"]["fleet"])
+    assert ring.read_bytes() == before
+    streamdet.open(ring.parent).close()
+    assert_holds(runs.contents(ring.parent), RECORD["folders"]["fleet"])
+    assert [path.name for path in ring.parent.glob("history.*")] == [ring.name]
+
+
+def test_a_released_history_that_was_cut_short_is_reported(tmp_path):
+    ring = unpacked("shared", tmp_path) / "history.ring"
+    os.truncate(ring, ring.stat().st_size - 56 * 715)
+    assert "history.ring is damaged" in run("status", ring.parent, status=1).stderr
+
+
+def test_a_released_receipt_tells_a_resend_from_other_contents(tmp_path):
+    """The archives' runs were random, so this gives the receipt of their first message a known one."""
+    folder = unpacked("shared", tmp_path)
+    key = int.from_bytes(hashlib.blake2b(b"('pump', 7)", digest_size=8).digest()) | 1
+    with (folder / "history.ring").open("r+b") as file:
+        file.seek(64 + 1034 * 16_384)
+        file.write(key.to_bytes(8, sys.byteorder))
+    X = runs.readings("shared", "pump", 10, 250, drift=0.1)[0]
+    with Server(folder) as server, server.socket(zmq.DEALER, "request") as request:
+        for sent, samples in ((X, 3001), (X + 1, 3251)):
+            ask(request, {"x": sent.tolist(), "source": "pump", "run": 7, "seq": 0})
+            assert server.client.status()["samples"] == samples

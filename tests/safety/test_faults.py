@@ -154,7 +154,7 @@ def test_a_damaged_or_newer_store_is_left_untouched(detector, words, expected):
     [
         lambda path: os.truncate(path, 1000),
         overwritten(0, b"\x7f" * 16),
-        overwritten(8, (5).to_bytes(8, sys.byteorder)),  # Five samples of a source that has no name.
+        overwritten(48, b"\x7f" * 16),
     ],
 )
 def test_a_damaged_history_is_left_untouched(detector, damage):
@@ -254,5 +254,5 @@ def test_a_backup_alone_serves_and_consumers_are_told(server, tmp_path):
         server.start()
         eventually(lambda: (subscription.next(1) or ("", {}))[1].get("kind") == "cursor_reset", 10)
         client.score([LOUD])
-        assert next_alarms(subscription, 1)[0]["cursor"] == 12
+        assert next_alarms(subscription, 1)[0]["cursor"] > 22  # No cursor is given out twice.
         assert len(client.buffer().y) == 3100

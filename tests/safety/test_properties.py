@@ -90,14 +90,14 @@ def test_every_form_of_a_sample_decodes_alike_beside_any_neighbour(rows, junk):
     st.lists(st.none() | st.tuples(st.sampled_from("pq"), st.integers(1, 2), st.integers(0, 8)), max_size=40)
 )
 def test_only_a_repeat_is_a_resend_whenever_the_server_restarts(steps):
-    history, seen = History(bytearray(bytes_needed(1, 8)), 1), set()
-    streams = Resends(history, "pq".index)
+    history, seen = History(bytearray(bytes_needed(1, 8)), 1, 8), set()
+    streams = Resends(history, lambda source, _: "pq".index(source))
     sample = Samples(*(np.zeros(1, int) for _ in Samples._fields))
     for step in steps:
         if step is None:
-            streams = Resends(history, "pq".index)
+            streams = Resends(history, lambda source, _: "pq".index(source))
             continue
-        admission = streams.admit([Message([], source=step[0], run=step[1], seq=step[2])])
+        admission = streams.admit([Message([], source=step[0], run=step[1], seq=step[2])], [bytes(8)])
         assert bool(admission.resent) == (step in seen)
         history.append(sample, 1, admission.receipts)
         seen.add(step)

@@ -1,14 +1,26 @@
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
 
 from streamdet.stream.history import RECEIPTS, History, Samples, bytes_needed
 from streamdet.stream.resends import Resends
+from streamdet.stream.seals import Seals
 
 
 def empty(capacity):
-    return History(np.zeros(bytes_needed(2, capacity), np.uint8), 2)
+    return History(np.zeros(bytes_needed(2, capacity), np.uint8), 2, capacity)
+
+
+def code_of(source, in_use):
+    return "ab".index(source)
+
+
+def admit(streams, keys, t=None):
+    """Each key is (source, run, seq), and may go on with the sample's value."""
+    messages = [SimpleNamespace(source=key[0], run=key[1], seq=key[2], t=t) for key in keys]
+    return streams.admit(messages, [np.full(2, float(sum(key[3:]))).tobytes() for key in keys])
 
 
 def numbered(start, n):
@@ -32,7 +44,7 @@ def test_resizing_keeps_the_newest_samples_and_the_names(capacity):
     old, new = empty(50), empty(capacity)
     old.name_source(5, "pümp\0")
     old.append(numbered(0, 120), 1)
-    new.copy_from(old)
+    new.copy_from(old.arrays)
     assert new.take(np.arange(120))[1].t.tolist() == list(range(120 - min(capacity, 50), 120))
     assert new.sources() == {"pümp\0": 5}
 
@@ -41,29 +53,66 @@ def test_resizing_keeps_the_newest_samples_and_the_names(capacity):
 def test_only_a_repeat_of_source_run_and_seq_is_a_resend_even_across_restarts(seed):
     rng, history, seen = np.random.default_rng(seed), empty(10), set()
     for _ in range(5):
-        streams = Resends(history, "ab".index)
+        streams = Resends(history, code_of)
         for _ in range(20):
             keys = [
                 ("ab"[rng.integers(2)], [None, 1, "1"][rng.integers(3)], int(rng.integers(60)))
                 for _ in range(4)
             ]
-            admission = streams.admit([SimpleNamespace(source=s, run=r, seq=q) for s, r, q in keys])
+            admission = admit(streams, keys)
             history.append(numbered(0, 1), 1, admission.receipts)
             for index, key in enumerate(keys):
                 assert (index in admission.resent) == (key[1] is not None and key in seen)
                 seen.add(key)
 
 
+@pytest.mark.parametrize("t", [None, 5.0])
+@pytest.mark.parametrize("seed", range(10))
+def test_a_counter_that_wraps_loses_nothing_and_its_resends_count_once(seed, t):
+    """Without times, values recur from lap to lap, but for each lap's first."""
+    rng, history, sent = np.random.default_rng(seed), empty(10), []
+    streams = Resends(history, code_of)
+    for _ in range(200):
+        if rng.random() < 0.1:
+            streams = Resends(history, code_of)
+        again = sent[len(sent) - rng.integers(min(len(sent), 20) + 1) :] * int(rng.random() < 0.3)
+        counts = range(len(sent), len(sent) + rng.integers(1, 9))
+        sent += (new := [("a", 1, n % 32, n if t or n % 32 == 0 else rng.integers(2)) for n in counts])
+        admission = admit(streams, again + new, t)
+        history.append(numbered(0, 1), 1, admission.receipts)
+        assert admission.resent == set(range(len(again)))
+    assert history.missed == 0
+
+
+def test_a_slow_senders_resend_is_known_after_others_have_filled_the_receipts():
+    history, slow = empty(10), [("a", 1, seq, seq) for seq in range(200)]
+    streams = Resends(history, code_of)
+    history.append(numbered(0, 1), 1, admit(streams, slow).receipts)
+    history.append(numbered(0, 1), 1, [7, 0, 2] * RECEIPTS)
+    assert len(admit(streams, slow[-128:]).resent) == 128
+    assert not admit(streams, [("a", 1, 0, -1)]).resent
+
+
+def test_a_kill_while_a_source_is_dropped_costs_the_others_nothing():
+    history = empty(50)
+    history.name_source(1, "gone")
+    history.append(numbered(0, 20)._replace(code=np.arange(20) % 2), 1)
+    with mock.patch.object(Seals, "seal", side_effect=InterruptedError), pytest.raises(InterruptedError):
+        history.forget_sources([1])
+    history.mend()
+    assert history.feed().tolist() == list(range(0, 20, 2))
+
+
 def test_a_receipt_written_just_before_a_kill_is_not_believed():
     history = empty(10)
-    history.append(numbered(0, 1), 1, [7, 0] * (RECEIPTS + 5))
-    counters = history._arrays["counters"]
+    history.append(numbered(0, 1), 1, [7, 0, 2] * (RECEIPTS + 5))
+    counters = history.arrays["counters"]
     head_and_count = counters[1:3].copy()
-    history.append(numbered(1, 1), 1, [9, 0, 9, 1])
+    history.append(numbered(1, 1), 1, [9, 0, 2, 9, 1, 2])
     counters[1:3] = head_and_count  # As if it died before the last step.
-    assert set(history.receipts()[0].tolist()) == {7}
-    history.append(numbered(1, 1), 1, [11, 0])
-    assert set(history.receipts()[0].tolist()) == {7, 11}
+    assert set(np.hstack(history.receipts())[0].tolist()) == {7}
+    history.append(numbered(1, 1), 1, [11, 0, 2])
+    assert set(np.hstack(history.receipts())[0].tolist()) == {7, 11}
 
 
 def test_gaps_are_counted_for_each_source_and_a_late_message_fills_its_gap():
@@ -77,6 +126,6 @@ def test_gaps_are_counted_for_each_source_and_a_late_message_fills_its_gap():
         ("b", 1, 4),
         ("b", 1, 2),
     ]
-    Resends(history, "ab".index).admit([SimpleNamespace(source=s, run=r, seq=q) for s, r, q in sent])
+    admit(Resends(history, code_of), sent)
     assert history.missed_by_code[:2].tolist() == [2, 2]
     assert history.missed == 4

@@ -13,11 +13,12 @@ from streamdet.cli.output import say, say_json, say_table
 from streamdet.cli.show import alarm_line
 from streamdet.client.client import connect
 from streamdet.client.control import Control
+from streamdet.client.cursor import Cursor
 from streamdet.errors import StreamdetError
-from streamdet.model.events import Alarm
 from streamdet.text import when
+from streamdet.wire.replies import Item
 
-_NEWEST, _PAGE = 50, 1000
+_NEWEST = 50
 _after_option = partial(click.option, "--after", metavar="CURSOR", type=click.IntRange(0))
 
 
@@ -27,31 +28,31 @@ _after_option = partial(click.option, "--after", metavar="CURSOR", type=click.In
 @json_flag
 def alarms(detector: Path, after: int | None, as_json: bool) -> None:
     """List stored raises and clears in order: the newest 50, or all after a cursor."""
-    found, count, cursor, pruned = [], 0, after or 0, False
+    found, count, cursor, warnings = [], 0, Cursor(after or 0), dict[str, str]()
     with control(detector) as client:
         timezone = client.timezone
-        for alarm in client.alarms(None, _NEWEST) if after is None else _all_after(client, after):
-            pruned |= after is not None and alarm["previous"] > cursor
-            count, cursor = count + 1, alarm["cursor"]
+        for topic, message in _newest(client, cursor) if after is None else cursor.stored(client):
+            if topic == "event":
+                warnings.setdefault(message["kind"], message["message"])
+                continue
+            count += 1
             if as_json:
-                found.append(alarm)
+                found.append(message)
             else:
-                say(alarm_line(alarm, timezone))
-    if pruned:
-        say("Some alarms after that cursor are no longer stored. See storage.alarms.", err=True)
+                say(alarm_line(message, timezone))
+    for kind, warning in warnings.items():
+        say(f"{kind}: {warning}", err=True)
     if as_json:
-        say_json({"alarms": found, "cursor": cursor, "complete": not pruned})
+        reset = "cursor_reset" in warnings
+        say_json({"alarms": found, "cursor": cursor.at, "complete": not warnings, "cursor_reset": reset})
     else:
-        say(f"{count} raises and clears; times are {timezone}. For later ones: --after {cursor}", err=True)
+        say(f"{count} raises and clears; times are {timezone}. For later ones: --after {cursor.at}", err=True)
 
 
-def _all_after(client: Control, cursor: int) -> Iterator[Alarm]:
-    """It ends at the first short page, or a busy feed would keep it going for ever."""
-    while True:
-        yield from (page := client.alarms(cursor, _PAGE))
-        if len(page) < _PAGE:
-            return
-        cursor = page[-1]["cursor"]
+def _newest(client: Control, cursor: Cursor) -> Iterator[Item]:
+    for alarm in client.alarms(None, _NEWEST):
+        cursor.at = alarm["cursor"]
+        yield "alarm", alarm
 
 
 @click.command()
