@@ -23,7 +23,10 @@ RECEIPTS = 262_144  # Messages remembered, for recognising a resend.
 BLANK = MAX_SOURCES
 CONDITION = np.dtype([("value", "f8"), ("code", "i2"), ("feature", "i2"), ("kind", "i2"), ("left", "i2")])
 _CONDITIONS = 65_536
-_BLOCK_BYTES = 1 << 16
+_BLOCK_ROWS, _BLOCK_BYTES = (
+    1024,
+    1 << 18,
+)  # Smaller blocks slow a large batch, and larger ones a single sample.
 _COPY_ROWS = 16_384
 
 Codes: TypeAlias = NDArray[np.int16]
@@ -60,7 +63,7 @@ def sample_bytes(features: int) -> int:
 
 
 def _block(features: int) -> int:
-    return max(_BLOCK_BYTES // sample_bytes(features), 1)
+    return min(_BLOCK_BYTES // sample_bytes(features), _BLOCK_ROWS)
 
 
 def _layout(features: int, capacity: int) -> dict[str, tuple[np.dtype[Any], tuple[int, ...]]]:
@@ -225,7 +228,7 @@ class History:
 
     def sources(self) -> dict[str, int]:
         """The code of every source that has one."""
-        sizes, names = self.arrays["name_size"], self.arrays["name"]
+        sizes, names = self.arrays["name_size"].copy(), self.arrays["name"]  # Another thread may add one.
         return {
             names[code, : sizes[code] - 1].tobytes().decode(errors="replace"): code
             for code in np.flatnonzero(sizes).tolist()

@@ -67,11 +67,11 @@ def test_a_fault_is_found_by_a_program_that_runs_for_a_few_samples_at_a_time(pat
 
 
 def test_silence_is_counted_while_the_detector_runs_and_not_while_it_is_down(path):
-    edit_settings(path, server={"silence_s": 0.5})
+    edit_settings(path, server={"silence_s": 1.0})
     with running(path) as client:
         client.score([QUIET], "dead")
-        time.sleep(0.7)
+        time.sleep(1.1)
         client.score([QUIET], "alive")
-    time.sleep(0.6)
+    time.sleep(1.1)
     with running(path) as client:
         assert faults(client.status()) == [("dead", "silent", None)]

@@ -103,6 +103,33 @@ def test_a_kill_while_a_source_is_dropped_costs_the_others_nothing():
     assert history.feed().tolist() == list(range(0, 20, 2))
 
 
+@pytest.mark.parametrize("seed", range(10))
+def test_after_any_mix_of_older_pages_each_sample_is_true_or_blank(seed):
+    """One code changes hands again and again. A sample's time is its position."""
+    rng, capacity, owners, copies = np.random.default_rng(seed), 5000, [], []
+    history = History(memory := np.zeros(bytes_needed(2, capacity), np.uint8), 2, capacity)
+    history.name_source(0, "steady")
+    for turn in range(4):
+        history.forget_sources([5])
+        history.name_source(5, f"job {turn}")
+        for n in rng.choice([1, 30, 900], 8).tolist():
+            codes = np.full(n, rng.choice([0, 5]))
+            owners += [f"job {turn}" if code else "steady" for code in codes]
+            history.append(numbered(history.head, n)._replace(code=codes), 1)
+        copies.append(memory.copy())
+    assert not any(history.damage())
+    for older in copies[:-1]:
+        for page in np.unique(np.flatnonzero(older != copies[-1]) // 4096):
+            if rng.random() < 0.05:
+                memory[page * 4096 :][:4096] = older[page * 4096 :][:4096]
+    history.mend(len(owners))
+    assert history.head == len(owners) and not any(history.damage())
+    held, samples, _ = history.take(history.newest(None, capacity))
+    names = {code: name for name, code in history.sources().items()}
+    assert held.tolist() == samples.t.tolist() == samples.X[:, 0].tolist() == (samples.score / 2).tolist()
+    assert [names[code] for code in samples.code.tolist()] == [owners[position] for position in held]
+
+
 def test_a_receipt_written_just_before_a_kill_is_not_believed():
     history = empty(10)
     history.append(numbered(0, 1), 1, [7, 0, 2] * (RECEIPTS + 5))
