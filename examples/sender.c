@@ -30,7 +30,7 @@ static void reconnect(const char *endpoint) {
     if (zmq_connect(dealer, endpoint)) errx(2, "cannot connect to %s: %s", endpoint, zmq_strerror(errno));
 }
 
-/* Sends the same bytes until they are answered. The server knows a repeat by its source, run and seq. */
+/* Sends the same bytes until they are answered. The server knows a repeat by its source, run, seq and values. */
 static void exchange(const char *endpoint, const msgpack_sbuffer *message, zmq_msg_t *reply) {
     while (zmq_send(dealer, message->data, message->size, 0) < 0 || zmq_msg_recv(reply, dealer, 0) < 0) {
         if (errno != EAGAIN && errno != EINTR) errx(2, "%s: %s", endpoint, zmq_strerror(errno));
@@ -104,7 +104,7 @@ static bool print_reply(zmq_msg_t *frame, unsigned long line_number) {
 int main(int argc, char **argv) {
     if (argc != 3) errx(2, "usage: sender ENDPOINT SOURCE < samples");
     const char *endpoint = argv[1], *source = argv[2];
-    uint64_t run; /* Random: two starts that shared a run would have their samples taken for repeats. */
+    uint64_t run; /* Random, so that no message of this start can be taken for a repeat of an earlier one's. */
     if (getentropy(&run, sizeof run)) err(2, "getentropy");
     context = zmq_ctx_new();
     reconnect(endpoint);
