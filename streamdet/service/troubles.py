@@ -155,13 +155,9 @@ def _of_labels(entry: SourceStatus, detector: "Detector", labelled: Labelled | N
     ):  # The fleet's targets are in no order of time.
         hits = deployment.targets[-policy.newest_targets :] > level.threshold
         rates.append(Rate(int(np.count_nonzero(hits)), len(hits), len(hits)))
-    labels = calibration.labels
-    if (
-        labels[0]
-        and np.count_nonzero(~labels) >= version.method.buffer.rows
-        and not labels[labels.argmin() :].any()
-    ):
-        found = "has no labelled target as new as its non-targets, so its P_D may not hold."
+    newest = calibration.labels[-(version.method.buffer.rows // 2) :]
+    if len(deployment.targets) and len(calibration.labels) > 2 * len(newest) and not newest.any():
+        found = "has no labelled target in the newer half of a full buffer, so its P_D may not hold."
         yield Trouble(kind="old_targets", source=source, message=f"{subject} {found} Label a recent fault.")
     for rate in rates:
         if rate.count < least * rate.total and rate.interval[1] < least:
