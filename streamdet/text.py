@@ -1,10 +1,15 @@
 """Names, rates and times in words, the same on a page as in a terminal."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
 from zoneinfo import ZoneInfo
+
+from streamdet.errors import StreamdetError
+
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
 def printable(text: str) -> str:
@@ -46,6 +51,14 @@ def duration(seconds: float) -> str:
         if seconds >= 2 * size:
             return f"{seconds / size:.0f} {unit}"
     return f"{seconds:.0f} s"
+
+
+def parse_duration(text: str) -> float:
+    """Seconds, from a length of time that someone typed."""
+    match = re.fullmatch(r"(\d*\.?\d+) *([a-z]+)", text.strip().lower())
+    if not match or match[2] not in _SECONDS or not float(match[1]):
+        raise StreamdetError(f'"{text}" is not a time such as 10s, 30m, 8h or 7d.')
+    return float(match[1]) * _SECONDS[match[2]]
 
 
 def with_interval(figures: Mapping[str, Any], rate: str, interval: str = "") -> tuple[str, str]:

@@ -12,12 +12,12 @@ from typing import Any
 import click
 
 from streamdet.errors import StreamdetError
+from streamdet.text import parse_duration
 
 Command = Callable[..., Any]
 Given = dict[str, Any]  # Those of a group's flags that were given, by name.
 
 _POSITIVE = click.FloatRange(0, min_open=True)
-_HOURS = {"m": 1 / 60, "min": 1 / 60, "h": 1, "d": 24, "w": 168}
 
 
 def parse_rate(text: str) -> float:
@@ -37,10 +37,7 @@ def _rates(text: str) -> tuple[float, ...]:
 
 
 def _hours(text: str) -> float:
-    match = re.fullmatch(r"(\d*\.?\d+) *(m|min|h|d|w)", text.strip().lower())
-    if not match or not float(match[1]):
-        raise StreamdetError(f'"{text}" is not a time such as 30m, 8h or 7d.')
-    return float(match[1]) * _HOURS[match[2]]
+    return parse_duration(text) / 3600
 
 
 def _m_of_n(text: str) -> tuple[int, int]:
@@ -61,23 +58,37 @@ def _names(texts: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(name.strip() for rows in tables for row in rows for name in row if name.strip())
 
 
+def _values(texts: tuple[str, ...]) -> tuple[str, ...]:
+    return texts
+
+
 # For each flag: its metavar, or None for a switch; its click type, or a parser; and its help.
 _Flag = tuple[str | None, Any, str]
-_REPEATABLE = _names, _pairs
+_REPEATABLE = _names, _pairs, _values
 _DATA: dict[str, _Flag] = {
     "--label": ("COL", str, "The label column. Default: `label`, or else the last."),
     "--no-label": (None, bool, "The file has no label column."),
-    "--target": ("VALUE", str, "The label that marks a target. Default: 1, true or yes."),
-    "--time": ("COL", str, "The time column. Default: the first that holds times."),
+    "--target": ("VALUE", _values, "A label that marks a target. Repeatable. Default: 1, true or yes."),
+    "--time": ("COL", str, "The time column. Default: the one named so, or that holds times."),
     "--source-column": ("COL", str, "The column naming each row's source. Default: `source`."),
     "--features": ("A,B", _names, "Default: every other column of numbers."),
     "--ignore": ("A,B", _names, "Columns to leave out."),
+    "--tag-column": ("A,B", _names, "With one reading a row: the column that names it."),
+    "--value-column": ("COL", str, "With one reading a row: the column that holds it."),
+    "--missing": ("A,B", _names, "More words or numbers that mean no reading, such as Bad,-200."),
+    "--hold": (
+        "DURATION",
+        parse_duration,
+        "Fill a gap with the last reading, if no older than this, such as 5m.",
+    ),
+    "--sheet": ("NAME", str, "Of a workbook. Default: the first that holds numbers."),
     "--encoding": ("NAME", str, "Such as cp1251. Default: UTF-8, UTF-16 or Windows-1252."),
     "--delimiter": ("CHAR", str, "What separates the fields: a character, `tab` or `space`."),
     "--decimal": ("", click.Choice([".", ","]), "The decimal mark."),
     "--skip-rows": ("N", click.IntRange(0), "Lines to skip above the table."),
     "--header/--no-header": (None, bool, "Whether the table's first row names its columns."),
     "--date-order": ("", click.Choice(["dmy", "mdy", "ymd"]), "How to read 01/02/03."),
+    "--time-format": ("FORMAT", str, "How times are spelt, in strptime's codes, such as '%d/%m/%y %H'."),
     "--time-unit": ("", click.Choice(["s", "ms", "us", "ns", "excel"]), "Of times that are numbers."),
 }
 _METHOD: dict[str, _Flag] = {

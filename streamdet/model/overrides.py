@@ -9,6 +9,9 @@ from streamdet.model.settings import AlarmSettings, CalibrationSettings, DataCho
 
 
 def with_data(saved: DataChoices, data: dict[str, Any]) -> DataChoices:
+    """Words for a missing value add to those saved: naming a new one must not make readings of the old."""
+    if "missing" in data:
+        data = data | {"missing": tuple(dict.fromkeys((*saved.missing, *data["missing"])))}
     return changed(replace(saved, no_label=False) if "label" in data else saved, **data)
 
 

@@ -31,14 +31,22 @@ class DataChoices(Section, frozen=True):
     # What the columns are for. Names match in any letter case.
     label: str | None = None
     no_label: bool = False
-    target: str | None = None
+    target: str | tuple[str, ...] | None = None
     time: str | None = None
     source_column: str | None = None
     features: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
     columns: int | None = None  # How many there were, if the file had no header and their names are places.
+    tag_column: tuple[str, ...] = ()  # In long form: what names each reading, and what holds it.
+    value_column: str | None = None
+
+    # What the cells mean.
+    missing: tuple[str, ...] = ()  # More words and numbers for "no reading".
+    hold: Positive | None = None  # For how many seconds a reading fills the gaps after it.
+    time_format: str | None = None
 
     # How the text is laid out, for files that do not show it.
+    sheet: str | None = None
     encoding: str | None = None
     delimiter: str | None = None
     decimal: Literal[".", ","] | None = None
@@ -46,6 +54,10 @@ class DataChoices(Section, frozen=True):
     header: bool | None = None
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
     time_unit: Literal["s", "ms", "us", "ns", "excel"] | None = None
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        return (self.target,) if isinstance(self.target, str) else self.target or ()
 
 
 class CalibrationSettings(Section, frozen=True):

@@ -1,19 +1,27 @@
 """A block of rows as a file holds them. It knows where each cell came from, so that errors can say."""
 
+import re
 import unicodedata
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
-from streamdet.densities.contract import Mask
+from streamdet.densities.contract import Floats, Mask
 from streamdet.errors import StreamdetError
 
+BLOCK_CELLS = 1 << 22
+
 # Patterns, in the syntax that Python and polars share. They tell kinds of cell apart, and parse nothing.
-NUMBER = r"^[-+\u2212]?[.,]?\d[\d.,'\s]*(?:[eE][-+\u2212]?\d+)?$"
+NUMBER = r"^(?:[-+\u2212]?[.,]?\d[\d.,'\s]*(?:[eE][-+\u2212]?\d+)?|\(\d[\d.,]*\)|\d[\d.,]*-)$"
+COMPACT = (
+    r"^(?:19[7-9]|20\d)\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])(?:(?:[01]\d|2[0-4])(?:[0-5]\d){0,2})?$"
+)
 CLOCK = r"\d{1,2}:\d\d"
 DATE = (
-    r"(?i)\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}(?:$|[ T,_])|^\d{8}T\d{4}"
+    r"(?i)\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}(?:$|[ T,_])|^\d{8}[T _-]\d{2}|^\d{4}[年년]"
     r"|(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[-/ ]+(?:\d{1,2},? )?\d{2,4}\b"
 )
 
@@ -36,6 +44,11 @@ class Cells:
     frame: pl.DataFrame
     lines: Sequence[int]  # Of each row, from 1.
     unit: str = "line"
+    missing: tuple[str, ...] = ()  # The user's own words and numbers for "no reading".
+    typed: bool = False  # Its numbers were numbers in the file, so nobody's decimal mark is in doubt.
+    # For samples that were joined from several rows: their times, and the lines of each column's cells.
+    t: Floats | None = None
+    own_lines: Mapping[int, NDArray[np.int64]] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return self.frame.height
@@ -46,14 +59,21 @@ class Cells:
     def text(self, index: int) -> pl.Series:
         return self.column(index).cast(pl.String).str.strip_chars()
 
-    def place(self, row: int) -> str:
-        return f"{self.file}, {self.unit} {self.lines[row]}"
+    def is_missing(self, text: pl.Series) -> pl.Series:
+        return is_missing(text, self.missing)
+
+    def line_numbers(self) -> NDArray[np.int64]:
+        lines = self.lines
+        return np.arange(lines.start, lines.stop) if isinstance(lines, range) else np.array(lines, np.int64)
+
+    def place(self, row: int, index: int = -1) -> str:
+        return f"{self.file}, {self.unit} {self.own_lines.get(index, self.lines)[row]}"
 
     def error(self, index: int, bad: pl.Series | Mask, complaint: str) -> StreamdetError:
         """An error about the first cell of a column for which `bad` is true."""
         row = pl.Series(bad).arg_true()[0]
         cell = quoted([self.text(index)[row] or ""])
-        return StreamdetError(f'{self.place(row)}, column "{self.names[index]}": {cell} {complaint}')
+        return StreamdetError(f'{self.place(row, index)}, column "{self.names[index]}": {cell} {complaint}')
 
     def find(self, name: str) -> int | None:
         """The column of this name: as written, or else in any letter case."""
@@ -81,8 +101,23 @@ def fold(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
-def is_missing(text: pl.Series) -> pl.Series:
-    return text.str.to_lowercase().is_in(list(MISSING)).fill_null(True)
+def words(name: str) -> str:
+    """A column's name as plain words: `_time`, `TagName` and `Time (s)` are "time", "tag name" and "time s"."""
+    return " ".join(re.findall(r"[^\W_]+", fold(re.sub("(?<=[a-z])(?=[A-Z])", " ", name))))
+
+
+def is_missing(text: pl.Series, also: Iterable[str] = ()) -> pl.Series:
+    return text.str.to_lowercase().is_in([*MISSING, *map(str.lower, also)]).fill_null(True)
+
+
+def mostly(text: pl.Series, pattern: str) -> bool:
+    return 2 * text.str.contains(pattern).sum() >= len(text)
+
+
+def spans(total: int, width: int) -> Iterator[range]:
+    """The rows of each block of a table that is at hand."""
+    step = max(BLOCK_CELLS // max(width, 1), 1)
+    return (range(first, min(first + step, total)) for first in range(0, total, step))
 
 
 def as_written(text: pl.Series) -> pl.Series:

@@ -3,32 +3,57 @@
 The format is told by the first bytes. Only `open` sees a path, so it is never taken as a pattern or a URL.
 """
 
+import bz2
+import gzip
 import io
+import lzma
 import os
+import re
 import sys
+import zipfile
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
-from typing import Any, BinaryIO
+from dataclasses import replace
+from typing import Any, BinaryIO, cast
 
 import numpy as np
 import polars as pl
+from msgspec import structs
 
 from streamdet.errors import StreamdetError
 from streamdet.model.settings import DataChoices
-from streamdet.tables.cells import Cells
+from streamdet.tables.cells import Cells, quoted, spans
 from streamdet.tables.text import read_text
 
 FileName = str | os.PathLike[str]
 Progress = Callable[[int, int | None], None]
+_Blocks = Iterator[tuple[Cells, int, int | None]]  # Each with how much is done, of how much.
 
 HEAD_BYTES = 1 << 18
-BLOCK_CELLS = 1 << 22
 
-_UNREAD = {
-    b"PK\x03\x04": "a workbook or a zip archive. Save the table as CSV",
-    b"\xd0\xcf\x11\xe0": "a workbook. Save the table as CSV",
-    b"\x1f\x8b": "compressed. Unpack it, or pipe it in: gunzip -c FILE | streamdet ... -",
+_PACKED: dict[bytes, Callable[[BinaryIO], Any]] = {
+    rb"\x1f\x8b": gzip.open,
+    rb"BZh\d1AY&SY": bz2.open,
+    rb"\xfd7zXZ": lzma.open,
 }
+_UNREAD = {
+    rb"MATLAB \d\.\d MAT-file": "a MATLAB .mat file. Save the table as CSV, with writetable or writematrix",
+    rb"\x89HDF": "an HDF5 file. Save the table as CSV or Parquet",
+    rb"CDF[\x01\x02]": "a NetCDF file. Save the table as CSV or Parquet",
+    rb"TDSm": "a TDMS file. Save the table as CSV",
+    rb"ARROW1": "an Arrow or Feather file. Save the table as Parquet",
+    rb"SQLite format 3": "an SQLite database. Export the table as CSV",
+    rb"\x80[\x02-\x05]": "a Python pickle, which could run code. Save the table as CSV or Parquet",
+    rb"%PDF-": "a PDF document. Export the table as CSV",
+    rb"(?i)(\xef\xbb\xbf)?\s*<(\?xml|!doctype|html|table)": "XML or a web page. Save the table as CSV",
+    rb"\x28\xb5\x2f\xfd": "compressed with Zstandard. Pipe it in: zstd -dc FILE | streamdet ... -",
+    rb"7z\xbc\xaf|Rar!\x1a|(?s:.{257})ustar[\0 ]": "an archive. Unpack it",
+}
+_DAMAGE = (
+    *(pl.exceptions.PolarsError, pl.exceptions.PanicException, ValueError, TypeError),
+    *(EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, RuntimeError),
+)
 
 
 class _Rewound(io.RawIOBase):
@@ -59,10 +84,11 @@ def read_cells(
         raise StreamdetError(f"Cannot read {file}: {error.strerror}.") from None
     empty = True
     with opened as stream:
-        for cells, done, total in _blocks(file, stream, choices, notes):
+        on_disk = path if path != "-" and stream.seekable() else None
+        for cells, done, total in _blocks(file, stream, on_disk, choices, notes):
             if len(cells):
                 empty = False
-                yield cells
+                yield replace(cells, missing=choices.missing)
             if progress:
                 progress(done, total)
     if empty:
@@ -70,24 +96,68 @@ def read_cells(
 
 
 def _blocks(
-    file: str, stream: BinaryIO, choices: DataChoices, notes: list[str]
-) -> Iterator[tuple[Cells, int, int | None]]:
+    file: str, stream: BinaryIO, on_disk: str | None, choices: DataChoices, notes: list[str]
+) -> _Blocks:
     head = stream.read(HEAD_BYTES)
     for magic, advice in _UNREAD.items():
-        if head.startswith(magic):
+        if re.match(magic, head):
             raise StreamdetError(f"{file} is {advice}.")
-    if head.startswith((b"PAR1\x15", b"PAR1\x00", b"\x93NUMPY")):
-        whole = stream if stream.seekable() else io.BytesIO(head + stream.read())
+    unpack = next((unpack for magic, unpack in _PACKED.items() if re.match(magic, head)), None)
+    if head.startswith((b"PAR1\x15", b"PAR1\x00", b"\x93NUMPY", b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        whole = stream if on_disk else io.BytesIO(head + stream.read())
         whole.seek(0)
-        try:
-            yield from (_parquet if head.startswith(b"PAR1") else _npy)(file, whole)
-        except (pl.exceptions.PolarsError, pl.exceptions.PanicException, ValueError, TypeError) as error:
-            raise StreamdetError(f"{file} is damaged, or does not hold a table: {error}") from None
+        if head.startswith(b"PAR1"):
+            yield from _undamaged(file, _parquet(file, whole))
+        elif head.startswith(b"\x93"):
+            yield from _undamaged(file, _npy(file, head, on_disk or whole))
+        else:
+            yield from _undamaged(
+                file, (_zip if head.startswith(b"PK") else _workbook)(file, whole, choices, notes)
+            )
         return
-    size = os.fstat(stream.fileno()).st_size if file != "standard input" and stream.seekable() else None
+    size = os.fstat(stream.fileno()).st_size if on_disk else None
     rewound = _Rewound(head, stream)
-    for cells in read_text(file, head, io.BufferedReader(rewound), choices, notes):
-        yield cells, rewound.done, size
+    stream = io.BufferedReader(rewound)
+    if unpack:
+        blocks = (
+            cells for cells, _, _ in _undamaged(file, _blocks(file, unpack(stream), None, choices, notes))
+        )
+        yield from ((cells, rewound.done, size) for cells in blocks)
+    else:
+        yield from ((cells, rewound.done, size) for cells in read_text(file, head, stream, choices, notes))
+
+
+def _undamaged(file: str, blocks: _Blocks) -> _Blocks:
+    try:
+        yield from blocks
+    except StreamdetError:
+        raise
+    except _DAMAGE as error:
+        raise StreamdetError(f"{file} is damaged, or does not hold a table: {error}") from None
+
+
+def _zip(file: str, stream: BinaryIO, choices: DataChoices, notes: list[str]) -> _Blocks:
+    with zipfile.ZipFile(stream) as archive:
+        names = [name for name in archive.namelist() if not name.endswith("/") and "__MACOSX" not in name]
+        if {"[Content_Types].xml", "content.xml"} & set(names):
+            stream.seek(0)
+            yield from _workbook(file, stream, choices, notes)
+        elif len(names) == 1:
+            with archive.open(names[0]) as member:
+                yield from _blocks(file, cast(BinaryIO, member), None, choices, notes)
+        else:
+            raise StreamdetError(f"{file} is an archive of {quoted(names)}. Unpack it, and name the table.")
+
+
+def _workbook(file: str, stream: BinaryIO, choices: DataChoices, notes: list[str]) -> _Blocks:
+    from streamdet.tables.workbook import sheet_as_text
+
+    text = io.BytesIO(sheet_as_text(file, stream.read(), choices, notes))
+    size = len(text.getbuffer())
+    for cells in read_text(
+        file, b"", text, structs.replace(choices, encoding="utf-8", delimiter="tab"), notes
+    ):
+        yield replace(cells, unit="row", typed=True), min(size, text.tell()), size
 
 
 def _parquet(file: str, stream: BinaryIO) -> Iterator[tuple[Cells, int, int]]:
@@ -98,26 +168,40 @@ def _parquet(file: str, stream: BinaryIO) -> Iterator[tuple[Cells, int, int]]:
     table = table.drop(pl.selectors.nested() | pl.selectors.binary())
     names = tuple(table.collect_schema())
     total = table.select(pl.len()).collect().item()
-    for rows in _spans(total, len(names)):
-        frame = table.slice(rows.start - 1, len(rows)).collect()
-        yield Cells(file, names, True, frame, rows, "row"), rows[-1], total
+    for rows in spans(total, len(names)):
+        frame = table.slice(rows.start, len(rows)).collect()
+        yield Cells(file, names, True, frame, _from_one(rows), "row", typed=True), rows.stop, total
 
 
-def _npy(file: str, stream: BinaryIO) -> Iterator[tuple[Cells, int, int]]:
-    piped = file == "standard input" or isinstance(stream, io.BytesIO)
-    array = np.load(stream, allow_pickle=False) if piped else np.load(file, "r", allow_pickle=False)
+def _npy(file: str, head: bytes, source: str | BinaryIO) -> _Blocks:
+    if re.search(rb"'\|O'", head.partition(b"\n")[0]):
+        raise StreamdetError(
+            f"{file} holds Python objects, as an array that mixes dates or text with numbers does. Loading those "
+            "could run code. Save the table as CSV or Parquet, or as a structured array."
+        )
+    array = np.load(source, "r" if isinstance(source, str) else None, allow_pickle=False)
     fields = array.dtype.names
-    if array.ndim not in ((1,) if fields else (1, 2)) or (not fields and array.dtype.kind not in "biuf"):
-        raise ValueError(f"it is an array of {array.dtype} with shape {array.shape}.")
     columns = [array[name] for name in fields] if fields else list(np.atleast_2d(array.T))
+    if not array.ndim or any(column.ndim != 1 or column.dtype.kind not in "biufMmUS" for column in columns):
+        raise ValueError(f"it is an array of {array.dtype} with shape {array.shape}.")
     names = fields or tuple(str(i + 1) for i in range(len(columns)))
-    for rows in _spans(len(array), len(names)):
-        parts = (column[rows.start - 1 : rows.stop - 1] for column in columns)
-        native = [np.array(part, part.dtype.newbyteorder("=")) for part in parts]
-        frame = pl.DataFrame(dict(zip(names, native, strict=True)))
-        yield Cells(file, names, bool(fields), frame, rows, "row"), rows[-1], len(array)
+    for rows in spans(len(array), len(names)):
+        frame = pl.DataFrame({str(i): _native(c[rows.start : rows.stop]) for i, c in enumerate(columns)})
+        yield (
+            Cells(file, names, bool(fields), frame, _from_one(rows), "row", typed=True),
+            rows.stop,
+            len(array),
+        )
 
 
-def _spans(total: int, width: int) -> Iterator[range]:
-    step = max(BLOCK_CELLS // max(width, 1), 1)
-    return (range(first, min(first + step, total + 1)) for first in range(1, total + 1, step))
+def _native(column: np.ndarray) -> np.ndarray:
+    """In a type that polars has. A duration is in seconds."""
+    if column.dtype.kind == "m":
+        return np.asarray(column / np.timedelta64(1, "s"))
+    if column.dtype.kind == "S":
+        return np.char.decode(column)
+    return np.array(column, "M8[us]" if column.dtype.kind == "M" else column.dtype.newbyteorder("="))
+
+
+def _from_one(rows: range) -> range:
+    return range(rows.start + 1, rows.stop + 1)

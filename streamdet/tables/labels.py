@@ -1,7 +1,6 @@
 """Which labels mean a target. Two spellings of one label, such as 1 and 1.0 or Yes and yes, are one label."""
 
 import re
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -28,44 +27,69 @@ def canonical(label: str) -> str:
     return f"{float(label.replace(',', '.')) + 0.0:.17g}" if _is_number(label) else label
 
 
+def is_target(label: str, choices: DataChoices) -> bool:
+    """For one label, without the rest of its column to go by."""
+    wanted, key = set(map(canonical, choices.targets)), canonical(label)
+    return key in wanted if wanted else _TRUTH.get(key, False)
+
+
 def meanings(
-    labels: Sequence[str], target: str | None, where: str, notes: list[str], *, must_occur: bool
-) -> NDArray[np.int8]:
-    """For each of a column's different labels: 1 for a target, 0 for a non-target and -1 for unknown."""
-    keys = [canonical(label) for label in labels]
-    filled = set(keys) - MISSING
+    labels: pl.Series, choices: DataChoices, where: str, notes: list[str], *, must_occur: bool
+) -> tuple[NDArray[np.int8], tuple[str, ...]]:
+    """For each row: 1 for a target, 0 for a non-target and -1 for unknown. And the targets, to be saved."""
+    values, codes = distinct(labels)
+    keys = [canonical(label) for label in values]
+    # A logger's "Bad" may stand among 0s and 1s too. Among words it may well be a class.
+    blank = MISSING | (set(map(canonical, choices.missing)) - _TRUTH.keys())
+    filled = set(keys) - blank
     standard = filled <= _TRUTH.keys() and not {"0", "-1"} <= filled
-    wanted = None if target is None else canonical(target)
-    unknown = (MISSING if standard else MISSING - _CLASSES) - {wanted}
-    found = {key: label.strip() for key, label in zip(keys, labels, strict=True) if key not in unknown}
-    listed = quoted(found.values())
-    if wanted is None and not standard:
+    wanted = {canonical(target): target for target in choices.targets}
+    unknown = (blank if standard else MISSING - _CLASSES) - wanted.keys()
+    found = {key: label.strip() for key, label in zip(keys, values, strict=True) if key not in unknown}
+    listed, chosen = quoted(found.values()), choices.targets
+    if not wanted and not standard:
         raise StreamdetError(
-            f"{where} holds the labels {listed}. Say which marks a target with --target, "
+            f"{where} holds the labels {listed}. Say which marks a target with --target, once for each, "
             "or name another column with --label."
         )
-    if wanted is None or (standard and not must_occur and wanted not in _TRUTH and not _is_number(wanted)):
-        wanted = "true"  # A detector whose target is "fault" can still be given 0s and 1s.
-    targets = {wanted}
-    if standard and wanted in _TRUTH:  # 1 is also yes and true, but 0 is not -1.
-        alike = {key for key in found if _TRUTH[key] == _TRUTH[wanted]}
-        targets |= {key for key in alike if not (_is_number(key) and _is_number(wanted))}
+    if not wanted and found.keys() == {"-1", "1"}:
+        minus, plus = (int(np.equal(keys, key)[codes].sum()) for key in ("-1", "1"))
+        if minus < plus:
+            raise StreamdetError(
+                f"{where} holds -1 in {minus:,} rows and 1 in {plus:,}. If -1 marks the outliers, as in "
+                "scikit-learn, give --target=-1. If 1 marks the targets, give --target 1."
+            )
+        chosen = ("1",)
 
-    if target is not None and found and not targets & found.keys():
-        absent = f'{where} never holds the target "{target}", only {listed}.'
+    targets = set(wanted)
+    if not wanted or (standard and not must_occur and not any(k in _TRUTH or _is_number(k) for k in wanted)):
+        targets = {"true"}  # A detector whose target is "fault" can still be given 0s and 1s.
+    for target in targets & _TRUTH.keys() if standard else ():  # 1 is also yes and true, but 0 is not -1.
+        alike = {key for key in found if _TRUTH.get(key) == _TRUTH[target]}
+        alike = {key for key in alike if not (_is_number(key) and _is_number(target))}
+        targets |= alike
+        if alike:
+            wanted.pop(target, None)
+
+    absent = [target for key, target in wanted.items() if key not in found]
+    if found and absent and (must_occur or not targets & found.keys()):
+        never = f"{where} never holds the target {quoted(absent)}, only {listed}."
         if must_occur:
-            raise StreamdetError(f"{absent} Check --target and --label.")
-        notes.append(absent)
-    elif not standard and len(found) > 2:
-        notes.append(f"Taken as non-targets: {quoted(found[key] for key in found if key not in targets)}.")
-    return np.array([-1 if key in unknown else key in targets for key in keys], np.int8)
+            raise StreamdetError(f"{never} Check --target and --label.")
+        notes.append(never)
+    for name, side in (("targets", True), ("non-targets", False)):
+        if taken := quoted(label for key, label in found.items() if (key in targets) == side):
+            notes.append(f"Taken as {name}: {taken}.")
+    return np.array([-1 if key in unknown else key in targets for key in keys], np.int8)[codes], chosen
 
 
 def as_read(y: NDArray[np.bool_], choices: DataChoices) -> NDArray[Any]:
     """Values for a column named `label` that a detector with these choices will read back as `y`."""
-    if choices.target is None or fold(choices.label or "label") != "label":
+    if not choices.targets or fold(choices.label or "label") != "label":
         return y
-    return np.where(y, choices.target, "0" if _TRUTH.get(canonical(choices.target), True) else "1")
+    wanted = set(map(canonical, choices.targets))
+    others = ("0", "1") if all(_TRUTH.get(key, True) for key in wanted) else ("1",)
+    return np.where(y, choices.targets[0], next((key for key in others if key not in wanted), "non-target"))
 
 
 def _is_number(label: str) -> bool:

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 _VALUE = re.compile(f"{DATE}|{NUMBER}|^{CLOCK}|^[-+]?inf(?:inity)?$")
 _PADDING = re.compile(r"(?m)\0|(?:^|(?<=[,;|\t ])) +")
+_END_OF_PREAMBLE = re.compile(r"(?i)(\*\*\*End_of_Header\*\*\*|\[data\])\W*")  # LabVIEW's, and many loggers'.
+ANNOTATIONS = ("#group,", "#datatype,", "#default,")  # InfluxDB's, above each of its tables.
 _DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
@@ -29,10 +31,12 @@ class Layout:
     named: bool
     least: int  # The fields that a row must have. A header may name more, which then stay empty.
     above: int  # Lines above the first row of data.
+    header: str = ""  # Its line, which comes again where files or tables were joined.
 
 
 def split(lines: Iterable[str], delimiter: str) -> "Reader":
     """Rows of fields. Spaces pad a field, so a run of them is one delimiter."""
+    lines = ("\n" if line.startswith(ANNOTATIONS) else line for line in lines)
     if delimiter == " ":
         lines = (line.strip() + "\n" for line in lines)
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
@@ -40,7 +44,11 @@ def split(lines: Iterable[str], delimiter: str) -> "Reader":
 
 def find_layout(file: str, lines: list[str], choices: DataChoices, notes: list[str]) -> Layout:
     """The layout of a text that begins with `lines`."""
-    skipped = choices.skip_rows or 0
+    skipped = choices.skip_rows
+    if skipped is None:
+        skipped = max((i for i, line in enumerate(lines, 1) if _END_OF_PREAMBLE.fullmatch(line)), default=0)
+        if skipped:
+            notes.append(f"{file}: skipped the {count(skipped, 'line')} of its preamble.")
     delimiter = _delimiter(file, lines[skipped:], choices.delimiter)
     reader = split(lines[skipped:], delimiter)
     rows, ends = [], []  # Rows that hold something, and the line on which each ends.
@@ -65,7 +73,8 @@ def find_layout(file: str, lines: list[str], choices: DataChoices, notes: list[s
     names += [""] * (width - len(names))
     columns = tuple(name or str(i + 1) for i, name in enumerate(names))
     above = ends[first - 1] if first else skipped
-    return Layout(delimiter, columns, named=header is not None, least=width, above=above)
+    line = "" if header is None else lines[ends[header] - 1]
+    return Layout(delimiter, columns, named=header is not None, least=width, above=above, header=line)
 
 
 def _delimiter(file: str, lines: list[str], given: str | None) -> str:
@@ -79,7 +88,13 @@ def _delimiter(file: str, lines: list[str], given: str | None) -> str:
     dialect = clevercsv.Detector().detect(sample, delimiters=list(",;\t| ")) if sample else None
     if sample and dialect is None:
         raise StreamdetError(f"{file}: cannot tell what separates the fields. Give --delimiter.")
-    return dialect.delimiter if dialect and dialect.delimiter else ","
+    found = dialect.delimiter if dialect and dialect.delimiter else ","
+    for other in ",;\t|" if found == " " else "":
+        # Times such as "Wed Mar 13 08:00" have regular spaces too, which the header does not share.
+        alike = [line for line in filled if line.count(other) == filled[-1].count(other) > 0]
+        if alike[-20:] == filled[-20:] and len({len(line.split()) for line in alike}) > 1:
+            return other
+    return found
 
 
 def _header_and_first_row(
@@ -92,6 +107,7 @@ def _header_and_first_row(
     """
     if choices.header is False and choices.skip_rows is not None:
         return None, 0
+    missing = MISSING | {word.lower() for word in choices.missing if not _is_value(word)}
     full = [row for row in rows if len(row) >= width][-20:]
     of_values = [i for i in range(width) if 2 * sum(_is_value(row[i]) for row in full) >= len(full)]
     label_names = {"label", fold(choices.label or "label")}
@@ -103,7 +119,7 @@ def _header_and_first_row(
         return not label_names.isdisjoint(map(fold, words(row)))
 
     def is_data(row: list[str]) -> bool:
-        cells = [row[i] for i in of_values if row[i].lower() not in MISSING] if len(row) >= width else []
+        cells = [row[i] for i in of_values if row[i].lower() not in missing] if len(row) >= width else []
         return bool(cells) and all(map(_is_value, cells)) and not names_label(row)
 
     def rank(i: int) -> tuple[int, ...]:

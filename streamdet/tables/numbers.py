@@ -6,9 +6,10 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from streamdet.tables.cells import Cells, is_missing
+from streamdet.tables.cells import Cells, quoted
 
 SWITCH = {"false": 0.0, "true": 1.0}
+_EITHER_MARK = "may hold a decimal mark or a thousands mark. Give --decimal . or --decimal ,"
 
 
 class Numbers:
@@ -32,21 +33,47 @@ class Numbers:
             return self.read(cells, columns)
         for i, text in untidy.items():
             values = _parse(text, self._mark or ".")
-            if (bad := values.is_null() & ~is_missing(text)).any():
-                other_mark = "." if self._mark == "," else ","
-                fits_other = _parse(text.filter(bad).head(1), other_mark)[0] is not None
-                advice = f' with "{self._mark}" as the decimal mark (--decimal)' if fits_other else ""
-                complaint = f"is not a number{advice}. Correct the cell or leave it empty."
-                raise cells.error(columns[i], bad, complaint)
+            if (bad := values.is_null() & ~cells.is_missing(text)).any():
+                raise cells.error(columns[i], bad, self._complaint(text.filter(bad)))
             plain.replace_column(i, values)
         X = np.require(plain.to_numpy(order="c"), requirements=["C", "W"])
         if self._mark is None and (np.abs(X - np.rint(np.nan_to_num(X))) > 0).any():
+            if not cells.typed:
+                _check_points(cells, columns, X)
             self._mark = "."
+        if codes := _codes(cells.missing):
+            X[np.isin(X, codes)] = np.nan
         return X
+
+    def _complaint(self, bad: pl.Series) -> str:
+        if _parse(bad.head(1), "." if self._mark == "," else ",")[0] is not None:
+            return f'is not a number with "{self._mark}" as the decimal mark (--decimal). Correct the cell.'
+        found = bad.filter(~bad.str.contains(r"^\W*\d")).unique(maintain_order=True)
+        example = f"--missing {quoted([','.join(found.head(4))])}" if len(found) else "--missing"
+        return f'is not a number. Correct the cell or, if it means "no reading", give {example}.'
+
+
+def _codes(missing: Sequence[str]) -> list[float]:
+    """The numbers among them, also as a file of float32 holds them."""
+    codes = pl.Series(missing, dtype=pl.String).cast(pl.Float64, strict=False).drop_nulls()
+    return [*codes, *codes.cast(pl.Float32)]
+
+
+def _check_points(cells: Cells, columns: Sequence[int], X: NDArray[np.float64]) -> None:
+    """987 beside 1.003 is likelier a thousands mark than a reading that fell a thousandfold."""
+    hundreds = (np.abs(X) >= 100) & (np.abs(X) < 1000) & (np.rint(X) == X)
+    for i in np.flatnonzero(hundreds.any(axis=0)).tolist():
+        if (grouped := cells.text(columns[i]).str.contains(r"^-?[1-9]\.\d{3}$")).any():
+            texts = [cells.text(column) for column in columns]
+            if all(_parse(text, ",").count() == _parse(text, ".").count() for text in texts):
+                raise cells.error(columns[i], grouped.fill_null(False), _EITHER_MARK)
+            return
 
 
 def _tidy(text: pl.Series) -> pl.Series:
-    """Full-width digits, no-break spaces and the typographic minus as their ASCII twins."""
+    """Full-width digits, no-break spaces and the typographic minus as their ASCII twins; (0.6) and 0.6- as -0.6."""
+    if (text.str.ends_with(")") | text.str.ends_with("-")).any():
+        text = text.str.replace(r"^\((\d[\d.,]*)\)$|^(\d[\d.,]*)-$", "-$1$2")
     if (text.str.len_bytes() == text.str.len_chars()).all():
         return text
     return text.str.normalize("NFKC").str.replace_all("\u2212", "-", literal=True)
@@ -72,7 +99,5 @@ def _shown_mark(cells: Cells, columns: Sequence[int]) -> str:
     if point == comma:
         for i, text in texts.items():
             if (differ := _parse(text, ".") != _parse(text, ",")).any():
-                raise cells.error(
-                    i, differ, "may hold a decimal mark or a thousands mark. Give --decimal . or --decimal ,"
-                )
+                raise cells.error(i, differ, _EITHER_MARK)
     return "," if comma > point else "."

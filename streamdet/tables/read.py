@@ -1,9 +1,9 @@
 """Files as arrays of samples. No row is dropped and no column is chosen without a note that says so."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import compress
+from itertools import chain, compress
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,17 +11,28 @@ import polars as pl
 from msgspec import structs
 from numpy.typing import NDArray
 
+from streamdet.densities.contract import Floats
 from streamdet.errors import StreamdetError
 from streamdet.model.overrides import with_data
-from streamdet.model.rows import Rows
+from streamdet.model.rows import Rows, indexes_by
 from streamdet.model.settings import DataChoices, Settings, changed
+from streamdet.stream.hold import Hold
 from streamdet.tables.cells import Cells, as_written, count, fold, is_missing, quoted
 from streamdet.tables.formats import FileName, Progress, read_cells
 from streamdet.tables.labels import distinct, meanings
+from streamdet.tables.long import LongForm, Widener, find_long_form, refuse_pooling
 from streamdet.tables.numbers import Numbers
-from streamdet.tables.remarks import check_spellings, check_switches, describe, steps_back
+from streamdet.tables.remarks import (
+    check_leaks,
+    check_spellings,
+    check_switches,
+    counters,
+    describe,
+    steps_back,
+)
 from streamdet.tables.roles import Roles, assign
 from streamdet.tables.times import Times
+from streamdet.text import parse_duration
 
 Scalar = TypeVar("Scalar", bound=np.generic)
 
@@ -36,7 +47,8 @@ class Table:
     features: tuple[str, ...]
     choices: DataChoices  # The columns' roles, to save so that later files are read alike.
     notes: tuple[str, ...]
-    time_text: pl.Series | None = None  # In place of `t`, when no time zone was given.
+    lines: NDArray[np.int64]  # Each row's line in its own file, from 1.
+    time_text: pl.Series | None = None  # The times as written, if they were asked for.
 
     @cached_property
     def source(self) -> NDArray[np.object_] | None:
@@ -51,34 +63,48 @@ def read(*files: FileName, timezone: str = "UTC", **flags: Any) -> Table:
     """Labelled files as one table, as `streamdet calibrate` reads them. The keywords are its DATA flags."""
     if not files:
         raise StreamdetError("Name at least one file to read.")
-    for name in flags.keys() & {"features", "ignore"}:
-        flags[name] = flags[name] if np.ndim(flags[name]) or flags[name] is None else flags[name].split(",")
-    flags |= {key: str(flags[key]) for key in ("label", "target", "time") if isinstance(flags.get(key), int)}
+    flags = {name: _as_flag(name, value) for name, value in flags.items() if value is not None}
     settings = changed(Settings(), timezone=timezone, data=with_data(DataChoices(), flags))
     return read_labelled(files, settings.data, settings.timezone)
+
+
+def _as_flag(name: str, value: Any) -> Any:
+    """A keyword's value as the command line would have given it."""
+    if name in ("features", "ignore", "missing", "tag_column", "target"):
+        if isinstance(value, str) and name != "target":
+            value = value.split(",")
+        return tuple(
+            str(item).strip()
+            for item in (value if np.iterable(value) and not isinstance(value, str) else [value])
+        )
+    if name == "hold" and isinstance(value, str):
+        return parse_duration(value)
+    return str(value) if name in ("label", "time", "value_column") and isinstance(value, int) else value
 
 
 def read_chunks(
     path: FileName,
     choices: DataChoices,
     features: Sequence[str],
-    timezone: str | None,
+    timezone: str,
     progress: Progress | None = None,
+    *,
+    time_text: bool = False,
 ) -> Iterator[Table]:
     """Every row of a file, a block at a time, with NaN for a missing value or time. Labels are not read.
 
-    A source keeps its code from block to block, and each note comes once. With no `timezone`, times are
-    left as written.
+    A source keeps its code from block to block, and each note comes once. With `time_text`, times are left
+    as written, and are read only to join rows.
     """
     notes: list[str] = []
-    for table, _, _ in _blocks(path, choices, features, timezone, {}, notes, progress, labelled=False):
+    reader = _Reader(choices, features, timezone, notes, labelled=False, stream=True, time_text=time_text)
+    for table, _, _ in reader.blocks(path, {}, progress):
         yield replace(table, notes=tuple(notes))
         notes.clear()
     if notes:  # About a last line that gave no row.
-        t, source, text = (
-            None if a is None else a[:0] for a in (table.t, table.source_codes, table.time_text)
-        )
-        yield replace(table, X=table.X[:0], t=t, source_codes=source, time_text=text, notes=tuple(notes))  # type: ignore[arg-type]
+        per_row = {name: getattr(table, name) for name in ("X", "t", "source_codes", "lines", "time_text")}
+        emptied = {name: rows[:0] for name, rows in per_row.items() if rows is not None}
+        yield replace(table, **emptied, notes=tuple(notes))
 
 
 def read_labelled(
@@ -95,44 +121,57 @@ def read_labelled(
     notes: list[str] = []
     sources: dict[str, int] = {}
     tables: list[Table] = []
+    holds: dict[int, Hold] = {}
     labels, places = [], []
     for path in paths:
         roles = _with_roles(choices, tables[0].choices) if tables else choices
         wanted = tables[0].features if tables else features
-        for table, cells, label in _blocks(
-            path, roles, wanted, timezone, sources, notes, progress, labelled=not choices.no_label
-        ):
+        reader = _Reader(roles, wanted, timezone, notes, labelled=not choices.no_label, holds=holds)
+        for table, cells, label in reader.blocks(path, sources, progress):
             tables.append(table)
-            places.append(replace(cells, frame=pl.DataFrame()))
+            places.append(replace(cells, frame=pl.DataFrame(), own_lines={}))
             if label is not None:
                 labels.append(cells.column(label).cast(pl.String))
     first = tables[0]
     X = np.concatenate([table.X for table in tables])
     t = _joined([table.t for table in tables], places, "time", notes)
     source = _joined([table.source_codes for table in tables], places, "source", notes)
+    lines = np.concatenate([table.lines for table in tables])
     tables.clear()
+    resolved, guessed = first.choices, features is None and not choices.features
+    if guessed and (counting := counters(X, t, source)).any() and not counting.all():
+        notes.append(
+            f"Not features: {quoted(compress(first.features, counting))}, which only ever went one way, as a "
+            "counter does. To keep such a column, name it in --features."
+        )
+        X = np.ascontiguousarray(X[:, ~counting])
+        resolved = structs.replace(resolved, features=tuple(compress(first.features, ~counting)))
 
-    def leave_out(rows: NDArray[np.bool_], why: str) -> None:
+    def leave_out(rows: NDArray[np.bool_], why: str, advice: str = "") -> None:
         if (rows := rows & keep).any():
             first_place = _place(places, int(rows.argmax()))
-            notes.append(f"Left out {count(int(rows.sum()), 'row')} with {why} (first: {first_place}).")
+            notes.append(
+                f"Left out {count(int(rows.sum()), 'row')} with {why} (first: {first_place}).{advice}"
+            )
             keep[rows] = False
 
     keep, y = np.ones(len(X), bool), None
     if labels:
-        values, codes = distinct(pl.concat(labels))
-        where = f'{places[0].file}, column "{first.choices.label}"'
-        if features is None and not choices.features:
-            check_switches(X, first.choices, values, choices, where, notes)
+        column, where = pl.concat(labels), f'{places[0].file}, column "{resolved.label}"'
+        if guessed:
+            check_switches(X, resolved, column, choices, where, notes)
         # A target belongs to its column: it does not carry over to a plain `label` column in its place.
-        same = choices.label is None or fold(choices.label) == fold(first.choices.label or "")
-        target = choices.target if same else None
-        meaning = meanings(values, target, where, notes, must_occur=not features)[codes]
+        same = choices.label is None or fold(choices.label) == fold(resolved.label or "")
+        asked = choices if same else structs.replace(choices, target=None)
+        meaning, targets = meanings(column, asked, where, notes, must_occur=not features)
+        resolved = structs.replace(resolved, target=targets[0] if len(targets) == 1 else targets or None)
         leave_out(meaning < 0, "no label")
         y = meaning > 0
     if not (finite := np.isfinite(X)).all():
-        gaps = quoted(compress(first.features, ~finite.all(axis=0)))
-        leave_out(~finite.all(axis=1), f"a missing or infinite value in {gaps}")
+        gaps = quoted(compress(resolved.features, ~finite.all(axis=0)))
+        leave_out(
+            ~finite.all(axis=1), f"a missing or infinite value in {gaps}", _hold_advice(finite, choices)
+        )
     if t is not None and (untimed := int(np.count_nonzero(np.isnan(t) & keep))):
         notes.append(f"Kept {count(untimed, 'row')} with no time.")
     if t is not None and len(back := steps_back(t, source)):
@@ -143,51 +182,91 @@ def read_labelled(
     if not keep.any():
         raise StreamdetError(f"No row is left to use. {' '.join(notes)}")
     if not keep.all():
-        X, y, t, source = X[keep], _kept(y, keep), _kept(t, keep), _kept(source, keep)
+        X, y, t, source, lines = X[keep], _kept(y, keep), _kept(t, keep), _kept(source, keep), lines[keep]
+    if guessed and y is not None:
+        check_leaks(X, y, resolved.features, notes)
     check_spellings(sources, notes)
     names = () if source is None else tuple(sources)
-    said = (describe(first.choices), *dict.fromkeys(notes))
-    return Table(X, y, t, source, names, first.features, first.choices, said)
+    said = (describe(resolved), *dict.fromkeys(notes))
+    return Table(X, y, t, source, names, resolved.features, resolved, said, lines)
 
 
-def _blocks(
-    path: FileName,
-    choices: DataChoices,
-    features: Sequence[str] | None,
-    timezone: str | None,
-    sources: dict[str, int],
-    notes: list[str],
-    progress: Progress | None,
-    *,
-    labelled: bool,
-) -> Iterator[tuple[Table, Cells, int | None]]:
-    """Each block of a file: its table without labels, its cells, and the column of its labels."""
-    numbers = Numbers(choices.decimal)
-    times = None if timezone is None else Times(choices, timezone, notes)
-    roles = None
-    for cells in read_cells(path, choices, notes, progress):
-        roles = roles or assign(cells, choices, features, notes, labelled=labelled)
-        names = tuple(features or (cells.names[i] for i in roles.features))
-        t = text = source = None
-        if roles.time is not None:
-            if roles.clock is not None:
-                cells = _with_clock(cells, roles.time, roles.clock)
-            if times is None:
-                text = _time_text(cells, roles.time)
-            else:
-                t = times.read(cells, roles.time)
-        if roles.source is not None:
-            values, codes = distinct(cells.column(roles.source).cast(pl.String))
-            written = as_written(pl.Series(values)) if cells.unit == "line" else values
-            source = np.array([sources.setdefault(name, len(sources)) for name in written], np.intp)[codes]
-        X = numbers.read(cells, roles.features)
-        resolved = _resolved(choices, cells, roles, names)
-        yield Table(X, None, t, source, tuple(sources), names, resolved, (), text), cells, roles.label
+@dataclass
+class _Reader:
+    """Reads one file."""
+
+    choices: DataChoices
+    features: Sequence[str] | None
+    timezone: str
+    notes: list[str]
+    labelled: bool
+    stream: bool = False  # Whether the caller keeps only one block.
+    time_text: bool = False
+    holds: dict[int, Hold] = field(default_factory=dict)  # By source. They go on from one file to the next.
+
+    def blocks(
+        self, path: FileName, sources: dict[str, int], progress: Progress | None
+    ) -> Iterator[tuple[Table, Cells, int | None]]:
+        """Each block: its table without labels, its cells, and the column of its labels."""
+        choices, features, notes = self.choices, self.features, self.notes
+        numbers, times = Numbers(choices.decimal), Times(choices, self.timezone, notes)
+        first = next(blocks := read_cells(path, choices, notes, progress))
+        blocks = chain([first], blocks)
+        if form := find_long_form(first, choices, features, labelled=self.labelled):
+            widener = Widener(form, first, choices, times, notes)
+            blocks = widener.blocks(blocks, features or choices.features, stream=self.stream)
+            # What is ignored may be a column, which is gone by now, or a tag.
+            choices = structs.replace(
+                choices, ignore=tuple(n for n in choices.ignore if first.find(n) is None)
+            )
+            if form.label is not None:
+                choices = structs.replace(choices, label=first.names[form.label])
+        roles = None
+        for cells in blocks:
+            opening = roles is None
+            if roles is None:
+                roles = assign(cells, choices, features, notes, labelled=self.labelled)
+                if not (form or features or choices.features):
+                    refuse_pooling(cells, roles, choices)
+            names = tuple(features or (cells.names[i] for i in roles.features))
+            t, text, source = cells.t, None, None
+            if roles.source is not None:
+                values, codes = distinct(cells.column(roles.source).cast(pl.String))
+                written = values if cells.typed else as_written(pl.Series(values))
+                source = np.array([sources.setdefault(n, len(sources)) for n in written], np.intp)[codes]
+            if roles.when is not None:
+                cells = roles.when.joined(cells)
+                if self.time_text:
+                    text = _time_text(cells, roles.when.columns[0])
+                if t is None and (choices.hold or not self.time_text):
+                    t = times.read(cells, roles.when.columns[0], source)
+            X = numbers.read(cells, roles.features)
+            if choices.hold:
+                self._hold(cells.file, X, t, source, choices.hold)
+            elif opening and self.stream and (advice := _hold_advice(np.isfinite(X), choices)):
+                notes.append(f"{cells.file}: most rows lack a value.{advice}")
+            resolved = _resolved(self.choices, cells, roles, names, first, form)
+            table = Table(X, None, t, source, tuple(sources), names, resolved, (), cells.line_numbers(), text)
+            yield table, cells, roles.label
+        if roles is None:
+            raise StreamdetError(f"{first.file} has no reading of the features with a time and a tag.")
+
+    def _hold(
+        self, file: str, X: Floats, t: Floats | None, source: NDArray[np.intp] | None, seconds: float
+    ) -> None:
+        if t is not None:
+            for code, rows in indexes_by(np.zeros(len(X), np.intp) if source is None else source):
+                X[rows] = self.holds.setdefault(code, Hold(X.shape[1], seconds)).fill(X[rows], t[rows])
+        elif np.isnan(X).any() and self.features is None:
+            raise StreamdetError(f"--hold needs each row's time, and {file} has none. Name it with --time.")
 
 
-def _with_clock(cells: Cells, date: int, clock: int) -> Cells:
-    joined = (cells.text(date) + " " + cells.text(clock)).alias(cells.column(date).name)
-    return replace(cells, frame=cells.frame.with_columns(joined))
+def _hold_advice(finite: NDArray[np.bool_], choices: DataChoices) -> str:
+    if 2 * finite.all(axis=1).sum() > len(finite) or finite.any(axis=0).sum() < 2:
+        return ""
+    if choices.hold:
+        return " A longer --hold would keep more."
+    return " If the sensors report on different rows, give --hold with how long a reading stays good, such as 5m."
 
 
 def _time_text(cells: Cells, column: int) -> pl.Series:
@@ -198,17 +277,31 @@ def _time_text(cells: Cells, column: int) -> pl.Series:
     return text
 
 
-def _resolved(choices: DataChoices, cells: Cells, roles: Roles, features: tuple[str, ...]) -> DataChoices:
+def _resolved(
+    choices: DataChoices,
+    cells: Cells,
+    roles: Roles,
+    features: tuple[str, ...],
+    raw: Cells,
+    form: LongForm | None,
+) -> DataChoices:
+    """What says what a cell means is kept, since a later file read without it could be misread in silence."""
     label, time, source = (
-        None if i is None else cells.names[i] for i in (roles.label, roles.time, roles.source)
+        None if i is None else cells.names[i]
+        for i in (roles.label, roles.when.columns[0] if roles.when else None, roles.source)
     )
     return structs.replace(
-        DataChoices(label, choices.no_label, choices.target, time, source, features, choices.ignore),
-        columns=None if cells.named else len(cells.names),
-        # These say what a cell means, so a later file read without them could be misread in silence.
-        decimal=choices.decimal,
-        date_order=choices.date_order,
-        time_unit=choices.time_unit,
+        choices,
+        label=label,
+        time=time,
+        source_column=source,
+        features=features,
+        columns=None if raw.named else len(raw.names),
+        tag_column=tuple(raw.names[i] for i in form.tags) if form else (),
+        value_column=raw.names[form.value] if form else None,
+        **dict.fromkeys(
+            ("encoding", "delimiter", "skip_rows", "header", "sheet")
+        ),  # These describe one file.
     )
 
 

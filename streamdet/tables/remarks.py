@@ -1,14 +1,18 @@
 """What a user should hear about a table that was read: the columns' roles, and whatever looks like a slip."""
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
-from streamdet.densities.contract import Floats
+from streamdet.densities.contract import Floats, Mask
 from streamdet.errors import StreamdetError
 from streamdet.model.rows import indexes_by
 from streamdet.model.settings import DataChoices
 from streamdet.tables.cells import MISSING, fold, quoted
 from streamdet.tables.labels import canonical
+
+_LEAST_RISES = 10
+_SAMPLE_ROWS = 2000
 
 
 def steps_back(t: Floats, source: NDArray[np.intp] | None) -> NDArray[np.intp]:
@@ -18,8 +22,52 @@ def steps_back(t: Floats, source: NDArray[np.intp] | None) -> NDArray[np.intp]:
     return np.concatenate([rows[steps_back(t[rows], None)] for _, rows in indexes_by(source)])
 
 
+def counters(X: Floats, t: Floats | None, source: NDArray[np.intp] | None) -> Mask:
+    """Which columns only ever go one way, as a meter does. Every later value is then one that no fit has seen.
+
+    A few resets or glitches are allowed. A sawtooth, which comes back to the same values, is a reading.
+    """
+    order = np.arange(len(X)) if t is None else t.argsort(kind="stable")
+    series = [order] if source is None else [order[rows] for _, rows in indexes_by(source[order])]
+    head = max(series, key=len)[:_SAMPLE_ROWS]
+    rough = np.diff(np.nan_to_num(X[head], posinf=0, neginf=0), axis=0) * np.isfinite(
+        X[head][1:] + X[head][:-1]
+    )
+    rises, falls = (rough > 0).sum(axis=0), (rough < 0).sum(axis=0)
+    found = np.zeros(X.shape[1], bool)
+    for i in np.flatnonzero(4 * np.minimum(rises, falls) <= np.maximum(rises, falls)):  # Few pass this.
+        runs = [x[np.isfinite(x)] for x in (X[rows, i] for rows in series)]
+        found[i] = _only_rises(runs) or _only_rises([-x for x in runs])
+    return found
+
+
+def _only_rises(runs: list[Floats]) -> bool:
+    rises = sum(np.count_nonzero(x[1:] > x[:-1]) for x in runs)
+    falls = sum(np.count_nonzero(x[1:] < x[:-1]) for x in runs)
+    records = sum(np.count_nonzero(np.diff(np.maximum.accumulate(x))) for x in runs)
+    return bool(rises >= _LEAST_RISES and 20 * falls <= rises and (falls <= 2 or 2 * records >= rises))
+
+
+def check_leaks(X: Floats, y: Mask, features: tuple[str, ...], notes: list[str]) -> None:
+    """A column in which one class has a few values to itself, as with a fault code, gives the answer away."""
+    classes = [X[rows[:: 1 + len(rows) // _SAMPLE_ROWS]] for rows in map(np.flatnonzero, (y, ~y))]
+
+    def marks(own: Floats, other: Floats) -> bool:
+        values, counts = np.unique(own, return_counts=True)
+        usual = values[counts.argsort()[-3:]]
+        return len(own) >= 10 and np.isin(own, usual).mean() >= 0.95 and np.isin(other, usual).mean() <= 0.1
+
+    if all(map(len, classes)):
+        pairs = zip(features, classes[0].T, classes[1].T, strict=True)
+        if leaks := [name for name, a, b in pairs if marks(a, b) or marks(b, a)]:
+            notes.append(
+                f"{quoted(leaks)} alone gives the label away, as a fault code would: "
+                "--ignore a column that is not a reading."
+            )
+
+
 def check_switches(
-    X: Floats, resolved: DataChoices, labels: list[str], choices: DataChoices, where: str, notes: list[str]
+    X: Floats, resolved: DataChoices, labels: pl.Series, choices: DataChoices, where: str, notes: list[str]
 ) -> None:
     """A feature of 0s and 1s may be the real label, or a second one that gives the answer away."""
 
@@ -33,7 +81,7 @@ def check_switches(
     ]
     if not switches:
         return
-    found = {canonical(label) for label in labels} - MISSING
+    found = {canonical(label) for label in labels.drop_nulls().unique()} - MISSING
     was_named = choices.label is not None or fold(resolved.label or "") == "label"
     if not was_named and found and found <= {"0", "1"}:
         raise StreamdetError(
@@ -54,7 +102,7 @@ def check_spellings(sources: dict[str, int], notes: list[str]) -> None:
 
 
 def describe(choices: DataChoices) -> str:
-    target = "" if choices.target is None else f' (target "{choices.target}")'
+    target = f" (target {quoted(choices.targets)})" if choices.targets else ""
     parts = [
         f"Features: {quoted(choices.features, 12)}.",
         choices.label and f'Label: "{choices.label}"{target}.',

@@ -1,43 +1,15 @@
 """What each column is for. Times and row numbers are never features, and what is left out is said."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from enum import Enum
-
-import numpy as np
-import polars as pl
 
 from streamdet.errors import StreamdetError
 from streamdet.model.settings import DataChoices
-from streamdet.tables.cells import CLOCK, DATE, INDEX, NUMBER, Cells, fold, is_missing, quoted
-from streamdet.tables.numbers import SWITCH
-from streamdet.tables.times import unix_unit
+from streamdet.tables.cells import Cells, quoted
+from streamdet.tables.kinds import Kind, kind_of
+from streamdet.tables.when import When, find_when
 
-_SAMPLE_ROWS = 1000
-_TIME_NAME = re.compile(
-    r"(unix|epoch|utc|date)?[ _]?(time([ _]?stamp)?|date|epoch)([ _(\[]+(s|ms|us|ns|utc)\W?)?"
-)
-_TIME_WORD = re.compile(
-    r"(^|[ _])(t|ts|time|timestamp|date|elapsed|seconds|secs?|millis|sample|step|tick)($|[ _(\[])"
-)
-_ROW_NAME = re.compile(r"#|id|idx|index|seq|row[ _.]?(id|no|num|number|names)?|unnamed: 0|__index_level_0__")
-
-
-class Kind(Enum):
-    """What a column holds, in the words of a note that it was left out."""
-
-    NUMBERS = "numbers"
-    TEXT = "text"
-    EMPTY = "empty"
-    ROW_NUMBERS = "row numbers"
-    TIMES = "times"
-    DATES = "dates"
-    CLOCKS = "times of day"
-    ELAPSED = "times with no date or unit; see --time and --time-unit"
-
-
-_LABEL_KINDS = (Kind.NUMBERS, Kind.TEXT, Kind.EMPTY)
+_LABEL_KINDS = (Kind.NUMBERS, Kind.TEXT, Kind.MIXED, Kind.EMPTY)
 
 
 @dataclass(frozen=True)
@@ -46,22 +18,30 @@ class Roles:
 
     features: list[int]
     label: int | None
-    time: int | None
-    clock: int | None  # The time of day, where `time` holds only the date.
+    when: When | None
     source: int | None
 
 
 def assign(
-    cells: Cells, choices: DataChoices, features: Sequence[str] | None, notes: list[str], *, labelled: bool
+    cells: Cells,
+    choices: DataChoices,
+    features: Sequence[str] | None,
+    notes: list[str],
+    *,
+    labelled: bool,
+    timed: bool = False,
 ) -> Roles:
-    """Roles from a file's first block. With `features`, a time or source named in `choices` may be absent."""
+    """Roles from a file's first block. With `features`, a time or source named in `choices` may be absent.
+
+    If the rows have to be `timed`, elapsed times will do.
+    """
     width = len(cells.names)
     if features is not None and not cells.named and not labelled and width == len(features):
         if tuple(features) != cells.names:
             notes.append(
                 f"{cells.file} has no header: took its columns as {quoted(features)}, in that order."
             )
-        return Roles(list(range(width)), None, None, None, None)
+        return Roles(list(range(width)), None, None, None)
 
     lacks_only_label = not labelled and (width + 1, str(width + 1)) == (choices.columns, choices.label)
     if features is not None and not (cells.named or choices.columns in (None, width) or lacks_only_label):
@@ -95,21 +75,19 @@ def assign(
     label = free("label") if label is None else label
     source = free("source") if source is None else source
     rest = {i: kind_of(cells, i) for i in range(width) if i not in (*taken, label, source)}
-    if time is None:
-        wanted = [Kind.TIMES, Kind.DATES] + [Kind.ELAPSED] * (choices.time_unit is not None)
-        time = next((i for kind in wanted for i in rest if rest[i] is kind), None)
-    clock = None
-    if time is not None and kind_of(cells, time) is Kind.DATES:
-        clock = next((i for i in rest if rest[i] is Kind.CLOCKS), None)
-    rest = {i: kind for i, kind in rest.items() if i not in (time, clock)}
+    elapsed = timed or any((choices.time_unit, choices.time_format, choices.hold))
+    when = When((0,)) if cells.t is not None else find_when(cells, rest, time, elapsed=elapsed)
+    rest = {i: kind for i, kind in rest.items() if when is None or i not in when.columns}
 
     if labelled and label is None:
         if choices.label is not None:
             cells.require(choices.label, "for the labels (--label)")
         stray = [i for i in rest if rest[i] is Kind.EMPTY and cells.names[i] == str(i + 1)]  # From "a,b,".
         label = max((i for i in rest if rest[i] in _LABEL_KINDS and i not in stray), default=None)
-        if label is None:
-            raise StreamdetError(f"{cells.file} has no column left for the labels. Name it with --label.")
+        if label is None or cells.t is not None:  # The last tag is last only by chance.
+            raise StreamdetError(
+                f"{cells.file} has no column left for the labels. Name it with --label, or give --no-label."
+            )
         del rest[label]
     if not chosen:
         chosen = [i for i in rest if rest[i] is Kind.NUMBERS]
@@ -119,46 +97,8 @@ def assign(
         if not chosen:
             raise StreamdetError(
                 f"{cells.file} has no column of numbers to use as a feature, among {quoted(cells.names)}. "
-                "Check --delimiter and --skip-rows, or name the --features."
+                "Check --delimiter, --skip-rows and --missing, or name the --features."
             )
         if left:
             notes.append(f"Not features: {', '.join(left)}.")
-    return Roles(chosen, label if labelled else None, time, clock, source)
-
-
-def kind_of(cells: Cells, index: int) -> Kind:
-    """What most of a column's first cells hold."""
-    column, name = cells.column(index), fold(cells.names[index])
-    for sample in (column.head(_SAMPLE_ROWS), column):
-        text = sample.cast(pl.String).str.strip_chars()
-        if len(text := text.filter(~is_missing(text)).head(_SAMPLE_ROWS)):
-            break
-    else:
-        return Kind.EMPTY
-
-    def mostly(pattern: str) -> bool:
-        return 2 * text.str.contains(pattern).sum() >= len(text)
-
-    if not mostly(f"{NUMBER}|(?i)^({'|'.join(SWITCH)}|[-+]?inf)$") or mostly(r"^\d+\.\d\d?\.\d+$"):
-        if mostly(DATE):
-            return Kind.TIMES if text.str.contains(rf"{CLOCK}|T\d").any() else Kind.DATES
-        return Kind.CLOCKS if mostly(f"^{CLOCK}") else Kind.TEXT
-
-    values = text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False).drop_nulls().to_numpy()
-    values = values[np.isfinite(values)]
-    steps = np.diff(values)
-    rising = len(steps) >= 4 and (steps >= 0).all() and steps.any()
-    unix = len(values) > 0 and unix_unit(values.min()) is not None and unix_unit(values.max()) is not None
-    if _TIME_NAME.fullmatch(name) or (_TIME_WORD.search(name) and (unix or (rising and _even(steps)))):
-        return Kind.TIMES if unix else Kind.ELAPSED
-    if unix and rising:
-        return Kind.TIMES
-    if name == INDEX or _ROW_NAME.fullmatch(name) or (len(steps) >= 4 and (steps == 1).mean() >= 0.9):
-        return Kind.ROW_NUMBERS
-    return Kind.NUMBERS
-
-
-def _even(steps: np.ndarray) -> bool:
-    """Whether a rising column ticks like a clock. A temperature named T may rise too, but not so."""
-    ticks = steps[steps > 0]
-    return len(ticks) >= 4 and bool(np.isclose(ticks, np.median(ticks), rtol=0.2).mean() >= 0.8)
+    return Roles(chosen, label if labelled else None, when, source)

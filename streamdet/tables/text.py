@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from bisect import bisect
 from collections.abc import Iterator
 from itertools import chain, islice
@@ -14,6 +15,7 @@ from streamdet.errors import StreamdetError
 from streamdet.model.settings import DataChoices
 from streamdet.tables.cells import Cells, count
 from streamdet.tables.layout import Layout, find_layout, split
+from streamdet.tables.records import holds_json, read_records
 
 BLOCK_CHARS = 1 << 22
 LAYOUT_LINES = 100
@@ -35,11 +37,16 @@ def read_text(
         lines = list(islice(text, (choices.skip_rows or 0) + LAYOUT_LINES))
         lines[:1] = [line.removeprefix("\ufeff") for line in lines[:1]]
         _utf8(file, "".join(lines), 0)
+        if holds_json(lines):
+            yield from read_records(file, lines, text, choices.decimal or ".", notes)
+            return
+        lines = io.StringIO(_without_nuls(file, "".join(lines), 0, notes)).readlines()
         layout = find_layout(file, lines, choices, notes)
         block, done = "".join(lines[layout.above :]), layout.above
         empty: list[int] = []
         last = 0
         while block := block + text.read(BLOCK_CHARS) + text.readline():
+            block = _without_headers(file, _without_nuls(file, block, done, notes), done, layout, notes)
             frame = _split_quickly(_utf8(file, block, done), layout)
             if frame is None:
                 cells, done = _split_carefully(file, block, text, done, layout, empty, notes)
@@ -54,13 +61,48 @@ def read_text(
         raise StreamdetError(f"{file} is not all {encoding} text. Give its --encoding.") from None
     except csv.Error as error:
         raise StreamdetError(f"{file}: {error}. Look for a quote that is never closed.") from None
+    except RecursionError:
+        raise StreamdetError(f"{file} is nested too deeply to be a table.") from None
 
 
 def _encoding(file: str, head: bytes, notes: list[str]) -> str:
+    head = re.sub(rb"(?:\0\0){2,}", b"", head)  # In pairs, which keeps UTF-16 in step.
     found = chardet.detect(head, include_encodings=_ENCODINGS, compat_names=False)["encoding"]
+    if found is None and 50 * len(re.findall(rb"[\x01-\x08\x0e-\x19]", head)) > len(head):
+        raise StreamdetError(f"{file} is not text, nor a format that streamdet reads. Save the table as CSV.")
     if found == "cp1252":
         notes.append(f"{file}: read as Windows-1252 text. If names look wrong, give --encoding.")
     return "utf-8" if found is None or found == "ascii" else found
+
+
+def _without_nuls(file: str, block: str, done: int, notes: list[str]) -> str:
+    """After a power cut, NULs stand where a log's last writes should be. The line that they cut is not trusted."""
+    if "\0" not in block:
+        return block
+    whole, end, last = block.rpartition("\n")
+    if last.endswith("\0"):
+        line = done + 1 + block.count("\n")
+        notes.append(f"{file}, line {line} ends in NUL bytes, as after a power cut, and was left out.")
+        block = whole + end
+    # Elsewhere they pad a field, or the logger has gone on after them.
+    block = re.sub(r'(?<!\0)\0+(?=[,;|\t "\n])|(?<![^\n])\0+', "", block)
+    if (at := block.find("\0")) >= 0:
+        line = done + 1 + block.count("\n", 0, at)
+        raise StreamdetError(
+            f"{file}, line {line} is broken by NUL bytes, as after a power cut. Remove it, or check --encoding."
+        )
+    return block
+
+
+def _without_headers(file: str, block: str, done: int, layout: Layout, notes: list[str]) -> str:
+    """Each repeat of the header becomes an empty line."""
+    if not layout.header.endswith("\n") or layout.header not in block:
+        return block
+    again = re.compile(f"(?m)^\ufeff?{re.escape(layout.header)}")
+    if found := again.search(block):
+        line = done + 1 + block.count("\n", 0, found.start())
+        notes.append(f"{file}, line {line}: skipped the header where it comes again.")
+    return again.sub("\n", block)
 
 
 def _utf8(file: str, block: str, done: int) -> bytes:
@@ -85,7 +127,10 @@ def _split_quickly(block: bytes, layout: Layout) -> pl.DataFrame | None:
     if quotes and (block.count(b'"') % 2 or (delimiter != b" " and b' "' in block)):
         return None  # To polars, a quote after padding opens nothing.
     try:
-        frame = pl.read_csv(block, has_header=False, separator=layout.delimiter, schema=_schema(layout))
+        # After an empty line, because polars would take a block that starts with "x^" for zlib's.
+        frame = pl.read_csv(
+            b"\n" + block, has_header=False, skip_lines=1, separator=layout.delimiter, schema=_schema(layout)
+        )
     except pl.exceptions.PolarsError:
         return None
     if quotes and len(frame) != block.count(b"\n") + (not block.endswith(b"\n")):

@@ -1,44 +1,45 @@
 """Times as Unix seconds. The order of day and month comes from the file or the user, never a guess."""
 
 import re
-from collections.abc import Iterator
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from streamdet.densities.contract import Floats, Mask
 from streamdet.errors import StreamdetError
+from streamdet.model.limits import LATEST_TIME
 from streamdet.model.settings import DataChoices
-from streamdet.tables.cells import NUMBER, Cells, is_missing
+from streamdet.tables.cells import COMPACT, NUMBER, Cells, is_missing, mostly
 from streamdet.tables.numbers import Numbers
+from streamdet.tables.spellings import Written, by_format, by_spelling, seconds_of
+from streamdet.tables.zones import Zone
 
 _PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _UNIX_SECONDS = (4e8, 4e9)  # 1982 to 2096. No two units overlap in this range.
 _EXCEL_DAYS = (30_000, 70_000)  # Likewise.
 _EXCEL_1970 = 25_569
-
-_PLAIN_DATES = ["%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y%m%d", "%d.%m.%Y", "%d %B %Y", "%d-%B-%Y", "%B %d %Y"]
-_PLAIN_DATES += ["%d-%B-%y", "%d %B %y", "%d/%B/%Y"]
-_ORDERED_DATES = {
-    "dmy": ["%d/%m/%Y", "%d-%m-%Y", "%d/%m/%y", "%d-%m-%y", "%d.%m.%y"],
-    "mdy": ["%m/%d/%Y", "%m-%d-%Y", "%m/%d/%y", "%m-%d-%y"],
-    "ymd": ["%y/%m/%d", "%y-%m-%d", "%y.%m.%d"],
-}
-_CLOCKS = [" %H:%M:%S", "T%H:%M:%S", " %H:%M:%S%.f", "T%H:%M:%S%.f", " %H:%M", "T%H:%M", "T%H%M%S"]
-_CLOCKS += [" %I:%M:%S%.f %p", " %I:%M %p"]
-_ADVICE = "is not a time. Write it like 2024-01-31 14:30:00."
+_DAY_S = 86_400
+_ADVICE = (
+    "is not a time. Write it like 2024-01-31 14:30:00, or give its spelling, such as "
+    '--time-format "%d/%m/%Y %H:%M". Or check --time and --date-order.'
+)
 
 
 def unix_unit(value: float) -> str | None:
     """The unit in which a number is a likely Unix time."""
-    return next((u for u, n in _PER_SECOND.items() if _UNIX_SECONDS[0] <= value / n < _UNIX_SECONDS[1]), None)
+    return next((unit for unit in _PER_SECOND if _is_unix(np.array(value), unit)), None)
 
 
-def parse_time(text: str, timezone: str) -> float:
-    """Unix seconds for a time that someone typed: a date with or without a clock and zone, or Unix time."""
+def _is_unix(values: Floats, unit: str) -> Mask:
+    return (values >= _UNIX_SECONDS[0] * _PER_SECOND[unit]) & (values < _UNIX_SECONDS[1] * _PER_SECOND[unit])
+
+
+def parse_time(text: str, timezone: str, *, end: bool = False) -> float:
+    """Unix seconds for a time that someone typed. As an `end`, a bare date is the last moment of that day."""
     cells = Cells("", ("",), True, pl.DataFrame([pl.Series([text.encode(errors="replace").decode()])]), [1])
     try:
-        t = float(Times(DataChoices(), timezone, []).read(cells, 0)[0])
+        t = float(Times(DataChoices(), timezone, []).read(cells, 0, ends=np.array([end]))[0])
     except StreamdetError:
         t = np.nan
     if np.isnan(t) or (re.search(NUMBER, text) and text.count(".") < 2 and not unix_unit(t)):
@@ -53,132 +54,127 @@ class Times:
     """Reads one file's times, block after block, remembering how the file writes them."""
 
     def __init__(self, choices: DataChoices, timezone: str, notes: list[str]) -> None:
+        self._choices, self._timezone, self._notes = choices, timezone, notes
         self._orders: list[str] = [choices.date_order] if choices.date_order else ["dmy", "mdy"]
         self._unit: str | None = choices.time_unit
+        self._unix: bool | None = None  # Whether its numbers are Unix times, once one has been seen.
         self._numbers = Numbers(choices.decimal)
-        self._timezone = timezone
-        self._notes = notes
-        self._last = -np.inf
+        self._zone = Zone(timezone)
 
-    def read(self, cells: Cells, column: int) -> NDArray[np.float64]:
-        """Unix seconds, with NaN for a missing time."""
+    def read(
+        self, cells: Cells, column: int, series: NDArray[np.intp] | None = None, ends: Mask | None = None
+    ) -> Floats:
+        """Unix seconds, with NaN for a missing time.
+
+        `series` numbers each row's source or tag. Among the `ends` of intervals, a bare date is its last moment.
+        """
+        written = self._written(cells, column)
+        if (wild := np.abs(written.seconds) > LATEST_TIME / 2).any():
+            complaint = (
+                "is too far off to be a time. Correct the cell or leave it empty, or check --time-unit."
+            )
+            raise cells.error(column, wild, complaint)
+        day_ends = written.days & (False if ends is None else ends)
+        t = written.seconds + _DAY_S * day_ends
+        if self._timezone != "UTC" and not written.zoned.all():
+            series = np.zeros(len(t), np.intp) if series is None else series
+            local, skipped, twice = self._zone.instants(
+                np.where(written.zoned, np.nan, t), series, written.days
+            )
+            if skipped.any():
+                complaint = f"never happened in {self._timezone}, where the clocks went forward."
+                raise cells.error(column, skipped, f"{complaint} Check the detector's timezone setting.")
+            if twice.any():
+                self._notes.append(
+                    f"{cells.place(int(twice.argmax()))}: the clocks went back in {self._timezone}. "
+                    "Times in the repeated hour were placed by their order in the file."
+                )
+            t = np.where(written.zoned, t, local)
+        return np.asarray(t - 1e-6 * day_ends)
+
+    def _written(self, cells: Cells, column: int) -> Written:
         given = cells.column(column)
         if isinstance(given.dtype, pl.Datetime):
-            return _seconds(given) if given.dtype.time_zone else self._localise(cells, column, given)
-        if given.dtype.is_numeric():
-            return self._from_numbers(cells, column)
+            return _uniform(seconds_of(given), zoned=given.dtype.time_zone is not None)
         text = cells.text(column)
-        first = text.head(1000).filter(~is_missing(text.head(1000))).head(1)
-        if first.str.contains(NUMBER).any() and not first.str.contains(r"^\d+\.\d+\.\d+$").any():
+        if given.dtype.is_float():
+            text = text.str.strip_suffix(".0")
+        sample = text.drop_nulls().head(1000)
+        sample = sample.filter(~is_missing(sample))
+        if form := self._choices.time_format:
+            written = by_format(text, form)
+            if not written.bad.any():
+                return written
+            # The format is saved for later files, and among those are our own exports.
+            if not (np.isnan(written.seconds).all() and mostly(sample, r"^\d{4}-\d\d-\d\d[ T]\d\d:")):
+                raise cells.error(column, written.bad, f'does not fit --time-format "{form}".')
+        first = sample.head(1)
+        numeric = first.str.contains(NUMBER).any() and not first.str.contains(r"^\d+\.\d+\.\d|^\d{8} ").any()
+        if numeric and (self._unit or not mostly(sample, COMPACT)):
             return self._from_numbers(cells, column)
-        stamps, zoned = self._from_text(cells, column, text)
-        t = _seconds(stamps)
-        if not zoned.all():
-            t = np.where(zoned, t, self._localise(cells, column, stamps.scatter(np.flatnonzero(zoned), None)))
-        return t
+        return self._from_text(cells, column, text)
 
-    def _from_numbers(self, cells: Cells, column: int) -> NDArray[np.float64]:
+    def _from_numbers(self, cells: Cells, column: int) -> Written:
         values = self._numbers.read(cells, [column])[:, 0]
         known = np.isfinite(values)
+        values = np.where(known, values, np.nan)
         if not known.any():
-            return np.full(len(values), np.nan)
-        first = values[known][0]
-        self._unit = self._unit or unix_unit(first)
+            return _uniform(values, zoned=True)
+        usual = float(np.quantile(values[known][:1000], 0.5, method="lower"))
+        self._unit = self._unit or unix_unit(usual)
         if self._unit is None:
-            if _EXCEL_DAYS[0] <= first < _EXCEL_DAYS[1] or first >= 19_000_101:
-                raise cells.error(column, known, "could be a time in several units. Give --time-unit.")
+            if _EXCEL_DAYS[0] <= usual < _EXCEL_DAYS[1] or usual >= 19_000_101:
+                complaint = "could be a time in several units. Give --time-unit or --time-format."
+                raise cells.error(column, known, complaint)
             self._unit = "s"
             self._notes.append(f'Took "{cells.names[column]}" as seconds. If not, give --time-unit.')
-        values = np.where(known, values, np.nan)
-        if self._unit != "excel":
-            return values / _PER_SECOND[self._unit]
-        if (wild := np.abs(values) > 1e6).any():
-            raise cells.error(column, wild, "is not a spreadsheet's date. Check --time-unit.")
-        milliseconds = pl.Series(np.rint((values - _EXCEL_1970) * 86_400_000), nan_to_null=True)
-        return self._localise(cells, column, (milliseconds.cast(pl.Int64) * 1000).cast(pl.Datetime("us")))
+        if self._unit == "excel":
+            wall = np.rint((values - _EXCEL_1970) * _DAY_S * 1000) / 1000
+            return _uniform(wall, zoned=False, days=not (values[known] % 1).any())
+        if self._unix is None:
+            self._unix = unix_unit(usual) == self._unit
+        odd = known & (_is_unix(values, self._unit) != self._unix)
+        if self._choices.time_unit:  # The user vouches for all but a Unix time in another unit.
+            odd &= self._unix & np.any([_is_unix(values, unit) for unit in _PER_SECOND], axis=0)
+        if odd.any():
+            others = f"Unix times in {self._unit}" if self._unix else "elapsed seconds"
+            complaint = (
+                f"does not fit the other times, which are {others}. Correct the cell or leave it empty."
+            )
+            raise cells.error(column, odd, complaint)
+        return _uniform(values / _PER_SECOND[self._unit], zoned=True)
 
-    def _from_text(self, cells: Cells, column: int, text: pl.Series) -> tuple[pl.Series, NDArray[np.bool_]]:
-        """The times as written, and which of them had a zone and so are now in UTC."""
+    def _from_text(self, cells: Cells, column: int, text: pl.Series) -> Written:
         readings = {}
         for order in self._orders:
-            stamps, zoned, bad, ordered = _parse(text, order)
-            readings[order] = (stamps, zoned, bad)
-            if not ordered and not bad.any():
-                return stamps, zoned
-        fitting = [order for order, (_, _, bad) in readings.items() if not bad.any()]
+            written = readings[order] = by_spelling(text, order)
+            if not written.ordered and not written.bad.any():
+                return written
+        fitting = [order for order, reading in readings.items() if not reading.bad.any()]
         if not fitting:
-            furthest = max((bad for _, _, bad in readings.values()), key=lambda bad: bad.arg_true()[0])
-            raise cells.error(column, furthest, f"{_ADVICE} Or check --time and --date-order.")
-        stamps, zoned, _ = readings[fitting[0]]
-        if (differ := stamps != readings[fitting[-1]][0]).any():
+            raise cells.error(column, max((r.bad for r in readings.values()), key=np.argmax), _ADVICE)
+        written = readings[fitting[0]]
+        if (differ := np.abs(written.seconds - readings[fitting[-1]].seconds) > 0).any():
             raise cells.error(
                 column, differ, "may be day first or month first. Give --date-order dmy or --date-order mdy."
             )
         if len(fitting) < len(self._orders):
-            self._notes.append(f"{cells.file}: read dates in the order {fitting[0]}, the only one that fits.")
-        self._orders = fitting
-        return stamps, zoned
-
-    def _localise(self, cells: Cells, column: int, stamps: pl.Series) -> NDArray[np.float64]:
-        if self._timezone == "UTC":
-            return _seconds(stamps)
-        try:
-            early = stamps.dt.replace_time_zone(self._timezone, ambiguous="earliest", non_existent="null")
-            late = stamps.dt.replace_time_zone(self._timezone, ambiguous="latest", non_existent="null")
-        except pl.exceptions.PolarsError:
-            raise StreamdetError(f'The time zone "{self._timezone}" is unknown. Try Europe/Paris.') from None
-        if (skipped := early.is_null() & stamps.is_not_null()).any():
-            complaint = f"never happened in {self._timezone}, where the clocks went forward."
-            raise cells.error(column, skipped, f"{complaint} Check the detector's timezone setting.")
-        t, later = _seconds(early).copy(), _seconds(late)
-        twice = np.flatnonzero(later > t)
-        for row in twice:  # The hour that the clocks repeat: the second pass begins where time steps back.
-            if t[row] < (t[row - 1] if row else self._last) <= later[row]:
-                t[row] = later[row]
-        self._last = t[-1]
-        if len(twice):
+            # 24/03/13 and 24/03/14 fit with the day first too, as days a year apart.
+            rival = by_spelling(text, "ymd")
+            if not rival.bad.any() and 2 * _span(rival) < _span(written):
+                complaint = f"may be year first. Give --date-order ymd or --date-order {fitting[0]}."
+                raise cells.error(column, ~np.isnan(rival.seconds), complaint)
             self._notes.append(
-                f"{cells.place(twice[0])}: the clocks went back in {self._timezone}. "
-                "Times in the repeated hour were placed by their order in the file."
+                f"{cells.file}: read dates in the order {fitting[0]}. If not, give --date-order."
             )
-        return t
+        self._orders = fitting
+        return written
 
 
-def _seconds(stamps: pl.Series) -> NDArray[np.float64]:
-    return np.asarray(stamps.dt.epoch("us").to_numpy() / 1e6)
+def _uniform(seconds: Floats, *, zoned: bool, days: bool = False) -> Written:
+    n = len(seconds)
+    return Written(seconds, np.full(n, zoned), np.full(n, days), np.zeros(n, bool))
 
 
-def _formats(order: str) -> Iterator[tuple[str, bool]]:
-    for date in _PLAIN_DATES + _ORDERED_DATES[order]:
-        for clock in ["", *_CLOCKS, *(f"{clock}%#z" for clock in _CLOCKS)]:
-            yield date + clock, date not in _PLAIN_DATES
-
-
-def _apply(text: pl.Series, form: str) -> pl.Series:
-    stamps = text.str.to_datetime(form, time_unit="us", strict=False, cache=False).dt.replace_time_zone(None)
-    return stamps.set(stamps.dt.epoch("d") < -100_000, None)  # %Y would take "24" for the year 24.
-
-
-def _parse(text: pl.Series, order: str) -> tuple[pl.Series, NDArray[np.bool_], pl.Series, bool]:
-    """Times; which had a zone; which cells are not times; and whether `order` was needed.
-
-    The first unread cell picks a format for all that are left, since spreadsheets mix a few in one column.
-    """
-    stamps = pl.Series(dtype=pl.Datetime("us")).extend_constant(None, len(text))
-    zoned, ordered, unread = np.zeros(len(text), bool), False, text.is_not_null()
-    tidied = False
-    while unread.any():
-        cell = text.slice(unread.arg_max() or 0, 1)
-        formats = _formats(order) if tidied else ((f"%Y-%m-%d{clock}", False) for clock in _CLOCKS)
-        form, needs_order = next((f for f in formats if _apply(cell, f[0])[0] is not None), (None, False))
-        if form is not None:
-            found = _apply(text, form)
-            zoned |= (unread & found.is_not_null()).to_numpy() & form.endswith("z")
-            stamps, ordered = found.zip_with(unread, stamps), ordered or needs_order
-        elif tidied:
-            break
-        if not tidied and stamps.has_nulls():  # Most files are plain ISO 8601, and never need this.
-            text = text.set(is_missing(text), None).str.normalize("NFKC").str.replace(r" ?(UTC|GMT)$", "Z")
-            text = text.str.replace(r"(:\d\d),(\d)", "$1.$2").str.replace_all(r",? +", " ")
-        tidied, unread = True, stamps.is_null() & text.is_not_null()
-    return stamps, zoned, unread, ordered
+def _span(written: Written) -> float:
+    return float(np.nanmax(written.seconds) - np.nanmin(written.seconds))

@@ -20,8 +20,14 @@ INPUTS = {
     "control": 3_000_000,
     "calibration": 600_000,
     "version": 400_000,
+    "table": 50_000,
 }
-INSTRUMENTED = ["streamdet.wire", "streamdet.calibration.codec", "streamdet.model.packing"]
+INSTRUMENTED = [
+    "streamdet.wire",
+    "streamdet.calibration.codec",
+    "streamdet.model.packing",
+    "streamdet.tables",
+]
 
 
 def fuzz(name, inputs):
@@ -46,7 +52,7 @@ def fuzz(name, inputs):
     def mutate(data, longest, seed):
         """Changed bytes seldom leave msgpack readable, so some changes are made to its values instead."""
         chance = random.Random(seed)
-        if target not in (targets.raw, targets.samples_json) and chance.random() < 0.25:
+        if target not in (targets.raw, targets.samples_json, targets.table) and chance.random() < 0.25:
             with suppress(ValueError, TypeError, RecursionError):
                 return targets.mutated(data, chance)[:longest]
         return atheris.Mutate(data, longest)

@@ -1,6 +1,8 @@
 """What is fuzzed. A target takes any bytes, and raises only on a fault; its seeds are good inputs."""
 
+import gzip
 import json
+import tempfile
 from contextlib import suppress
 from functools import cache
 
@@ -52,6 +54,12 @@ REQUESTS = [
     {"op": "keys"},
     {"op": "add_key", "name": "k", "public": "0" * 40, "roles": ["send", "read"]},
     {"op": "revoke_key", "name": "k"},
+]
+TABLES = [
+    b"time,tag,value,label\n2024-10-27 02:00,a,1.5,0\n2024-10-27 02:00,b,Bad,1\n2024-10-27 02:00,b,2,1\n",
+    b'{"time": 1700000000, "x": [1.5, null], "label": 0}\n{"time": 1700000060, "x": [2, 3], "label": 1}\n',
+    b"date;time;a;label\n20240313;08.00.00;(1,5);0\n\0\0",
+    gzip.compress(b"a,label\n1.5,0\n", mtime=0),
 ]
 _MSGPACK, _JSON = Decoder(FEATURES), Decoder(FEATURES, "json")
 _NAMES = b"deployment: name", b"the model's name"
@@ -162,6 +170,14 @@ def version(data):
     json.dumps(loaded.alarms(None), allow_nan=False)
 
 
+def table(data):
+    with tempfile.NamedTemporaryFile() as file, suppress(StreamdetError):
+        file.write(data)
+        file.flush()
+        read = streamdet.read(file.name, timezone="Europe/Paris", missing="Bad,-200", hold="1h")
+        assert np.isfinite(read.X).all() and read.X.shape == (len(read.lines), len(read.features))
+
+
 @cache
 def _fitted():
     y = np.arange(30) >= 20
@@ -187,4 +203,5 @@ SEEDS = {
     control: lambda: [msgpack.packb(request) for request in REQUESTS],
     calibration: lambda: [codec.dumps(fitted) for fitted in _fitted()[1]],
     version: lambda: list(_versions()),
+    table: lambda: TABLES,
 }

@@ -27,4 +27,5 @@ def small_blocks(monkeypatch):
     """Blocks of a few rows, so that a small file crosses many boundaries."""
     monkeypatch.setattr("streamdet.tables.text.BLOCK_CHARS", 60)
     monkeypatch.setattr("streamdet.tables.text.LAYOUT_LINES", 8)
-    monkeypatch.setattr("streamdet.tables.formats.BLOCK_CELLS", 20)
+    monkeypatch.setattr("streamdet.tables.cells.BLOCK_CELLS", 20)
+    monkeypatch.setattr("streamdet.tables.records.BLOCK_CHARS", 60)

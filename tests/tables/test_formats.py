@@ -8,7 +8,9 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import xlsxwriter
 
+import streamdet
 from streamdet.errors import StreamdetError
 from streamdet.model.settings import DataChoices
 from streamdet.tables.read import read_labelled
@@ -149,3 +151,24 @@ def test_the_public_data_read_as_pandas_reads_them_when_told_how(
         np.testing.assert_array_equal(table.t, stamps.astype(float))
     assert table.X.shape == shape
     np.testing.assert_allclose(table.X, frame.drop(columns=list(choices.ignore)), rtol=1e-12)
+
+
+def test_a_workbook_keeps_its_digits_its_words_and_its_rows(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "a.xlsx") as book:
+        book.add_worksheet("Old").write_column(0, 0, ["y", 1, 2])
+        sheet = book.add_worksheet("New")
+        sheet.write_column(1, 0, ["x", *[1e-12, 250, 1.234] * 500, "Bad"])
+        sheet.write_column(1, 1, ["source", *["007", 101, "a\tb"] * 500, "c"])
+    with pytest.raises(StreamdetError, match='row 1503, column "x": "Bad"'):
+        streamdet.read(tmp_path / "a.xlsx", no_label=True, sheet="new")
+    table = streamdet.read(tmp_path / "a.xlsx", no_label=True, sheet="new", missing="Bad", decimal=",")
+    assert table.X[:3, 0].tolist() == [1e-12, 250, 1.234]
+    assert table.source[:3].tolist() == ["007", "101", "a\tb"]
+    assert 'not "New"' in " ".join(streamdet.read(tmp_path / "a.xlsx", no_label=True).notes)
+
+
+def test_json_lines_may_nest_lack_keys_and_be_cut_short(read, small_blocks):
+    whole = '{"x": [1.5, 2], "env": {"hot": true}, "label": 1}\n'
+    table = read(whole + '{"x": [NaN, 2], "label": 0}\n' + whole * 20 + whole[:9])
+    assert (table.features, table.X.tolist()) == (("x.1", "x.2", "env.hot"), [[1.5, 2, 1]] * 21)
+    assert "line 23 is not a whole JSON object" in " ".join(table.notes)

@@ -119,7 +119,7 @@ def test_a_variant_gives_the_clean_result(read, name):
         (HEADER, "has no rows of data"),
         ("", "is empty"),
         (" \n,,\n", "is empty"),
-        (b"PK\x03\x04....", "Save the table as CSV"),
+        (b"PK\x03\x04....", "is damaged"),
         ((CLEAN + BODY * 9).encode("utf-16")[:-1], "--encoding"),
     ],
 )
@@ -191,7 +191,8 @@ def test_the_encoding_sample_may_end_inside_a_character(read, monkeypatch, encod
 def test_text_that_begins_as_ascii_goes_on_as_utf8(read, monkeypatch):
     monkeypatch.setattr("streamdet.tables.formats.HEAD_BYTES", 100)
     table = read("source,x,label\n" + "pump,1.5,0\n" * 200 + "Kühler,2,1\n")
-    assert (table.source_names, len(table.notes)) == (("pump", "Kühler"), 1)
+    assert table.source_names == ("pump", "Kühler")
+    assert "1252" not in " ".join(table.notes)
 
 
 def test_a_late_byte_of_another_encoding_is_refused_with_its_line(read, monkeypatch):

@@ -32,6 +32,18 @@ def timed(*times):
         "31-Jan-24 15:30",
         "Jan 31, 2024, 3:30 PM",
         "1/31/2024 3:30 pm",
+        "202401311530",
+        "20240131 153000",
+        "2024-01-31_15-30-00",
+        "31/01/2024 15.30.00",
+        "31.01.2024 15.30",
+        "31.01.2024 - 15h30",
+        "31JAN2024:15:30:00",
+        "31/Jan/2024:14:30:00 +0000",
+        "Wed Jan 31 15:30:00 2024",
+        "Wed, 31 Jan 2024 14:30:00 GMT",
+        "2024-01-31T15:30:00+01:00[Europe/Paris]",
+        "2024年1月31日 15:30",
         "1706711400",
         "1706711400000",
     ],
@@ -40,7 +52,7 @@ def test_a_typed_time_is_in_the_detectors_zone_unless_it_has_its_own(text):
     assert parse_time(text, "Europe/Paris") == utc(2024, 1, 31, 14, 30)
 
 
-@pytest.mark.parametrize("text", ["", "soon", "15:30", "1530", "20240131", "01/02/2024", "2024-03-31 02:30"])
+@pytest.mark.parametrize("text", ["", "soon", "15:30", "1530", "20241331", "01/02/2024", "2024-03-31 02:30"])
 def test_an_uncertain_typed_time_is_refused(text):
     with pytest.raises(StreamdetError, match="Write it like"):
         parse_time(text, "Europe/Paris")
@@ -115,7 +127,7 @@ def test_a_maintenance_log(save):
         ("start,end\n2024-01-02,2024-01-01\n", 'line 2, column "end".*before the start'),
         ("start,end\n2024-01-01,2024-01-02\n2024-01-03,\n", "line 3.*needs its end"),
         ("start,end\n2024-01-01,2024-01-02\n2024-01-03,later\n", 'line 3.*"later" is not a time'),
-        ("start,stop\n2024-01-01,2024-01-02\n", 'needs the columns "start" and "end"'),
+        ("start,later\n2024-01-01,2024-01-02\n", 'needs the columns "start" and "end"'),
     ],
 )
 def test_a_faulty_log_is_refused(save, log, message):

@@ -58,7 +58,9 @@ def label(detector: Path, word: str | None, as_json: bool, **given: Any) -> None
             case "start":
                 from streamdet.tables.times import parse_time
 
-                start, end = (parse_time(given[name], timezone) for name in ("start", "end"))
+                start, end = (
+                    parse_time(given[name], timezone, end=name == "end") for name in ("start", "end")
+                )
                 receipts = [client.label_interval(start, end, target, source, given["label_id"])]
             case "alarm":
                 receipts = [client.verdict(given["alarm"], target)]

@@ -43,7 +43,9 @@ def score(detector: Path, file: str, source: str | None, data: Given) -> None:
             raise StreamdetError(
                 f"This detector's features are {quoted(version.features, 30)}, and --features cannot change them."
             )
-        for table in read_chunks(file, choices, version.features, None, report):
+        for table in read_chunks(
+            file, choices, version.features, here.store.settings.timezone, report, time_text=True
+        ):
             columns: dict[str, Any] = {} if table.time_text is None else {"time": table.time_text}
             codes, names = np.zeros(len(table.X), np.intp), [source or ""]
             if source is None and table.source_codes is not None:
@@ -72,7 +74,7 @@ def _here(path: Path) -> Iterator[Detector]:
     """For a key file, a copy in memory of the version that its server has."""
     if path.is_file():
         with control(path) as client:
-            yield Detector(in_memory(Settings(data=choices_of(client)), client.version()))
+            yield Detector(in_memory(Settings(client.timezone, choices_of(client)), client.version()))
     else:
         with in_folder(Folder(path), write=False) as detector:
             yield detector
