@@ -15,6 +15,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import replace
+from tokenize import TokenError
 from typing import Any, BinaryIO, cast
 
 import numpy as np
@@ -51,7 +52,14 @@ _UNREAD = {
     rb"7z\xbc\xaf|Rar!\x1a|(?s:.{257})ustar[\0 ]": "an archive. Unpack it",
 }
 _DAMAGE = (
-    *(pl.exceptions.PolarsError, pl.exceptions.PanicException, ValueError, TypeError),
+    *(
+        pl.exceptions.PolarsError,
+        pl.exceptions.PanicException,
+        ValueError,
+        TypeError,
+        SyntaxError,
+        TokenError,
+    ),
     *(EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, RuntimeError),
 )
 
@@ -200,6 +208,11 @@ def _native(column: np.ndarray) -> np.ndarray:
         return np.asarray(column / np.timedelta64(1, "s"))
     if column.dtype.kind == "S":
         return np.char.decode(column)
+    if (
+        column.dtype.kind == "M"
+        and (np.abs(column.astype("M8[Y]").astype(int)[~np.isnat(column)]) > 9999).any()
+    ):
+        raise ValueError("it has dates that are thousands of years off.")
     return np.array(column, "M8[us]" if column.dtype.kind == "M" else column.dtype.newbyteorder("="))
 
 

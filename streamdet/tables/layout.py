@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from _csv import Reader
 
 _VALUE = re.compile(f"{DATE}|{NUMBER}|^{CLOCK}|^[-+]?inf(?:inity)?$")
+_CAPTION = re.compile(r"#|\D+[:=]")  # "Exported: 2024-01-31" is no date.
 _PADDING = re.compile(r"(?m)\0|(?:^|(?<=[,;|\t ])) +")
 _END_OF_PREAMBLE = re.compile(r"(?i)(\*\*\*End_of_Header\*\*\*|\[data\])\W*")  # LabVIEW's, and many loggers'.
 ANNOTATIONS = ("#group,", "#datatype,", "#default,")  # InfluxDB's, above each of its tables.
@@ -144,7 +145,7 @@ def _header_and_first_row(
 
 
 def _is_value(cell: str) -> bool:
-    return _VALUE.search(cell) is not None
+    return _VALUE.search(cell) is not None and not _CAPTION.match(cell)
 
 
 def _names(place: str, header: list[str], data: list[list[str]], width: int) -> list[str]:

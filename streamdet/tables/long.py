@@ -1,12 +1,13 @@
 """A table in long form, one reading a row, as a table with one sample a row and a column for each tag.
 
 A sample is the readings of one source at one time. A file in time order is turned a block at a time. Any
-other, such as one tag after another, has to be held whole.
+other, such as one tag after another, is first sorted on disk.
 """
 
 import re
+import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 
 import numpy as np
@@ -20,6 +21,7 @@ from streamdet.tables.cells import Cells, as_written, fold, quoted, spans, words
 from streamdet.tables.kinds import Kind, kind_of, values_of
 from streamdet.tables.labels import distinct, is_target
 from streamdet.tables.roles import Roles, assign
+from streamdet.tables.sorting import ByTime
 from streamdet.tables.times import Times
 from streamdet.tables.when import When
 
@@ -146,8 +148,18 @@ class Widener:
         if stream and len(head) == 2 and _in_time_order(head[0], len(wanted)):
             yield from self._streamed(chain(head, readings), wanted)
             return
-        whole = pl.concat(chain(head, readings))
-        tags = whole["tag"].unique(maintain_order=True).to_list()
+        with tempfile.TemporaryFile() as scratch:
+            by_time, found = ByTime(scratch), dict[str, None]()
+            for rows in chain(head, readings):
+                by_time.add(rows)
+                found |= dict.fromkeys(rows["tag"].unique(maintain_order=True))
+            tags = self._chosen(list(found), wanted)
+            ignored = set() if wanted else set(map(fold, self._choices.ignore))
+            columns = {tag: i for i, tag in enumerate(tags) if fold(tag) not in ignored}
+            for rows in by_time.spans():
+                yield from self._samples(rows, tags, columns)
+
+    def _chosen(self, tags: list[str], wanted: Sequence[str]) -> list[str]:
         if wanted:
             asked = {fold(name) for name in (*wanted, self._choices.label or "label")}
             found = set(map(fold, tags))
@@ -156,12 +168,9 @@ class Widener:
                     f"{self._first.file} has no tag {quoted(absent)}, only {quoted(tags, 30)}."
                 )
             tags = [tag for tag in tags if fold(tag) in asked]
-        ignored = set() if wanted else set(map(fold, self._choices.ignore))
         if len(tags) > MAX_FEATURES:
             raise StreamdetError(f"{self._first.file} has {len(tags):,} tags. Choose some with --features.")
-        yield from self._samples(
-            whole, tags, {tag: i for i, tag in enumerate(tags) if fold(tag) not in ignored}
-        )
+        return tags
 
     def _streamed(self, blocks: Iterable[pl.DataFrame], tags: Sequence[str]) -> Iterator[Cells]:
         places = {fold(tag): i for i, tag in enumerate(tags)}
@@ -235,10 +244,8 @@ class Widener:
             frame = pl.DataFrame({str(i): series for i, series in enumerate(wide)})
             lines = part["line"].to_numpy()
             own = dict(enumerate(lines[picks], len(carried)))
-            yield Cells(
-                first.file, names, True, frame, heads["line"].to_list(), first.unit, first.missing,
-                typed=first.typed, t=heads["t"].to_numpy(), own_lines=own,
-            )  # fmt: skip
+            cells = replace(first, names=names, named=True, frame=frame, lines=heads["line"].to_list())
+            yield replace(cells, t=heads["t"].to_numpy(), own_lines=own)
 
     def _labels(self, rows: pl.DataFrame) -> pl.Series:
         """A sample is a target if any of its readings is marked as one."""

@@ -169,9 +169,8 @@ def read_labelled(
         y = meaning > 0
     if not (finite := np.isfinite(X)).all():
         gaps = quoted(compress(resolved.features, ~finite.all(axis=0)))
-        leave_out(
-            ~finite.all(axis=1), f"a missing or infinite value in {gaps}", _hold_advice(finite, choices)
-        )
+        advice = _gap_advice(finite, resolved.features, choices)
+        leave_out(~finite.all(axis=1), f"a missing or infinite value in {gaps}", advice)
     if t is not None and (untimed := int(np.count_nonzero(np.isnan(t) & keep))):
         notes.append(f"Kept {count(untimed, 'row')} with no time.")
     if t is not None and len(back := steps_back(t, source)):
@@ -243,7 +242,7 @@ class _Reader:
             X = numbers.read(cells, roles.features)
             if choices.hold:
                 self._hold(cells.file, X, t, source, choices.hold)
-            elif opening and self.stream and (advice := _hold_advice(np.isfinite(X), choices)):
+            elif opening and self.stream and (advice := _gap_advice(np.isfinite(X), names, choices)):
                 notes.append(f"{cells.file}: most rows lack a value.{advice}")
             resolved = _resolved(self.choices, cells, roles, names, first, form)
             table = Table(X, None, t, source, tuple(sources), names, resolved, (), cells.line_numbers(), text)
@@ -261,9 +260,13 @@ class _Reader:
             raise StreamdetError(f"--hold needs each row's time, and {file} has none. Name it with --time.")
 
 
-def _hold_advice(finite: NDArray[np.bool_], choices: DataChoices) -> str:
-    if 2 * finite.all(axis=1).sum() > len(finite) or finite.any(axis=0).sum() < 2:
+def _gap_advice(finite: NDArray[np.bool_], features: Sequence[str], choices: DataChoices) -> str:
+    """What to try when most rows lack a value."""
+    filled = finite.sum(axis=0)
+    if 2 * finite.all(axis=1).sum() > len(finite) or np.count_nonzero(filled) < 2:
         return ""
+    if (rare := 10 * filled < filled.max()).any():
+        return f" Few rows have {quoted(compress(features, rare))}: --ignore it, or if it reports slowly, give --hold."
     if choices.hold:
         return " A longer --hold would keep more."
     return " If the sensors report on different rows, give --hold with how long a reading stays good, such as 5m."

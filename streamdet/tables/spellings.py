@@ -64,7 +64,7 @@ def by_spelling(text: pl.Series, order: str) -> Written:
     ordered, tidied, unread = False, False, text.is_not_null()
     while unread.any():
         row = unread.arg_max() or 0
-        formats = _formats(order) if tidied else ((f"%Y-%m-%d{clock}", False) for clock in _CLOCKS)
+        formats = _formats(order, text[row]) if tidied else ((f"%Y-%m-%d{clock}", False) for clock in _CLOCKS)
         cell = text.slice(row, 1)
         form, needs_order = next((f for f in formats if _apply(cell, f[0])[0] is not None), (None, False))
         if form is not None:
@@ -112,10 +112,12 @@ def _respelt(text: pl.Series, row: int) -> pl.Series:
     return text
 
 
-def _formats(order: str) -> Iterator[tuple[str, bool]]:
+def _formats(order: str, cell: str) -> Iterator[tuple[str, bool]]:
+    """Those whose punctuation the cell has, and whether each depends on the order."""
     for date in _PLAIN_DATES + _ORDERED_DATES[order]:
         for clock in ["", *_CLOCKS, *(f"{clock}%#z" for clock in _CLOCKS)]:
-            yield date + clock, date not in _PLAIN_DATES
+            if all(cell.count(mark) >= (date + clock.replace("%.f", "")).count(mark) for mark in "-/.:T"):
+                yield date + clock, date not in _PLAIN_DATES
 
 
 def _apply(text: pl.Series, form: str) -> pl.Series:

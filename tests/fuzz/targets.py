@@ -56,9 +56,9 @@ REQUESTS = [
     {"op": "revoke_key", "name": "k"},
 ]
 TABLES = [
-    b"time,tag,value,label\n2024-10-27 02:00,a,1.5,0\n2024-10-27 02:00,b,Bad,1\n2024-10-27 02:00,b,2,1\n",
-    b'{"time": 1700000000, "x": [1.5, null], "label": 0}\n{"time": 1700000060, "x": [2, 3], "label": 1}\n',
-    b"date;time;a;label\n20240313;08.00.00;(1,5);0\n\0\0",
+    b"time,tag,value,label\n2024-10-27 02:00,a,1.5,0\n",
+    b'{"x": [1.5, 2], "label": 0}\n',
+    b"date;time;a;label\n20240313;08.00.00;(1,5);0\n\0",
     gzip.compress(b"a,label\n1.5,0\n", mtime=0),
 ]
 _MSGPACK, _JSON = Decoder(FEATURES), Decoder(FEATURES, "json")

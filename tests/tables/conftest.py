@@ -28,4 +28,6 @@ def small_blocks(monkeypatch):
     monkeypatch.setattr("streamdet.tables.text.BLOCK_CHARS", 60)
     monkeypatch.setattr("streamdet.tables.text.LAYOUT_LINES", 8)
     monkeypatch.setattr("streamdet.tables.cells.BLOCK_CELLS", 20)
+    monkeypatch.setattr("streamdet.tables.sorting.SPAN_ROWS", 4)
+    monkeypatch.setattr("streamdet.tables.sorting._MARKS", 4)
     monkeypatch.setattr("streamdet.tables.records.BLOCK_CHARS", 60)

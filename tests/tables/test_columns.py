@@ -10,6 +10,7 @@ from click.testing import CliRunner
 
 from streamdet.cli.flags import data_flags
 from streamdet.errors import StreamdetError
+from streamdet.folder import settings
 from streamdet.model.overrides import with_data
 from streamdet.model.settings import DataChoices
 from streamdet.tables.read import read_chunks, read_labelled
@@ -170,6 +171,11 @@ def test_the_command_gets_only_the_flags_that_were_given():
     assert got == [{}, {"features": ("a", "b,c", "d"), "header": False, "no_label": True, "skip_rows": 0}]
     assert run(command, ["--label", "y", "--no-label"]).exit_code == 2
     assert with_data(DataChoices(no_label=True, time="t"), {"label": "y"}) == DataChoices(label="y", time="t")
+
+
+@pytest.mark.parametrize(("written", "targets"), [('"leak"', ("leak",)), ('["a", "b"]', ("a", "b"))])
+def test_the_settings_name_one_target_or_several(save, written, targets):
+    assert settings.read(save(f"[data]\ntarget = {written}\n")).data.targets == targets
 
 
 def test_importing_is_light_and_reading_does_not_import_pandas(save):

@@ -60,6 +60,7 @@ SAME = {
     "title": "Pump report\n\n" + CLEAN,
     "padded title": "Pump report,,,,\n,,,,\n" + CLEAN,
     "export details": "# Exported: 2024-03-15\nRate,100\nSite,North,Bay,7\n" + CLEAN,
+    "padded details": "Exported: 2024-03-15,,,,\n" + CLEAN,
     "sep line": "sep=;\n" + COMMAS,
     "title as wide as the table": "Pumps,March,hall 2,rig 4,draft\n\n" + CLEAN,
     "group names": "Where,,Readings,,\n" + CLEAN,
