@@ -15,7 +15,7 @@ from streamdet.learning.step import brought_forward, find_steps
 from streamdet.learning.surge import meeting_surges
 from streamdet.model.feature_limits import frozen
 from streamdet.model.rows import Rows
-from streamdet.model.settings import DEFAULT_ALARM_PFA
+from streamdet.model.settings import DEFAULT_ALARM_PFA, numbers_among
 from streamdet.model.version import nearest_level
 from streamdet.policy import Policy
 
@@ -25,6 +25,14 @@ class Known(NamedTuple):
 
     stuck_after: Floats | None = None
     codes: Floats | None = None
+
+    def with_missing(self, missing: Sequence[str], features: int) -> "Known":
+        """The numbers that the settings call missing are codes in every feature, on a live feed as in a file."""
+        codes = [
+            *(() if self.codes is None else self.codes),
+            *(np.full(features, n) for n in numbers_among(missing)),
+        ]
+        return self._replace(codes=np.array(codes) if codes else None)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The tables of streamdet.toml, checked as they are made."""
 
+import re
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -58,6 +59,13 @@ class DataChoices(Section, frozen=True):
     @property
     def targets(self) -> tuple[str, ...]:
         return (self.target,) if isinstance(self.target, str) else self.target or ()
+
+
+def numbers_among(words: Iterable[str]) -> list[float]:
+    """Those of `DataChoices.missing` that a reading could equal."""
+    return [
+        float(word) for word in words if re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", word.strip())
+    ]
 
 
 class CalibrationSettings(Section, frozen=True):

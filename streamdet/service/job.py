@@ -81,9 +81,12 @@ def run(detector: "Detector", job: Job, executor: Executor | None = None) -> Res
         rows = {scope: buffer.rows(store.labels.samples) for scope, buffer in buffers.items()}
         _, fitted_changes = store.versions.last_fit()
     known = {
-        scope: Known(d.limits.stuck_after, d.calibration.codes) for scope, d in serving.deployments.items()
+        scope: (Known() if job.force else Known(own.limits.stuck_after, own.calibration.codes)).with_missing(
+            store.settings.data.missing, len(serving.features)
+        )
+        for scope, own in serving.deployments.items()
     }
-    fitter = Fitter(serving.features, job.method, policy=detector.policy, known={} if job.force else known)
+    fitter = Fitter(serving.features, job.method, policy=detector.policy, known=known)
     if job.calibration is not None:
         installing = Recalibration(serving, rows, fitter, job.force, changes)
         return Result(installing.install(codec.loads(job.calibration), job.source), changes)

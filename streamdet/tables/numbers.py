@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from streamdet.model.settings import numbers_among
 from streamdet.tables.cells import Cells, quoted
 
 SWITCH = {"false": 0.0, "true": 1.0}
@@ -55,7 +56,7 @@ class Numbers:
 
 def _codes(missing: Sequence[str]) -> list[float]:
     """The numbers among them, also as a file of float32 holds them."""
-    codes = pl.Series(missing, dtype=pl.String).cast(pl.Float64, strict=False).drop_nulls()
+    codes = pl.Series(numbers_among(missing), dtype=pl.Float64)
     return [*codes, *codes.cast(pl.Float32)]
 
 

@@ -56,7 +56,7 @@ class Table:
         return None if self.source_codes is None else np.array(self.source_names, object)[self.source_codes]
 
     def rows(self) -> Rows:
-        return Rows.of(self.X, self.y, self.t, self.source_codes, self.source_names)
+        return replace(Rows.of(self.X, self.y, self.t, self.source_codes, self.source_names), line=self.lines)
 
 
 def read(*files: FileName, timezone: str = "UTC", **flags: Any) -> Table:

@@ -74,6 +74,19 @@ def test_a_loggers_code_for_no_reading_is_missing_in_the_fit_and_in_service(tmp_
             assert server.client.recalibrate()["adopted"]
 
 
+def test_a_number_that_the_settings_call_missing_is_missing_on_a_live_feed_too(tmp_path):
+    run(
+        "calibrate",
+        write_csv(tmp_path / "a.csv", *simulate(1, 500)),
+        "--out",
+        tmp_path / "d",
+        "--missing",
+        "85",
+    )
+    with Server(tmp_path / "d") as server:
+        assert server.client.score([[85, 0, 0, 0], [84, 0, 0, 0]]).level.tolist() == [-1, 3]
+
+
 @pytest.mark.parametrize("source", ["own", "borrower"])
 def test_one_wild_value_in_a_fleets_labels_costs_no_source_anything(tmp_path, source):
     X, y = simulate(1, 6000)
