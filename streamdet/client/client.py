@@ -2,6 +2,7 @@
 
 import os
 import time
+import weakref
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
@@ -68,6 +69,7 @@ class Client(Control):
     def __init__(self, addresses: dict[str, Address], timeout_s: float, folder: Folder | None = None) -> None:
         self._addresses, self._timeout_s, self._folder = addresses, timeout_s, folder
         self._context: zmq.Context[Any] = zmq.Context()
+        self._links: weakref.WeakSet[Link] = weakref.WeakSet()
         self._control: Link | None = None
         self._scorer: Sender | None = None
         try:
@@ -78,8 +80,10 @@ class Client(Control):
             raise
 
     def close(self) -> None:
+        for link in self._links:
+            link.close()
         self._control = self._scorer = None
-        self._context.destroy(0)
+        self._context.term()
 
     @property
     def timezone(self) -> str:
@@ -89,7 +93,8 @@ class Client(Control):
     def score(self, X: Any, source: str = "", t: Any = None) -> Decisions:
         """Send samples to be detected on like any others, and wait for their decisions."""
         if self._scorer is None:
-            self._scorer = self.sender(patience_s=self._timeout_s)
+            # Through a proxy: in a cycle, a client that is dropped unclosed would keep its connections.
+            self._scorer = Client.sender(weakref.proxy(self), patience_s=self._timeout_s)
         parts: list[Decisions] = []
         self._scorer.on_decisions = parts.append
         try:
@@ -133,7 +138,9 @@ class Client(Control):
                 f"That needs the server's {name} endpoint, and none was given. Pass {name}=..., or add it to "
                 f"the key file, which lacks it if the key's roles cannot use it or server.{name} was not set."
             )
-        return Link(self._context, zmq.SUB if name == "publish" else zmq.DEALER, self._addresses[name])
+        link = Link(self._context, zmq.SUB if name == "publish" else zmq.DEALER, self._addresses[name])
+        self._links.add(link)
+        return link
 
     def _greet(self, name: str) -> Greeting:
         """A refused client's sends succeed, so only an answer shows that it is let in."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import weakref
 from typing import Any, NamedTuple
 
 import msgpack
@@ -31,6 +32,14 @@ class Unreachable(StreamdetError):
         super().__init__(message, code)
 
 
+def _close(socket: zmq.Socket[bytes], monitor: zmq.Socket[bytes]) -> None:
+    """libzmq waits for ever to deliver an event to a monitor that was closed first."""
+    if not socket.closed:
+        socket.disable_monitor()
+        monitor.close(0)
+        socket.close(0)
+
+
 class Link:
     def __init__(self, context: zmq.Context[Any], kind: int, address: Address) -> None:
         self.address = address
@@ -39,6 +48,8 @@ class Link:
         # pyzmq would name it after a file descriptor, which a link that is still closing may have had.
         name = f"inproc://link-{next(_NUMBERS)}"
         self._monitor = self.socket.get_monitor_socket(_REFUSED | _MISMATCHED | _ENDED, name)
+        # A link that is dropped unclosed must close in this order too, and the garbage collector keeps none.
+        weakref.finalize(self, _close, self.socket, self._monitor).atexit = False  # A thread may be using it.
         try:
             self.socket.linger, self.socket.reconnect_ivl, self.socket.tcp_keepalive = 0, -1, 1
             self.socket.ipv6 = ":" in (host or "")
@@ -55,10 +66,7 @@ class Link:
         self._watched = [(self.socket, zmq.POLLIN), (self._monitor, zmq.POLLIN)]
 
     def close(self) -> None:
-        if not self.socket.closed:  # Closing a client closes all its links.
-            self.socket.disable_monitor()
-            self._monitor.close(0)
-            self.socket.close(0)
+        _close(self.socket, self._monitor)
 
     def send(self, frame: bytes) -> None:
         with contextlib.suppress(zmq.Again):  # The link is down, which `wait` reports with its cause.
@@ -99,6 +107,6 @@ class Link:
             return Unreachable(f"Nothing is listening at {endpoint}. Is `streamdet serve` running?")
         keys = "this key may be for another server, or none needed" if key else "it may need a key"
         return Unreachable(
-            f"{endpoint} closed the connection. The server may have stopped, {keys}, "
-            "or this may be another of its endpoints."
+            f"{endpoint} closed the connection. The server may have stopped, {keys}, it may not let this "
+            "user in or have no room (its log says so), or this may be another of its endpoints."
         )

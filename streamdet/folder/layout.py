@@ -18,7 +18,8 @@ from streamdet.model.settings import Settings
 from streamdet.model.version import Version
 
 SETTINGS, STORE, HISTORY, CONTROL = "streamdet.toml", "store.sqlite", "history.ring", "control.sock"
-_SERVER, _PROGRAM = "server.lock", "program.lock"
+_SERVER, _PROGRAM, WRITE_LOCK = "server.lock", "program.lock", "write.lock"
+BACKUP_OF = "backup-of.txt"  # In a backup: the path of the folder that it was made from.
 _LONGEST_SOCKET_PATH = 100  # The system's limit is 107 bytes, and 103 on macOS.
 
 
@@ -62,7 +63,7 @@ class Folder:
         deadline = time.monotonic() + 0.3  # Whoever asks about a lock holds it for a moment.
         own, rival = (_SERVER, _PROGRAM) if by_server else (_PROGRAM, _SERVER)
         while True:
-            with _lock(self.path / own, fcntl.LOCK_EX) as held:
+            with lock(self.path / own, fcntl.LOCK_EX) as held:
                 if held and self._write_lock(stack := ExitStack(), rival):
                     with stack:
                         # libzmq leaves it, and it would trip up a copy of the folder.
@@ -84,7 +85,7 @@ class Folder:
     def _write_lock(self, stack: ExitStack, *rivals: str) -> bool:
         """Wait for it while only commands have it."""
         while not any(map(self._is_locked, rivals)):
-            if stack.enter_context(_lock(self.path / "write.lock", fcntl.LOCK_EX)):
+            if stack.enter_context(lock(self.path / WRITE_LOCK, fcntl.LOCK_EX)):
                 return True
             stack.close()
             time.sleep(0.05)
@@ -93,7 +94,7 @@ class Folder:
     def _is_locked(self, name: str) -> bool:
         if not (self.path / name).exists():  # Asking must work in a folder that cannot be written.
             return False
-        with _lock(self.path / name, fcntl.LOCK_SH) as free:
+        with lock(self.path / name, fcntl.LOCK_SH) as free:
             return not free
 
     def _in_use(self) -> StreamdetError:
@@ -104,6 +105,14 @@ class Folder:
         return StreamdetError(
             f"A program has {self.path} open, by streamdet.open. Close it there first.", "busy"
         )
+
+
+def check_unreserved(path: Path) -> None:
+    """Refuse a place where a detector has a file, or may come to have one."""
+    own = SETTINGS, STORE, HISTORY, CONTROL, _SERVER, _PROGRAM, WRITE_LOCK, BACKUP_OF
+    for place in path.absolute(), path.resolve():
+        if place.name.startswith(own) and place.with_name(STORE).exists():
+            raise StreamdetError(f"That would overwrite {path}, a detector's own file. Choose another name.")
 
 
 def load(
@@ -117,7 +126,7 @@ def load(
 
 
 @contextmanager
-def _lock(path: Path, how: int) -> Iterator[bool]:
+def lock(path: Path, how: int) -> Iterator[bool]:
     """Yield whether it was got, without waiting. The system lets go of it when its holder dies."""
     descriptor, held = os.open(path, os.O_RDONLY | os.O_CREAT, 0o600), False
     try:

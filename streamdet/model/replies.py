@@ -136,6 +136,7 @@ class Status(TypedDict):
     buffer: BufferCounts
     samples: int
     rejected_messages: int
+    rejecting: str | None
     missed_messages: int
     history: HistorySpan
     live: list[LiveLevel]

@@ -113,6 +113,7 @@ class ServerSettings(Section, frozen=True):
     request: str = "tcp://127.0.0.1:5557"
     control: str = ""
     keys: bool = False
+    users: tuple[str | int, ...] = ()
     http: str = ""
     http_hosts: tuple[str, ...] = ()
     silence_s: Positive = 60.0

@@ -1,19 +1,37 @@
-"""Decides from the settings which sockets there are, and which of them ask for keys."""
+"""Decides from the settings which sockets there are, and whom each lets in."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import zmq
 
 from streamdet.errors import StreamdetError
 from streamdet.folder.layout import Folder
 from streamdet.model.settings import InputSettings, Settings
-from streamdet.server import publisher
 from streamdet.server.access import ANY_ROLE
-from streamdet.server.sockets import SocketSpec
 from streamdet.wire.control import MAX_CONTROL_BYTES
 from streamdet.wire.endpoints import is_local
+from streamdet.wire.samples import MAX_MESSAGE_BYTES
+from streamdet.wire.users import Users
 
-_CONTROL_QUEUE = 16  # Its messages may be large.
+PRIVATE = "private"  # The control socket in the folder.
+# Messages for each peer, in each direction. Those of control may be large.
+_DATA_QUEUE, _PUBLISH_QUEUE, _CONTROL_QUEUE = 256, 2000, 16
+# libzmq drops the link over a longer frame, and tells nobody. Up to here the sender gets our error instead.
+_LONGEST_FRAME = 8 * MAX_MESSAGE_BYTES
+
+
+@dataclass(frozen=True)
+class SocketSpec:
+    """What a socket is to be. `role` is what a key needs to connect, and `users` are those who need none."""
+
+    name: str
+    kind: int
+    endpoint: str
+    role: str | None
+    users: Users | None  # With neither, it is open to all.
+    connect: bool = False
+    longest_frame: int = _LONGEST_FRAME
+    queue: int = _DATA_QUEUE
 
 
 def inputs_of(settings: Settings) -> dict[str, InputSettings]:
@@ -22,26 +40,26 @@ def inputs_of(settings: Settings) -> dict[str, InputSettings]:
 
 
 def socket_specs(folder: Folder, settings: Settings, has_keys: bool) -> dict[str, SocketSpec]:
-    server = settings.server
+    server, users = settings.server, Users(folder, settings.server.users)
 
-    def role(endpoint: str, needed: str) -> str | None:
-        return needed if not is_local(endpoint) or server.keys else None
+    def guard(endpoint: str, role: str) -> tuple[str | None, Users | None]:
+        return (role, None) if not is_local(endpoint) or server.keys else (None, users)
 
-    def control(name: str, endpoint: str, needed: str | None) -> SocketSpec:
-        return SocketSpec(name, zmq.ROUTER, endpoint, needed, False, MAX_CONTROL_BYTES + 1024, _CONTROL_QUEUE)
+    def control(name: str, endpoint: str, role: str | None, users: Users | None) -> SocketSpec:
+        longest = MAX_CONTROL_BYTES + 1024
+        return SocketSpec(name, zmq.ROUTER, endpoint, role, users, False, longest, _CONTROL_QUEUE)
 
     specs = []
     for name, own in inputs_of(settings).items():
         kind = zmq.SUB if own.socket == "sub" else zmq.PULL
-        needed = None if own.insecure else role(own.endpoint, "send")
-        specs.append(SocketSpec(name, kind, own.endpoint, needed, own.connect))
-    specs.append(SocketSpec("request", zmq.ROUTER, server.request, role(server.request, "send")))
-    publish = SocketSpec("publish", zmq.PUB, server.publish, role(server.publish, "read"))
+        guarded = (None, None) if own.insecure else guard(own.endpoint, "send")
+        specs.append(SocketSpec(name, kind, own.endpoint, *guarded, own.connect))
+    specs.append(SocketSpec("request", zmq.ROUTER, server.request, *guard(server.request, "send")))
+    publish = SocketSpec("publish", zmq.PUB, server.publish, *guard(server.publish, "read"))
     specs += [
-        # Subscribers send nothing but their topics.
-        replace(publish, longest_frame=4096, queue=publisher.QUEUE_MESSAGES),
-        control("private", folder.control, None),
-        *([control("control", server.control, ANY_ROLE)] if server.control else []),
+        replace(publish, longest_frame=4096, queue=_PUBLISH_QUEUE),  # Subscribers send only their topics.
+        control(PRIVATE, folder.control, None, Users(folder)),
+        *([control("control", server.control, ANY_ROLE, None)] if server.control else []),
     ]
     for spec in specs:
         if spec.role and not has_keys:

@@ -14,11 +14,11 @@ import zmq
 
 from streamdet.model.events import Event, Heartbeat
 from streamdet.server import sockets
-from streamdet.server.access import Access
+from streamdet.server.doorkeeper import Doorkeeper
+from streamdet.server.endpoints import SocketSpec
 from streamdet.server.log import Log, Throttle
 from streamdet.wire.replies import ALARM, DECISION, EVENT, Block, encode
 
-QUEUE_MESSAGES = 2000
 BLOCK_SAMPLES = 2048  # With the queue, this bounds what a stalled subscriber holds. A message is never split.
 _GRACE_MS = 50
 _MORE = int(zmq.SNDMORE)
@@ -26,9 +26,9 @@ _MORE = int(zmq.SNDMORE)
 
 class Publisher:
     def __init__(
-        self, context: zmq.Context[Any], spec: sockets.SocketSpec, access: Access, log: Log, cursor: int
+        self, context: zmq.Context[Any], spec: SocketSpec, keeper: Doorkeeper, log: Log, cursor: int
     ) -> None:
-        self._context, self._access, self._log = context, access, log
+        self._context, self._keeper, self._log = context, keeper, log
         self._socket = self._open(spec, patience_s=0.0)
         self.spec = replace(spec, endpoint=sockets.bound(self._socket))
         self.run, self.published, self._cursor = os.urandom(8).hex(), 0, cursor
@@ -78,8 +78,8 @@ class Publisher:
         )
         self._send(EVENT, encode(beat))
 
-    def _open(self, spec: sockets.SocketSpec, patience_s: float) -> sockets.Socket:
-        socket = sockets.open_socket(self._context, spec, self._access, patience_s)
+    def _open(self, spec: SocketSpec, patience_s: float) -> sockets.Socket:
+        socket, _ = sockets.open_socket(self._context, spec, self._keeper, patience_s)
         socket.xpub_nodrop, socket.sndtimeo = 1, _GRACE_MS
         return socket
 

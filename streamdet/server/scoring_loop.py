@@ -18,6 +18,7 @@ from streamdet.server.access import Access
 from streamdet.server.inputs import Input
 from streamdet.server.mailbox import Mailbox
 from streamdet.server.publisher import Publisher
+from streamdet.server.rejections import Rejections
 from streamdet.server.requests import Requests
 from streamdet.service.detector import Detector
 from streamdet.stream.history import Samples
@@ -44,6 +45,7 @@ class ScoringLoop:
         """`access` is given if the request socket takes keys."""
         self._pipeline, self._inputs, self._publisher = pipeline, inputs, publisher
         self._alarms = detector.alarm_writer
+        self.rejections = Rejections(pipeline.history.head)
 
         def greet() -> object:
             return greeting(pipeline.version, detector.store.settings)
@@ -53,7 +55,6 @@ class ScoringLoop:
         self._handlers: dict[Any, Callable[[], object]] = {requests: self._answer}
         self._handlers |= {source.socket: partial(self._ingest, source) for source in inputs}
         self._data = [(socket, zmq.POLLIN) for socket in self._handlers]
-        self._handlers |= {own.monitor: partial(self._link_changed, own) for own in inputs if own.monitor}
         self._handlers[mailbox.fileno()] = mailbox.run
         self._tick_at = self._beat_at = 0.0
         self.stopping = False
@@ -76,18 +77,17 @@ class ScoringLoop:
     def _tick(self, now: float) -> None:
         self._pipeline.tick(now, time.time())
         for source in self._inputs:
+            if source.holds_messages:
+                self._ingest(source)
             if source.mend(now):
-                self._reject(StreamdetError("A frame was far over the limit, and cut the link.", "too_large"))
+                cause = "a frame was far over the limit, or the sender's key or kind of socket is wrong"
+                self._reject(
+                    StreamdetError(f"The link to {source.settings.endpoint} was cut: {cause}.", "too_large")
+                )
         if now >= self._beat_at:
             self._publisher.heartbeat(self._pipeline.version.number)
             self._beat_at = now + _HEARTBEAT_S
         self._tick_at = now + TICK_S
-
-    def _link_changed(self, source: Input) -> None:
-        for _ in range(sockets.QUEUE_MESSAGES):
-            if source.socket.poll(0):
-                self._ingest(source)
-        source.link_changed()
 
     def _ingest(self, source: Input) -> None:
         batch, errors = source.receive()
@@ -154,6 +154,7 @@ class ScoringLoop:
 
     def _reject(self, error: StreamdetError) -> None:
         self._pipeline.history.count_rejected()
+        self.rejections.add(str(error), self._pipeline.history.head)
         event: Event = {"kind": "rejected", "t": time.time(), "message": str(error), "code": error.code}
         self._publisher.event(event)
 

@@ -14,6 +14,7 @@ import zmq
 from threadpoolctl import threadpool_limits
 
 from streamdet.calibration import Rate
+from streamdet.errors import StreamdetError
 from streamdet.folder.layout import Folder
 from streamdet.folder.store import Store, open_store
 from streamdet.model.events import Alarm, Event
@@ -21,7 +22,8 @@ from streamdet.model.settings import Settings
 from streamdet.server import sockets
 from streamdet.server.access import Access
 from streamdet.server.control_loop import ControlLoop
-from streamdet.server.endpoints import inputs_of, socket_specs
+from streamdet.server.doorkeeper import Doorkeeper
+from streamdet.server.endpoints import PRIVATE, inputs_of, socket_specs
 from streamdet.server.inputs import Input
 from streamdet.server.log import Log
 from streamdet.server.mailbox import Mailbox
@@ -38,6 +40,11 @@ _SWITCH_INTERVAL_S = 0.0005
 @contextmanager
 def serving(folder: Folder, settings: Settings) -> Iterator["Server"]:
     """A server with its sockets open, to be `run` in the main thread."""
+    if sys.platform != "linux":
+        raise StreamdetError(
+            f"The server runs only on Linux, and this is {sys.platform}: elsewhere it cannot keep other users of "
+            "the machine out. Run it in a Linux container or virtual machine, or use streamdet.open in Python."
+        )
     with ExitStack() as stack:
         stack.enter_context(folder.occupied(by_server=True))
         was_open = folder.make_private()
@@ -62,26 +69,29 @@ class Server(Host):
 
     def __init__(self, folder: Folder, store: Store, settings: Settings, stack: ExitStack) -> None:
         specs = socket_specs(folder, settings, has_keys=bool(store.keys.listing()))
-        log, self._to_scoring, self._to_control = Log(), Mailbox(), Mailbox()
-        for close in (log.close, self._to_scoring.close, self._to_control.close):
+        log, self._to_scoring, self._to_control, to_keeper = Log(), Mailbox(), Mailbox(), Mailbox()
+        for close in (log.close, self._to_scoring.close, self._to_control.close, to_keeper.close):
             stack.callback(close)
         self.detector = detector = Detector(store, Worker, time, self)
         pipeline = detector.start()
         context: zmq.Context[Any] = zmq.Context()
         stack.callback(context.term)
-        self._access = access = Access(context, store.keys, partial(detector.tell, "refused"))
+        self._access = access = Access(store.keys)
+        self._keeper = keeper = Doorkeeper(context, access, to_keeper, partial(detector.tell, "refused"))
         cursor = detector.alarm_writer.episodes.cursor
-        publisher = Publisher(context, specs.pop("publish"), access, log, cursor)
+        publisher = Publisher(context, specs.pop("publish"), keeper, log, cursor)
         self._publisher = stack.enter_context(closing(publisher))
-        opened = {}
+        opened, doors = {}, {}
         for name, spec in specs.items():
-            opened[name] = stack.enter_context(sockets.open_socket(context, spec, access))
+            opened[name], doors[name] = sockets.open_socket(context, spec, keeper)
+            stack.enter_context(opened[name])
+        stack.callback(keeper.stop_admitting)
         keys = {name: access for name, spec in (specs | {"publish": publisher.spec}).items() if spec.role}
         inputs = [
-            stack.enter_context(closing(Input(opened[name], own, store.version.features, keys.get(name))))
+            Input(opened[name], doors[name], own, store.version.features, keys.get(name))
             for name, own in inputs_of(settings).items()
         ]
-        self.endpoints = {name: sockets.bound(socket) for name, socket in opened.items() if name != "private"}
+        self.endpoints = {name: sockets.bound(socket) for name, socket in opened.items() if name != PRIVATE}
         self.endpoints["publish"] = publisher.spec.endpoint
         for_owner = {
             "endpoints": {name: sockets.from_here(endpoint) for name, endpoint in self.endpoints.items()},
@@ -92,7 +102,7 @@ class Server(Host):
             detector, pipeline, inputs, opened["request"], keys.get("request"), publisher, self._to_scoring
         )
         self._control = ControlLoop(
-            detector, opened["private"], opened.get("control"), access, self._to_control, for_owner
+            detector, opened[PRIVATE], opened.get("control"), access, self._to_control, for_owner
         )
 
     def stop(self) -> None:
@@ -124,6 +134,12 @@ class Server(Host):
             self._to_scoring.run()
         if failures:
             raise failures[0]
+
+    def rejecting(self) -> str | None:
+        return self._scoring.rejections.trouble(self.detector.store.history.head)
+
+    def turned_away(self) -> list[str]:
+        return self._keeper.refusals()
 
     def on_event(self, event: Event) -> None:
         self._to_scoring.post(lambda: self._publisher.event(event))

@@ -2,50 +2,29 @@
 
 import socket as system
 import time
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import zmq
 
 from streamdet.errors import StreamdetError
-from streamdet.server.access import PLAIN_DOMAIN, Access
+from streamdet.server.door import Door
+from streamdet.server.doorkeeper import Doorkeeper
+from streamdet.server.endpoints import SocketSpec
 from streamdet.wire.endpoints import at_host, host_of
-from streamdet.wire.samples import MAX_MESSAGE_BYTES
-
-QUEUE_MESSAGES = 256  # For each peer, in each direction.
-# libzmq drops the link over a longer frame, and tells nobody. Up to here the sender gets our error instead.
-LONGEST_FRAME = 8 * MAX_MESSAGE_BYTES
 
 Socket = zmq.Socket[bytes]
 
 
-@dataclass(frozen=True)
-class SocketSpec:
-    """What a socket is to be. `role` is what a key needs to connect; with None, no key is asked for."""
-
-    name: str
-    kind: int
-    endpoint: str
-    role: str | None
-    connect: bool = False
-    longest_frame: int = LONGEST_FRAME
-    queue: int = QUEUE_MESSAGES
-
-
 def open_socket(
-    context: zmq.Context[Any], spec: SocketSpec, access: Access, patience_s: float = 0.0
-) -> Socket:
+    context: zmq.Context[Any], spec: SocketSpec, keeper: Doorkeeper, patience_s: float = 0.0
+) -> tuple[Socket, Door]:
     host = host_of(spec.endpoint)
     socket: Socket = context.socket(spec.kind)
     socket.linger, socket.maxmsgsize, socket.hwm = 1000, spec.longest_frame, spec.queue
     socket.tcp_keepalive, socket.tcp_keepalive_idle = 1, 60  # ZMTP heartbeats cut links that are merely full.
     socket.ipv6 = ":" in (host or "")
-    # Any domain at all turns off the ZMTP 1.0 fallback, through which an HTTP request can pass for a message.
-    socket.zap_domain = spec.role.encode() if spec.role else PLAIN_DOMAIN
-    if spec.role:
-        socket.curve_secretkey, socket.curve_server = access.owner.secret.encode(), True
-        socket.zap_enforce_domain = 1  # Or any key gets in while no authenticator runs.
+    door = keeper.guard(socket, spec)
     if spec.kind == zmq.ROUTER:
         socket.router_mandatory = 1
     try:
@@ -59,7 +38,7 @@ def open_socket(
             f"Cannot open the {spec.name} endpoint {spec.endpoint}: {error.strerror or error}. "
             "If another program has it, stop that or choose another; a port of * takes a free one."
         ) from None
-    return socket
+    return socket, door
 
 
 def bound(socket: Socket) -> str:

@@ -29,6 +29,14 @@ class Host:
 
     endpoints: Mapping[str, str] = {}  # A server's.
 
+    def rejecting(self) -> str | None:
+        """Why, if every message that comes is rejected."""
+        return None
+
+    def turned_away(self) -> list[str]:
+        """Why connections were refused lately."""
+        return []
+
     def on_event(self, event: Event) -> None: ...
 
     def on_alarms(self, alarms: Sequence[Alarm], packed: Sequence[bytes]) -> None:

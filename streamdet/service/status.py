@@ -52,6 +52,7 @@ class StatusReader:
             },
             "samples": history.head,
             "rejected_messages": history.rejected,
+            "rejecting": detector.host.rejecting(),
             "missed_messages": history.missed,
             "history": self._span(source),
             "live": achieved(list(labelled.values()), version.deployment(source).calibration, feed),
@@ -68,6 +69,7 @@ class StatusReader:
         }
         if source is not None:
             report["served_by"] = version.served_by(source)
+        report["advice"] += filter(None, [report["rejecting"], *detector.host.turned_away()])
         report["advice"] += self._advice(report)
         return report
 

@@ -18,6 +18,7 @@ from streamdet.folder.layout import Folder
 from streamdet.model.settings import ServerSettings
 from streamdet.web.markup import LIVE_POLICY
 from streamdet.web.views import Response, Views
+from streamdet.wire.users import Users
 
 MAX_CONNECTIONS = 64
 CONNECTION_S = 15.0
@@ -38,9 +39,9 @@ def serving(folder: Folder, settings: ServerSettings) -> Iterator[str]:
     """Serve in threads of its own, and yield the page's URL."""
     host, port = address(settings.http)
     names = {"localhost", *map(_name_in, (host, *settings.http_hosts))} - {""}
-    views = Views(folder)
+    views, users = Views(folder), Users(folder, settings.users)
     try:
-        server = _Server(host, port, names, views)
+        server = _Server(host, port, names, views, users)
     except (OSError, TypeError) as error:  # The second is for a name that cannot be encoded.
         raise StreamdetError(
             f"Cannot serve HTTP on {_joined(host, port)}: {getattr(error, 'strerror', error)}. "
@@ -78,11 +79,16 @@ class _Server(socketserver.ThreadingTCPServer):
     allow_reuse_address = daemon_threads = True
     request_queue_size = MAX_CONNECTIONS
 
-    def __init__(self, host: str, port: int, names: set[str], views: Views) -> None:
+    def __init__(self, host: str, port: int, names: set[str], views: Views, users: Users) -> None:
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         self._names, self.views = names, views
         self._deadlines: dict[socket.socket, float] = {}
         super().__init__((host, port), _Handler)
+        self._users = users if ipaddress.ip_address(self.socket.getsockname()[0]).is_loopback else None
+
+    def objection(self, connection: socket.socket) -> str | None:
+        """Why that viewer may not see the pages. Beyond loopback, whoever reaches the port may."""
+        return self._users.objection(connection) if self._users else None
 
     def answers_to(self, authority: str) -> bool:
         """A web page can point a name of its own at this server and then read it. It cannot do so with an address."""
@@ -140,6 +146,8 @@ class _Handler(BaseHTTPRequestHandler):
             return Response(HTTPStatus.METHOD_NOT_ALLOWED, b"This server is read-only.\n")
         path, _, query = self.path.partition("?")
         if path == "/":
+            if objection := self.server.objection(self.connection):
+                return Response(HTTPStatus.FORBIDDEN, f"Refused: {objection}\n".encode())
             sources = parse_qs(query, keep_blank_values=True).get("source")
             return self.server.views.page(sources[0] if sources else None)
         if path == "/metrics":

@@ -72,6 +72,8 @@ def trouble_of(status: Status, newest_scores: Callable[[int], list[float]]) -> s
         return "The scoring loop is not running."
     if lag_s > _LAG_S:
         return f"The scoring loop has not come round for {lag_s:.0f} s."
+    if rejecting := status["rejecting"]:
+        return rejecting
     for most in (1, min(_UNJUDGED * max(status["source_count"], 1), 10_000)):
         scores = newest_scores(most)
         if not scores or not all(map(math.isnan, scores)):

@@ -10,6 +10,7 @@ import zmq
 
 from streamdet.errors import StreamdetError
 from streamdet.folder.keys import Keys
+from streamdet.folder.outputs import KEY_HEADING
 
 Role: TypeAlias = Literal["send", "read", "label", "admin"]
 Z85: TypeAlias = Annotated[str, msgspec.Meta(min_length=40, max_length=40)]
@@ -27,7 +28,7 @@ class Key(msgspec.Struct, frozen=True):
     def write(self, path: Path) -> None:
         """Readable by its owner alone, and never over another file."""
         with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            file.write(b"# A streamdet key. Whoever can read this file holds its roles.\n")
+            file.write(KEY_HEADING + b" Whoever can read this file holds its roles.\n")
             file.write(msgspec.toml.encode(self))
 
 

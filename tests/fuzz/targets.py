@@ -115,9 +115,9 @@ def samples_json(data):
 
 def raw(data):
     frames = data.split(b"|")
-    batch, errors = RawDecoder(len(FEATURES), "f4", "").decode(frames)
-    taken = b"".join(frame for index, frame in enumerate(frames) if index not in errors)
-    assert b"".join(block.tobytes() for block in batch.blocks) == taken[: len(taken) // 8 * 8]
+    batch, errors = RawDecoder(len(FEATURES), "f4", "").decode(frames, 0.0)
+    assert len(batch.blocks) + len(errors) <= len(frames)
+    assert all(block.tobytes() in frames and block.shape[1] == len(FEATURES) for block in batch.blocks)
 
 
 def control(data):

@@ -143,7 +143,12 @@ def test_health_fails_while_nothing_can_be_judged(detector):
 
 @pytest.mark.parametrize(("lag_s", "trouble"), [(0.1, False), (6.0, True), (None, True)])
 def test_health_fails_when_the_loop_does_not_come_round(lag_s, trouble):
-    assert bool(views.trouble_of({"loop_lag_s": lag_s, "source_count": 1}, lambda most: [0.0])) == trouble
+    assert (
+        bool(
+            views.trouble_of({"loop_lag_s": lag_s, "source_count": 1, "rejecting": None}, lambda most: [0.0])
+        )
+        == trouble
+    )
 
 
 def test_with_no_detector_behind_it_nothing_looks_well(unserved):
