@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import wraps
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,15 @@ from typing import Any
 import click
 
 from streamdet.calibration.cluster import open_executor
-from streamdet.cli.flags import Command, alarm_flags, data_flags, files_argument, method_flags, plugin_flag
+from streamdet.cli.flags import (
+    Command,
+    Given,
+    alarm_flags,
+    data_flags,
+    files_argument,
+    method_flags,
+    plugin_flag,
+)
 from streamdet.cli.output import progress, say
 from streamdet.densities import registry
 from streamdet.densities.contract import FastHeldOut
@@ -22,8 +31,24 @@ from streamdet.model.settings import Settings, changed
 from streamdet.tables.read import Table, read_labelled
 
 
+@dataclass(frozen=True)
+class Asked:
+    """The settings that a command was given. A flag beats the file given by --config."""
+
+    config: Path | None
+    timezone: str | None
+    data: Given
+    method: Given
+    alarms: Given
+
+    def over(self, base: Settings) -> Settings:
+        base = settings_file.read(self.config, base) if self.config else base
+        base = changed(base, timezone=self.timezone, data=with_data(base.data, self.data))
+        return with_method(base, self.method, self.alarms)
+
+
 def files_and_settings(command: Command) -> Command:
-    """Add FILE..., and the flags that make up `settings`. A flag beats the file given by --config."""
+    """Add FILE..., and the flags that make up `asked`."""
 
     @files_argument
     @data_flags
@@ -36,11 +61,9 @@ def files_and_settings(command: Command) -> Command:
     def gathered(
         data: Any, method: Any, alarms: Any, config: Path | None, timezone: str | None, **rest: Any
     ) -> Any:
-        base = settings_file.read(config) if config else Settings()
-        base = changed(base, timezone=timezone, data=with_data(base.data, data))
         alarms["pfa"] = alarms.pop("alarm_pfa", None)
         alarms["confirm"], alarms["window"] = alarms.get("confirm", (None, None))
-        return command(settings=with_method(base, method, alarms), **rest)
+        return command(asked=Asked(config, timezone, data, method, alarms), **rest)
 
     return gathered
 

@@ -28,6 +28,7 @@ COMMANDS = {
     "export": "Write the buffer of labelled samples to a file.",
     "recalibrate": "Fit the buffer, and serve the result if it passes the gate.",
     "rollback": "Restore an earlier calibration and its buffer.",
+    "backup": "Copy a detector to a folder, while it serves or not.",
     "keys": "Create, list and revoke clients' keys.",
     "plugins": "List the installed densities, or check one.",
 }
@@ -51,6 +52,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
+        if os.name != "posix":
+            raise click.ClickException("streamdet needs Linux. On Windows, run it in WSL 2 or a container.")
         module = import_module(f"streamdet.cli.commands.{_MODULES.get(cmd_name, cmd_name)}")
         return cast(click.Command, getattr(module, cmd_name))
 

@@ -3,7 +3,8 @@
 import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import cache
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ _APPLICATION_ID = int.from_bytes(b"sdet")
 _PAGE = 4096
 _ROWS_A_STATEMENT = 100
 _LONGEST_PATH = 504
+_OLDEST_SQLITE = 3, 27  # For VACUUM INTO.
 _FAILURES = sqlite3.DatabaseError, UnicodeDecodeError
 
 _SCHEMA = f"""
@@ -52,6 +54,7 @@ CREATE TABLE keys (name TEXT PRIMARY KEY, public TEXT UNIQUE, roles TEXT);
 class Database:
     def __init__(self, path: Path, mode: str) -> None:
         """With the `mode` "memory" or "temporary", `path` is only what errors call it."""
+        _check_sqlite()
         self.path = path
         address = {"memory": ":memory:", "temporary": ""}.get(mode, f"{path.resolve().as_uri()}?mode={mode}")
         if mode != "memory" and (length := len(bytes(path.resolve()))) > _LONGEST_PATH:
@@ -64,6 +67,7 @@ class Database:
                 address, uri=True, isolation_level=None, check_same_thread=False
             )
         self.run("PRAGMA trusted_schema = OFF")
+        self.run("PRAGMA fullfsync = ON")  # On macOS a plain sync leaves the data in the disk's cache.
 
     @classmethod
     def create(cls, path: Path | None) -> "Database":
@@ -92,14 +96,27 @@ class Database:
     def write(cls, path: Path, megabytes: int) -> "Database":
         """The caller holds the folder's write lock."""
         with cls._checked(path) as reader:  # Merely closing a writing connection would change the file.
-            if (verdict := reader.value("PRAGMA quick_check(1)")) != "ok":
-                raise reader.damaged(verdict.splitlines()[-1])
+            reader._check_structure()
         database = cls(path, "rw")
         for pragma in ("journal_mode = WAL", "synchronous = FULL", f"journal_size_limit = {16 << 20}"):
             database.run(f"PRAGMA {pragma}")
         database._migrate()
         database.run(f"PRAGMA max_page_count = {(megabytes << 20) // _PAGE}")
         return database
+
+    @classmethod
+    def copy(cls, path: Path, to: Path) -> None:
+        """As of one commit, whoever is writing, and in the format that it has. The copy is not synced."""
+        with cls._checked(path) as reader:
+            reader._check_structure()
+            to.touch(0o600, exist_ok=False)
+            try:
+                reader._connection.execute("VACUUM INTO ?", [to.resolve().as_uri()])
+            except _FAILURES as error:
+                raise StreamdetError(
+                    f"Cannot copy {path} to {to.parent}: {error}. Check that the disk there has room.",
+                    "storage",
+                ) from None
 
     @classmethod
     def _checked(cls, path: Path) -> "Database":
@@ -117,6 +134,10 @@ class Database:
                 )
             on_failure.pop_all()
         return database
+
+    def _check_structure(self) -> None:
+        if (verdict := self.value("PRAGMA quick_check(1)")) != "ok":
+            raise self.damaged(verdict.splitlines()[-1])
 
     def _migrate(self) -> None:
         """Each step is one transaction with its number, so a kill leaves one format or the next."""
@@ -199,6 +220,19 @@ class Database:
             f"{self.path} is damaged ({how}), and was left as it is. Restore a backup, or calibrate afresh.",
             "damaged",
         )
+
+
+@cache
+def _check_sqlite() -> None:
+    """Or its complaint about our SQL would be taken for damage to the store."""
+    with closing(sqlite3.connect(":memory:")) as connection, suppress(sqlite3.OperationalError):
+        connection.execute(f"SELECT 1 {AMONG}", ["[]"])
+        if sqlite3.sqlite_version_info >= _OLDEST_SQLITE:
+            return
+    raise StreamdetError(
+        f"streamdet needs SQLite {'.'.join(map(str, _OLDEST_SQLITE))} or later with its JSON functions, which this "
+        f"Python's {sqlite3.sqlite_version} is not. Use a Python that brings its own, as those of uv and conda do."
+    )
 
 
 def listed(values: Iterable[int | str]) -> str:

@@ -25,6 +25,13 @@ class Keys:
         if not self._database.value("SELECT changes()"):
             raise StreamdetError(f'There is no key "{name}". See `streamdet keys list`.', "no_match")
 
+    def take_over(self, other: "Keys") -> None:
+        """With the secret one, which every key file names."""
+        if listed := other.listing():
+            self._database.set_fact("secret_key", other._database.fact("secret_key", ""))
+            for key in listed:
+                self.add(**key)
+
     def secret(self, make: Callable[[], str]) -> str:
         if not (secret := self._database.fact("secret_key", "")):
             self._database.set_fact("secret_key", secret := make())

@@ -12,11 +12,15 @@ from streamdet.model.settings import Settings
 _HEADER = (
     "# This detector's settings. streamdet's docs/settings.md describes each, and those left out here.\n\n"
 )
+_ALARM_AIMS = {"pfa", "budget_hours", "prior"}
 
 
-def read(path: Path) -> Settings:
+def read(path: Path, over: Settings | None = None) -> Settings:
+    """What the file leaves out is as in `over`, or else at its default."""
     try:
-        return msgspec.convert(tomllib.loads(path.read_text(encoding="utf-8-sig")), Settings)
+        given = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        settings = msgspec.convert(given, Settings)  # Checks its shape, which merging relies on.
+        return settings if over is None else msgspec.convert(_merged(_plain(over), given), Settings)
     except UnicodeDecodeError:
         raise StreamdetError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except (tomllib.TOMLDecodeError, msgspec.ValidationError) as error:
@@ -26,11 +30,38 @@ def read(path: Path) -> Settings:
 def text(settings: Settings) -> str:
     import tomli_w
 
-    def plain(value: Any) -> Any:
-        if isinstance(value, msgspec.Struct):
-            value = msgspec.structs.asdict(value)
-        if isinstance(value, dict):
-            return {key: plain(item) for key, item in value.items() if item not in (None, (), {})}
-        return [plain(item) for item in value] if isinstance(value, tuple) else value
+    return _HEADER + tomli_w.dumps(_plain(settings))
 
-    return _HEADER + tomli_w.dumps(plain(settings))
+
+def not_default(settings: Settings) -> list[str]:
+    """Their names, such as "server.keys"."""
+    names = []
+    for name, value in _plain(settings).items():
+        default = _plain(getattr(Settings(), name))
+        if isinstance(value, dict):
+            names += [f"{name}.{key}" for key in value if value[key] != default.get(key)]
+        elif value != default:
+            names.append(name)
+    return names
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, msgspec.Struct):
+        value = msgspec.structs.asdict(value)
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items() if item not in (None, (), {})}
+    return [_plain(item) for item in value] if isinstance(value, tuple) else value
+
+
+def _merged(old: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """Setting by setting. An old one goes too if it would contradict one that is given."""
+    calibration, alarms = given.get("calibration", {}), old["alarms"]
+    if calibration.get("density") not in (None, old["calibration"]["density"]):
+        old["calibration"].pop("options", None)
+    if "pfa" in calibration and alarms.get("pfa") not in calibration["pfa"]:
+        alarms.pop("pfa", None)
+    if given.get("alarms", {}).keys() & _ALARM_AIMS:
+        old["alarms"] = {key: value for key, value in alarms.items() if key not in _ALARM_AIMS}
+    if "label" in given.get("data", {}):
+        old["data"].pop("no_label")
+    return old | {key: old[key] | value if isinstance(value, dict) else value for key, value in given.items()}

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -13,7 +13,8 @@ from streamdet.folder.alarms import AlarmLog
 from streamdet.folder.database import Database
 from streamdet.folder.keys import Keys
 from streamdet.folder.labels import Labels
-from streamdet.folder.layout import HISTORY, SETTINGS, STORE, Folder
+from streamdet.folder.layout import BACKUP_OF, HISTORY, SETTINGS, STORE, Folder, check_unreserved
+from streamdet.folder.outputs import put_in_place, replacing
 from streamdet.folder.versions import Versions
 from streamdet.model.settings import Settings
 from streamdet.model.version import Version
@@ -62,6 +63,7 @@ def open_store(folder: Folder, write: bool, anchors: bool = False) -> Iterator[S
 
 
 def check_vacant(path: Path, overwrite: bool) -> None:
+    check_unreserved(path)
     if path.exists() and not path.is_dir():
         raise StreamdetError(f"{path} is a file, and a detector is a folder. Choose another name.")
     if (path / STORE).exists():
@@ -77,9 +79,17 @@ def check_vacant(path: Path, overwrite: bool) -> None:
         )
 
 
+def kept_settings(path: Path, overwrite: bool) -> Settings:
+    """Those of the detector that a new one at `path` would replace, or else the defaults."""
+    return settings_file.read(path / SETTINGS) if overwrite and (path / SETTINGS).exists() else Settings()
+
+
 @contextmanager
 def creating(path: Path, settings: Settings, overwrite: bool) -> Iterator[Database]:
-    """Yield a new store, to be filled. It appears last and whole, so a failure leaves no half-made detector."""
+    """Yield a new store, to be filled. It appears last and whole, so a failure leaves no half-made detector.
+
+    It takes over the keys of the one that it replaces, so that their holders still get in.
+    """
     check_vacant(path, overwrite)
     with ExitStack() as stack:
         if (path / STORE).exists() and not stack.enter_context(Folder(path).writing()):
@@ -92,11 +102,14 @@ def creating(path: Path, settings: Settings, overwrite: bool) -> Iterator[Databa
         stack.callback(fresh.unlink, missing_ok=True)
         with Database.create(fresh) as database, database.transaction():
             yield database
-        for old in (STORE, f"{STORE}-wal", f"{STORE}-shm", HISTORY):
+            # There may be no store to replace, or a damaged one, from which this is the way out.
+            with suppress(StreamdetError), Database.read(path / STORE) as replaced:
+                Keys(database).take_over(Keys(replaced))
+        with replacing(path / SETTINGS, 0o600) as file:
+            file.write(settings_file.text(settings).encode())
+        for old in (STORE, f"{STORE}-wal", f"{STORE}-shm", HISTORY, BACKUP_OF):
             (path / old).unlink(missing_ok=True)
-        (path / SETTINGS).touch(0o600)
-        (path / SETTINGS).write_text(settings_file.text(settings), encoding="utf-8")
-        fresh.replace(path / STORE)
+        put_in_place(fresh, path / STORE)
 
 
 def _remove_if_empty(path: Path) -> None:

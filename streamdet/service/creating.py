@@ -6,12 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from streamdet.calibration import Calibration, as_samples
 from streamdet.errors import StreamdetError
 from streamdet.folder.database import Database
-from streamdet.folder.store import Store, creating
+from streamdet.folder.store import Store, creating, kept_settings
 from streamdet.labels.matching import that_fit, unserved
 from streamdet.labels.stored import LabelIdentity
 from streamdet.learning.fitting import Fitter
@@ -19,7 +20,7 @@ from streamdet.learning.recalibration import version_of
 from streamdet.model.events import Attempt
 from streamdet.model.limits import check_limits
 from streamdet.model.rows import Rows
-from streamdet.model.settings import CalibrationSettings, Settings, changed
+from streamdet.model.settings import CalibrationSettings, DataChoices, Settings, changed
 from streamdet.model.version import Scope, Version
 
 
@@ -68,6 +69,7 @@ def save(
     """Make a detector of a calibration. X, the rows that it was made from, start its buffer.
 
     Recalibrations use its density, options, levels and confidence, and folds of `k` rows (default: a tenth).
+    A detector that is overwritten keeps its keys, and its other settings but for how files are read.
     """
     X = as_samples(X, calibration.features).astype(np.float64, copy=False)
     if len(X) != len(calibration.labels):
@@ -83,6 +85,8 @@ def save(
         density=calibration.density,
         options=options,
     )
-    settings = Settings(calibration=asked)
+    settings = changed(kept_settings(Path(directory), overwrite), data=DataChoices(), calibration=asked)
+    if settings.alarms.pfa not in [level.pfa for level in calibration.levels]:
+        settings = changed(settings, alarms=msgspec.structs.replace(settings.alarms, pfa=None))
     deployment = Fitter(calibration.features, settings.method).deploy(calibration, rows)
     in_folder(Path(directory), settings, version_of({None: deployment}, settings.method), rows, overwrite)

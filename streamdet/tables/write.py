@@ -12,6 +12,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from streamdet.errors import StreamdetError
+from streamdet.folder.outputs import replacing
 from streamdet.tables.cells import FORMULA, NUMBER
 from streamdet.tables.formats import FileName
 from streamdet.text import printable
@@ -29,22 +30,14 @@ def write_table(path: FileName, columns: Mapping[str, Any]) -> None:
         print_csv(columns)
         return
     path = Path(path)
-    in_place = path.exists() and not path.is_file()  # A pipe or a device.
-    real = path.resolve()
-    partial = path if in_place else real.with_name(f".{real.name}.{os.getpid()}.partial")
     try:
-        with partial.open("wb") as stream:
+        with replacing(path) as stream:
             if path.suffix.lower() in (".parquet", ".pq"):
                 _frame(columns).write_parquet(stream)
             else:
                 _write_csv(stream, _frame(columns), header=True, shown=False)
-        if not in_place:
-            partial.replace(real)
     except (OSError, pl.exceptions.PolarsError) as error:
         raise StreamdetError(f"Cannot write {path}: {getattr(error, 'strerror', None) or error}.") from None
-    finally:
-        if not in_place:
-            partial.unlink(missing_ok=True)
 
 
 def print_csv(columns: Mapping[str, Any], *, header: bool = True) -> None:

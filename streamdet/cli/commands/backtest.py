@@ -5,11 +5,12 @@ from pathlib import Path
 
 import click
 
-from streamdet.cli.configure import files_and_settings, fitter_for, read_table
+from streamdet.cli.configure import Asked, files_and_settings, fitter_for, read_table
 from streamdet.cli.flags import json_flag
 from streamdet.cli.output import progress, say, say_json, say_table
 from streamdet.cli.show import say_alarm_rule
 from streamdet.errors import StreamdetError
+from streamdet.folder.outputs import check_report, replacing
 from streamdet.model.settings import Settings
 from streamdet.service.backtest import Timing, replay
 from streamdet.service.scorecard import Figures, scorecard
@@ -32,7 +33,7 @@ _rows_option = partial(click.option, metavar="ROWS|PERCENT", show_default=True)
 @json_flag
 def backtest(
     files: tuple[Path, ...],
-    settings: Settings,
+    asked: Asked,
     warmup: str,
     every: str,
     delay: str,
@@ -45,10 +46,9 @@ def backtest(
         Timing.of(0, warmup, every, delay)
     except StreamdetError as error:
         raise click.UsageError(str(error)) from None
-    if report and report.exists() and any(file.exists() and report.samefile(file) for file in files):
-        raise StreamdetError(f"The report would overwrite {report}, which is an input. Choose another name.")
-    if report and not report.parent.is_dir():
-        raise StreamdetError(f"There is no folder {report.parent} to write the report in.")
+    if report:
+        check_report(report)
+    settings = asked.over(Settings())
     table = read_table(files, settings, err=as_json)
     rows = table.rows()
     if source is not None and source not in rows.source_names:
@@ -65,7 +65,8 @@ def backtest(
 
         title = ", ".join(file.name for file in files[:3]) + (", ..." if len(files) > 3 else "")
         calibration, limits = done.last.calibration(source), done.last.deployment(source).limits
-        report.write_text(backtest_page(result, calibration, title, limits), encoding="utf-8")
+        with replacing(report) as file:
+            file.write(backtest_page(result, calibration, title, limits).encode())
     if as_json:
         say_json(result)
         return

@@ -7,14 +7,17 @@ from typing import Any
 import click
 import msgspec
 
-from streamdet.cli.configure import files_and_settings, fitter_for, read_table
+from streamdet.cli.configure import Asked, files_and_settings, fitter_for, read_table
 from streamdet.cli.flags import json_flag
 from streamdet.cli.output import progress, say, say_json, say_table
 from streamdet.cli.show import say_alarm_rule, say_calibration
-from streamdet.folder.store import check_vacant
+from streamdet.errors import StreamdetError
+from streamdet.folder.settings import not_default
+from streamdet.folder.store import check_vacant, kept_settings
 from streamdet.learning.recalibration import first_version
-from streamdet.model.settings import Settings
+from streamdet.model.settings import DataChoices, Settings, changed
 from streamdet.service.creating import in_folder
+from streamdet.tables.read import Table
 from streamdet.text import percent
 
 _SHOWN_SOURCES = 20
@@ -24,16 +27,20 @@ _POOR_PD = 0.2
 @click.command()
 @click.option("--out", metavar="DIR", required=True, type=Path, help="The folder to make the detector in.")
 @files_and_settings
-@click.option("--overwrite", is_flag=True, help="Discard a detector in DIR, with its labels and alarms.")
+@click.option("--overwrite", is_flag=True, help="Replace a detector in DIR. Its settings and keys stay.")
 @json_flag
-def calibrate(files: tuple[Path, ...], out: Path, settings: Settings, overwrite: bool, as_json: bool) -> None:
+def calibrate(files: tuple[Path, ...], out: Path, asked: Asked, overwrite: bool, as_json: bool) -> None:
     """Make a detector from labelled files, read one after the other as one table in time order."""
     check_vacant(out, overwrite)
-    table = read_table(files, settings, err=as_json)
+    if names := not_default(kept := kept_settings(out, overwrite)):
+        say(f"Keeping any keys, and these settings unless given anew: {', '.join(names)}.", err=as_json)
+    settings, table = _read(files, asked, kept, as_json)
     rows = table.rows()
     with fitter_for(table.features, settings) as fitter, progress("Calibrating") as report:
         version = first_version(rows, replace(fitter, progress=report))
-    in_folder(out, msgspec.structs.replace(settings, data=table.choices), version, rows, overwrite)
+    # The version has the features. The setting holds only a user's own choice, which --overwrite must keep.
+    data = msgspec.structs.replace(table.choices, features=settings.data.features)
+    in_folder(out, changed(settings, data=data), version, rows, overwrite)
 
     summary: dict[str, Any] = {**version.calibration().summary(), "alarms": version.alarms(None)}
     if version.per_source:
@@ -60,3 +67,27 @@ def calibrate(files: tuple[Path, ...], out: Path, settings: Settings, overwrite:
         cells = [[e["source"], e["served_by"], percent(e["pd"])] for e in listed]
         say_table(["source", "calibration", "P_D"], cells)
     say(f"Saved. Start it with: streamdet serve {out}")
+
+
+def _read(files: tuple[Path, ...], asked: Asked, kept: Settings, err: bool) -> tuple[Settings, Table]:
+    """The kept [data] describes other files. As little of it is dropped as lets these be read."""
+    attempts = {kept.data: ""}
+    if all(file.is_file() for file in files):  # A pipe can be read only once.
+        attempts.setdefault(msgspec.structs.replace(kept.data, features=()), "data.features")
+        attempts.setdefault(DataChoices(), "[data]")
+    problems = []
+    for data, dropped in attempts.items():
+        settings = asked.over(changed(kept, data=data))
+        try:
+            table = read_table(files, settings, err)
+            if data.columns and table.choices.columns not in (None, data.columns):
+                raise StreamdetError(f"The settings name columns by their place among {data.columns}.")
+        except StreamdetError as error:
+            problems.append(error)
+            continue
+        if problems:
+            say(
+                f"Dropped the old {dropped} from the settings, since it does not fit. {problems[-1]}", err=err
+            )
+        return settings, table
+    raise problems[0]

@@ -11,7 +11,7 @@ import zmq
 from streamdet.cli.connection import control
 from streamdet.cli.flags import detector_argument, json_flag
 from streamdet.cli.output import say, say_json, say_table
-from streamdet.errors import StreamdetError
+from streamdet.folder.outputs import check_destination
 from streamdet.wire import control as ops
 from streamdet.wire.endpoints import at_host
 from streamdet.wire.keys import Key, Role
@@ -36,8 +36,7 @@ def create(detector: Path, name: str, roles: tuple[str, ...], out: Path | None, 
     if not wanted <= set(get_args(Role)):
         raise click.BadParameter(f"The roles are {', '.join(get_args(Role))}.", param_hint="--role")
     out = out or Path(re.sub(r"[^\w.-]", "_", name) + ".key")
-    if out.exists():
-        raise StreamdetError(f"{out} exists already. Choose another file with --out.")
+    check_destination(out, lambda _: False, "which exists already. Choose another file with --out.")
     public, secret = (half.decode() for half in zmq.curve_keypair())
     with control(detector, write=True) as client:
         reply = client.call(ops.AddKey(name, public, wanted))

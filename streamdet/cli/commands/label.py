@@ -147,11 +147,15 @@ def _say_labels(labels: list[ListedLabel], timezone: str, as_json: bool) -> None
 @click.argument("file", default="-", type=click.Path(allow_dash=True))
 @click.option("--source", metavar="NAME", help="Only this source's rows.")
 @click.option("--set-aside", is_flag=True, help="Add the rows that are set aside, and a column `fair`.")
-def export(detector: Path, file: str, source: str | None, set_aside: bool) -> None:
+@click.option("--overwrite", is_flag=True, help="Replace FILE even if it is not an earlier export.")
+def export(detector: Path, file: str, source: str | None, set_aside: bool, overwrite: bool) -> None:
     """Write the buffer in time order, as CSV or, to a .parquet file, as Parquet. `calibrate` reads it back."""
+    from streamdet.folder.outputs import check_export, mark_export
     from streamdet.tables.labels import as_read
     from streamdet.tables.write import write_table
 
+    if file != "-":
+        check_export(Path(file), overwrite)
     with control(detector) as client:
         rows, choices = client.buffer(source, set_aside), choices_of(client)
     ours: dict[str, Any] = {}
@@ -168,4 +172,6 @@ def export(detector: Path, file: str, source: str | None, set_aside: bool) -> No
     }
     *first, last = ours.items()
     write_table(file, dict([*first, *zip(rows.features, rows.X.T, strict=True), last]))
+    if file != "-":
+        mark_export(Path(file))
     say(f"Wrote {(~rows.y).sum():,} non-targets and {rows.y.sum():,} targets.", err=True)

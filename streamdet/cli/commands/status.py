@@ -9,6 +9,7 @@ from streamdet.cli.connection import control
 from streamdet.cli.flags import detector_argument, json_flag
 from streamdet.cli.output import say, say_json, say_table
 from streamdet.cli.show import alarm_line, say_alarm_rule, say_calibration
+from streamdet.folder.outputs import check_report, replacing
 from streamdet.model.replies import SourceStatus, Status
 from streamdet.text import duration, percent, when, with_interval
 
@@ -103,11 +104,13 @@ def report(detector: Path, out: str, source: str | None, version: int | None) ->
     from streamdet.web.calibration import calibration_page
     from streamdet.web.operation import SOURCES
 
+    if out != "-":
+        check_report(Path(out))
     with control(detector) as client:
         status = client.status(source, SOURCES)
         chosen = client.version(version or status["calibration"]["version"])
     page = calibration_page(chosen, status, detector.resolve().name, time.time())
-    with click.open_file(out, "wb") as file:
+    with click.open_file(out, "wb") if out == "-" else replacing(Path(out)) as file:
         file.write(page.encode())
     if out != "-":
         say(f"Wrote {out}, on version {chosen.number}.")
