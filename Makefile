@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PLUGINS := $(wildcard plugins/*/pyproject.toml)
 
-.PHONY: demo test lint bench soak fuzz
+.PHONY: demo test lint lowest bench soak fuzz
 
 demo: .venv/core
 	$(BIN)/streamdet demo
@@ -17,11 +17,19 @@ lint: .venv/dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+lowest: .venv/core
+	$(BIN)/pip install -q uv
+	$(BIN)/uv venv -q --clear --python $(BIN)/python .venv/lowest
+	$(BIN)/uv pip install -q --python .venv/lowest --resolution lowest-direct -e .
+	.venv/lowest/bin/streamdet demo --seconds 0
+	.venv/lowest/bin/python -m tests.tour
+
 bench: .venv/bench
 	$(BIN)/python -m benchmarks $(ONLY)
 
 soak: .venv/dev
 	STREAMDET_SOAK=1 $(BIN)/pytest tests/safety -m soak
+	STREAMDET_SOAK=1 $(BIN)/pytest tests/faults/test_resources.py
 	$(BIN)/python -m tests.soak memory
 	$(BIN)/python -m tests.soak scale
 
