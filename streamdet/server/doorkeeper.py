@@ -37,7 +37,7 @@ class Doorkeeper:
         self._cut: dict[int, int] = {}  # Descriptors that libzmq has yet to close, with their identity.
         self._told: dict[str, float] = {}
         self._stopping = False
-        self._zap: zmq.Socket[bytes] = context.socket(zmq.REP)
+        self._zap: zmq.Socket[bytes] = context.socket(zmq.ROUTER)
         self._zap.bind("inproc://zeromq.zap.01")
         threading.Thread(target=self._run, name="doorkeeper", daemon=True).start()
 
@@ -69,7 +69,7 @@ class Doorkeeper:
                 ready = zmq.zmq_poll([(item, zmq.POLLIN) for item in watched], _RESUME_MS if paused else -1)
                 question = self._zap.recv_multipart() if ready and ready[0][0] is self._zap else None
                 self._mailbox.run()
-                self._judge_arrivals(question[2].decode() if question else None)
+                self._judge_arrivals()
                 if question:
                     self._answer(*question)
         except zmq.ContextTerminated:
@@ -92,16 +92,14 @@ class Doorkeeper:
                     door.catch_up()
                 time.sleep(_RESUME_MS / 1000)
 
-    def _judge_arrivals(self, asking: str | None) -> None:
+    def _judge_arrivals(self) -> None:
+        """But not a link that the server dialled, whose other end has no user until it is accepted there."""
         self._keep_room()
         for door, spec in list(self._doors.items()):
-            # The other end of a link that the server dials has no user until it has been accepted there.
-            if not spec.connect or spec.name == asking:
-                for descriptor in list(door.arrivals):
-                    if descriptor in door.arrivals:
-                        door.arrivals.remove(descriptor)
-                        self._judge(descriptor, spec)
-                        self._keep_room()  # Judging is slower than accepting.
+            for descriptor in [] if spec.connect else list(door.arrivals):
+                if descriptor in door.arrivals:
+                    self._admits(door, descriptor, spec)
+                    self._keep_room()  # Judging is slower than accepting.
 
     def _keep_room(self) -> None:
         for door in list(self._doors):
@@ -120,19 +118,18 @@ class Doorkeeper:
                     "Raise that limit, with LimitNOFILE under systemd or `ulimit -n`, and restart."
                 )
 
-    def _judge(self, descriptor: int, spec: SocketSpec) -> None:
+    def _admits(self, door: Door, descriptor: int, spec: SocketSpec) -> bool:
+        door.arrivals.remove(descriptor)
         if spec.users is None:
-            return
+            return True
         which = identity(descriptor)
-        try:
-            with borrowed(descriptor) as connection:
-                objection = spec.users.objection(connection)
-        except OSError:  # Its other end has gone, and may have left messages behind.
-            self._refuse(descriptor, which)
-            return
-        if objection:
-            self._refuse(descriptor, which)
+        # After an OSError its other end has gone, and may have left messages behind.
+        with suppress(OSError), borrowed(descriptor) as connection:
+            if not (objection := spec.users.objection(connection)):
+                return True
             self._tell(f"Refused a connection at the {spec.name} endpoint: {objection}")
+        self._refuse(descriptor, which)
+        return False
 
     def _refuse(self, descriptor: int, which: int | None) -> None:
         with suppress(OSError), borrowed(descriptor) as connection:
@@ -140,19 +137,25 @@ class Doorkeeper:
                 self._cut[descriptor] = which
                 connection.shutdown(system.SHUT_RDWR)
 
-    def _answer(
-        self, version: bytes, request: bytes, domain: bytes, address: bytes, _: bytes, *credentials: bytes
-    ) -> None:
-        role = next((spec.role for spec in self._doors.values() if spec.name == domain.decode()), None)
-        public = z85.encode(credentials[1]) if credentials[0] == b"CURVE" else b""
-        status = b"200" if self._all_cut_are_closed() else b"300"  # After 300 a client tries again.
-        if public and not self.access.allows(public.decode(), role):
-            status = b"400"
+    def _answer(self, *question: bytes) -> None:
+        """With no answer, a connection that is still open times out and is made again."""
+        envelope, (name, address, _, mechanism, *keys) = question[:4], question[4:]
+        by_name = {spec.name.encode(): (door, spec) for door, spec in self._doors.items()}
+        if name not in by_name:  # Its socket has been closed since.
+            return
+        door, spec = by_name[name]
+        # libzmq would keep the answer to a dialled link that has ended, and let the next one in on it.
+        if spec.connect and not any(self._admits(door, link, spec) for link in list(door.arrivals)):
+            return
+        public = z85.encode(keys[0]) if mechanism == b"CURVE" else b""
+        allowed = spec.role is None or self.access.allows(public.decode(), spec.role)
+        if self._all_cut_are_closed():
+            self._zap.send_multipart([*envelope, b"200" if allowed else b"400", b"", public, b""])
+        if not allowed:
             self._tell(
                 f"Refused a connection from {address.decode()}: its key is unknown, revoked or "
-                f"lacks the role ({role})."
+                f"lacks the role ({spec.role})."
             )
-        self._zap.send_multipart([version, request, status, b"", public, b""])
 
     def _all_cut_are_closed(self) -> bool:
         deadline = time.monotonic() + _CLOSING_S

@@ -17,7 +17,7 @@ PRIVATE = "private"  # The control socket in the folder.
 # Messages for each peer, in each direction. Those of control may be large.
 _DATA_QUEUE, _PUBLISH_QUEUE, _CONTROL_QUEUE = 256, 2000, 16
 # libzmq drops the link over a longer frame, and tells nobody. Up to here the sender gets our error instead.
-_LONGEST_FRAME = 8 * MAX_MESSAGE_BYTES
+LONGEST_FRAME = 8 * MAX_MESSAGE_BYTES
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class SocketSpec:
     role: str | None
     users: Users | None  # With neither, it is open to all.
     connect: bool = False
-    longest_frame: int = _LONGEST_FRAME
+    longest_frame: int = LONGEST_FRAME
     queue: int = _DATA_QUEUE
 
 

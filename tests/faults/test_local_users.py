@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from contextlib import contextmanager
 
 import pytest
@@ -123,6 +124,7 @@ def test_an_input_does_not_take_samples_from_another_users_port(detector):
         edit_settings(detector, inputs=(wary,))
         with Server(detector) as server:
             eventually(lambda: refused_at(server, ["input 1"]) or server.client.status()["samples"])
+            time.sleep(1)  # The server dials again several times.
             assert server.client.status()["samples"] == 0
         edit_settings(
             detector, inputs=(InputSettings(visitor.endpoints["open"], connect=True, insecure=True),)

@@ -13,7 +13,7 @@ import zmq
 from streamdet.folder.layout import Folder
 from streamdet.model import packing
 from streamdet.model.limits import MAX_SOURCES
-from streamdet.server.sockets import LONGEST_FRAME
+from streamdet.server.endpoints import LONGEST_FRAME
 from tests.safety.test_faults import EPISODE
 from tests.support import LOUD, QUIET, Server, ask, eventually, make_detector, run
 

@@ -118,7 +118,7 @@ def test_an_export_means_the_same_when_it_is_labelled_back(tmp_path, target, oth
     X, y = simulate(1, 500)
     file = write_csv(tmp_path / "rows.csv", X, label=np.where(y, target, other))
     run("calibrate", file, "--out", tmp_path / "d", f"--target={target}")
-    run("export", tmp_path / "d", file)
+    run("export", tmp_path / "d", file, "--overwrite")
     assert run_json("label", tmp_path / "d", file)["labels"][0]["targets"] == y.sum()
 
 
