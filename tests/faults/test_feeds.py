@@ -7,7 +7,6 @@ import numpy as np
 import zmq
 
 import streamdet
-from streamdet.model.settings import InputSettings
 from streamdet.wire.keys import read_key
 from tests.support import (
     FREE,
@@ -26,7 +25,7 @@ X = (simulate(1, 500)[0] + np.array([0, 10, 20, 30])).astype("<f4")
 
 
 def test_a_stream_that_is_cut_anywhere_never_has_its_features_rotated(detector):
-    edit_settings(detector, inputs=(InputSettings(FREE, format="raw"),))
+    edit_settings(detector, inputs=[{"endpoint": FREE, "format": "raw"}])
     # As GNU Radio sends with a vector length of 1, joined in mid-sample. Some are whole samples long by chance.
     pieces = np.split(X.ravel()[1:], np.cumsum([6, 8, 40, 7, 400, 13, 4]))
     with (

@@ -11,7 +11,6 @@ from contextlib import contextmanager
 import pytest
 import zmq
 
-from streamdet.model.settings import InputSettings
 from tests.support import FREE, LOUD, QUIET, Server, edit_settings, eventually, make_detector, run
 from tests.web.pages import get
 
@@ -102,7 +101,7 @@ def test_named_users_and_the_owner_get_in_on_every_kind_of_endpoint(detector):
     with tempfile.TemporaryDirectory() as shared:
         os.chmod(shared, 0o755)  # noqa: PTH101
         places = FREE, f"ipc://{shared}/feed", f"ipc://@{shared}"
-        edit_settings(detector, inputs=tuple(map(InputSettings, places)))
+        edit_settings(detector, inputs=[{"endpoint": place} for place in places])
         text = (file := detector / "streamdet.toml").read_text()
         file.write_text(text.replace("[server]", f'[server]\nusers = ["nobody", {SENSOR}]'))
         with Server(detector) as server:
@@ -119,16 +118,14 @@ def test_named_users_and_the_owner_get_in_on_every_kind_of_endpoint(detector):
 
 
 def test_an_input_does_not_take_samples_from_another_users_port(detector):
-    with visiting(STRANGER, {name: [zmq.PUSH, "bind", FREE] for name in ("wary", "open")}) as visitor:
-        wary = InputSettings(visitor.endpoints["wary"], connect=True)
-        edit_settings(detector, inputs=(wary,))
+    with visiting(STRANGER, {"feed": [zmq.PUSH, "bind", FREE]}) as visitor:
+        dialled = {"endpoint": visitor.endpoints["feed"], "connect": True}
+        edit_settings(detector, inputs=[dialled])
         with Server(detector) as server:
             eventually(lambda: refused_at(server, ["input 1"]) or server.client.status()["samples"])
             time.sleep(1)  # The server dials again several times.
             assert server.client.status()["samples"] == 0
-        edit_settings(
-            detector, inputs=(InputSettings(visitor.endpoints["open"], connect=True, insecure=True),)
-        )
+        edit_settings(detector, inputs=[dialled | {"insecure": True}])
         with Server(detector) as server:
             eventually(lambda: server.client.status()["samples"])
 
