@@ -13,7 +13,9 @@ _RESERVED_SHARE, _LEAST_RESERVE = 8, 32
 
 class Room(NamedTuple):
     ceiling: int  # The first number that a connection may not have.
-    backlog: int  # Connections that may wait to be accepted. They come in even once there is no room.
+    # Connections that may wait to be accepted. They come in even once there is no room, so the reserve must
+    # hold them. With far fewer, a fleet that connects all at once takes minutes to get in.
+    backlog: int
 
     def is_left(self) -> bool:
         try:
@@ -33,4 +35,4 @@ def raise_limit() -> int:
 def room_under(limit: int, for_owner: bool) -> Room:
     """The store and the worker need the reserve. The owner's commands may use half of it."""
     reserve = max(limit // _RESERVED_SHARE, _LEAST_RESERVE)
-    return Room(limit - (reserve // 2 if for_owner else reserve), reserve // 4)
+    return Room(limit - (reserve // 2 if for_owner else reserve), reserve * 3 // 4)

@@ -79,8 +79,8 @@ class Doorkeeper:
             self._zap.close(0)
             self._discard_events()
         finally:
+            self._mailbox.run()  # First: the server closes it once these sockets are closed.
             self._zap.close(0)
-            self._mailbox.run()
             for door in self._doors:
                 door.close()
 
