@@ -37,8 +37,10 @@ class Glitches:
 def coded(X: NDArray[Any], codes: Floats) -> Mask:
     """Which rows hold a code. `codes` has shape (c, d), or (c, n, d) with each row's own."""
     with np.errstate(over="ignore"):  # As float32, which a feed may send what a file had as text.
-        narrow = X.astype(np.float32)
-        return np.asarray(np.any([narrow == own for own in codes.astype(np.float32)], (0, 2)))
+        narrow, found = X.astype(np.float32), np.zeros(X.shape, bool)
+        for own in codes.astype(np.float32):
+            found |= narrow == own
+    return np.asarray(found.any(axis=1))
 
 
 @np.errstate(all="ignore")

@@ -64,9 +64,9 @@ class Screen:
             positions = index_of(group for group in run if not group.target)["position"]
             if len(positions := positions[positions >= self.history.tail]) < policy.batch_rows:
                 continue
-            omitted = self._unexplained(
-                source, window[(window > positions.min()) & (window < positions.max())]
-            )
+            stretch = window[(window > positions.min()) & (window < positions.max())]
+            omitted = self._unexplained(source, stretch)
+            omitted = omitted[~_covers(self.store.reaching(source, stretch, _UNSELECTED), False, omitted)]
             scores = self.history.values("score", positions)
             if len(omitted) >= policy.fewest_omitted_detections and self._end_abruptly(scores, deployment):
                 self.store.set_state([group.number for group in run], LabelState.SUSPECT)

@@ -105,7 +105,7 @@ def drop_outlived_targets(draft: Draft, policy: Policy) -> Draft:
     They go if that gains more on the newer targets than it loses on them, as it would if they were another kind.
     """
     y = draft.rows.y & ~draft.glitches.left_out
-    old = y & (np.arange(len(y)) < draft.rows.y.argmin())
+    old = y & np.logical_and.accumulate(draft.rows.y)
     new = y & ~old
     if not (draft.rolling and old.any() and np.count_nonzero(new) >= policy.own_model_targets):
         return draft

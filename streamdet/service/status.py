@@ -59,6 +59,7 @@ class StatusReader:
             },
             "samples": history.received,
             "rejected_messages": history.rejected,
+            "rejecting": detector.host.rejecting(),
             "missed_messages": history.missed,
             "history": self._span(source),
             "live": live,

@@ -37,6 +37,8 @@ def find(report: Status, detector: "Detector", labelled: Mapping[str, Labelled])
     """`report` must still list all its sources, worst first."""
     if unusable := detector.version.unusable:
         yield Trouble(kind="density", source=None, message=unusable)
+    for message in filter(None, [report["rejecting"], *detector.host.turned_away()]):
+        yield Trouble(kind="refusing", source=None, message=message)
     if stale := stale_labels(
         report["newest_fair_label_age_s"], detector.store.settings.recalibration.stale_hours
     ):
@@ -161,7 +163,8 @@ def _of_labels(entry: SourceStatus, detector: "Detector", labelled: Labelled | N
         yield Trouble(kind="old_targets", source=source, message=f"{subject} {found} Label a recent fault.")
     for rate in rates:
         if rate.count < least * rate.total and rate.interval[1] < least:
-            found = f"detects {percent(rate.value)} of the newest {rate.total} labelled targets, where {percent(level.pd)} is claimed"
+            found = f"detects {percent(rate.value)} of the newest {rate.total} labelled targets"
+            found += f", where {percent(level.pd)} is claimed"
             yield Trouble(
                 kind="misses", source=source, message=f"{subject} {found}. Check those labels. {_RELABEL}"
             )

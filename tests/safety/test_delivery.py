@@ -1,5 +1,6 @@
 """The lossless ways in and out."""
 
+import itertools
 import json
 import signal
 import subprocess
@@ -141,7 +142,8 @@ def test_a_consumer_is_told_of_alarms_that_were_pruned(detector):
         server.client.score(EPISODE * 100)
         eventually(lambda: server.client.alarms(1100))
         with server.client.watch(after=0) as subscription:
-            items = [subscription.next(30)[1] for _ in range(22)]
+            everything = (subscription.next(30)[1] for _ in itertools.count())
+            items = list(itertools.islice((i for i in everything if i.get("kind") != "feed_rate"), 22))
         assert (items[0]["source"], items[1]["kind"], items[-1]["cursor"]) == (
             "still open",
             "alarms_lost",
