@@ -99,7 +99,9 @@ def keeps_detecting(trial: Trial, policy: Policy) -> Objection | None:
     least = was * (policy.least_pd_share if was >= policy.working_pd else policy.least_weak_pd_share)
     if max(new.pd, _recent_pd(trial, policy)) >= least:
         return None
-    if was < policy.weak_pd and (not _beats_chance(was, trial) or _floods_now(trial, policy)):
+    if was < policy.weak_pd and not _beats_chance(was, trial):
+        return None
+    if (was < policy.weak_pd or _floods_both_classes(trial, policy)) and _floods_now(trial, policy):
         return None
     # A reference that floods on these rows must give way, unless it really does detect twice as many of them.
     enough = max(policy.least_pd_share * (was if pd is None else pd), policy.flood_ratio * new.pfa)
@@ -202,6 +204,14 @@ def _floods_now(trial: Trial, policy: Policy) -> bool:
     if len(X) < policy.fewest_feed_samples // 4:
         return False
     return bool(np.mean(_scores(trial.incumbent, X) > trial.incumbent.alarm.threshold) > 0.5)
+
+
+def _floods_both_classes(trial: Trial, policy: Policy) -> bool:
+    """Whether the incumbent alarms on most of each class labelled since. Whoever labelled did tell faults apart."""
+    new = trial.rows[_newer_than(trial.incumbent, trial.rows)]
+    detected = _scores(trial.incumbent, new.X) > trial.incumbent.alarm.threshold
+    classes = detected[new.y], detected[~new.y]
+    return all(len(own) >= policy.fewest_targets and own.mean() > 0.5 for own in classes)
 
 
 def _newer_than(deployment: Deployment, rows: Rows) -> NDArray[np.intp]:

@@ -122,6 +122,7 @@ class Recalibrator:
             result = Result(Proposal(version, reason))
             attempt = self._commit("rollback", result, store.labels.changes)
         self._schedule = replace(self._schedule, fitted_changes=store.labels.changes)
+        self._pruned_changes = store.labels.changes  # The next step may be to go back further.
         return self._announce(attempt, version, source)
 
     def _start(self, order: _Order) -> None:

@@ -9,6 +9,7 @@ import json
 import lzma
 import os
 import platform
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -120,6 +121,7 @@ def test_a_rare_minus_one_is_asked_about_and_the_choice_is_printed():
     assert "--target=-1" in calibrate(outliers, status=1)
     assert 'Taken as targets: "-1"' in calibrate(outliers, "--target", "-1")
     assert levels("temp,flow\n60,20\n64,24\n") == [0, 1]
+    shutil.rmtree("d")  # Or its choice of target is kept.
     assert 'Taken as targets: "1"' in calibrate(text(COLUMNS | {"label": 2 * Y - 1}))
     run("label", "d", save("temp,flow,label\n64,24,1\n63,23,1\n60,20,-1\n"))  # It was settled at calibration.
 

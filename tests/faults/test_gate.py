@@ -110,7 +110,7 @@ def test_a_real_recording_with_no_targets_in_its_warm_up_is_not_left_flooding(da
     files = [data / file for file in RECORDINGS["SKAB valve1"]]
     flags = "--label", "anomaly", "--ignore", "changepoint", "--density", "novelty", "--pfa", "1%"
     result = run_json("backtest", *files, *flags, "--warmup", 500, "--every", 480)
-    assert result["recalibrations"]["adopted"] > 20
+    assert result["recalibrations"]["adopted"] > 30
     assert result["levels"][0]["achieved_pfa"] < 0.15
 
 
