@@ -36,7 +36,7 @@ class Screen:
 
     def check_rows(self, groups: list[RowGroup]) -> None:
         """Set aside the new groups that look selected, with the short ones that they are judged together with."""
-        if self._is_whole_stretch(index_of(groups)):
+        if self._is_whole_stretch(groups):
             return
         for source, feed, own in self._by_source(groups):
             calibration, picked = self.version.deployment(source).calibration, False
@@ -145,11 +145,17 @@ class Screen:
         feeds = self.history.feeds(own)
         return [(source, feeds.get(source, whole), own[source]) for source in own]
 
-    def _is_whole_stretch(self, rows: Index) -> bool:
-        """Whether they are all that was served for a while, quiet samples included, as an interval's rows are."""
+    def _is_whole_stretch(self, groups: list[RowGroup]) -> bool:
+        """Whether they are all that was served for a while, with quiet samples or straight after a fair label."""
+        rows = index_of(groups)
         positions = np.sort(rows["position"])
-        unbroken = bool(rows["version"].all() and (np.diff(positions) == 1).all())
-        return unbroken and len(rows) >= self.policy.batch_rows and rows["level"].min() == 0
+        if len(rows) < self.policy.batch_rows or not rows["version"].all() or (np.diff(positions) != 1).any():
+            return False
+        before, sources = positions[:1] - 1, {group.source for group in groups}
+        return rows["level"].min() == 0 or any(
+            before[0] in index_of(self.store.reaching(source, before, [LabelState.FAIR]))["position"]
+            for source in sources
+        )
 
     def _batch_with(self, group: RowGroup) -> list[RowGroup]:
         if group.size >= self.policy.batch_rows:
