@@ -137,10 +137,12 @@ def _of_labels(entry: SourceStatus, detector: "Detector", labelled: Labelled | N
     deployment, step, subject = version.deployment(source), version.alarm_step, _subject(source)
     calibration, level = deployment.calibration, deployment.calibration.levels[step]
     if labelled:
-        false_alarms = labelled.rate(step, False, round(policy.newest_false_alarms / level.pfa))
+        n = round(policy.newest_false_alarms / level.pfa)
+        false_alarms, longer = labelled.rate(step, False, n), labelled.rate(step, False, 2 * n)
         if (
-            false_alarms.count > level.pfa * false_alarms.total
-            and false_alarms.interval[0] > policy.excess_ratio * level.pfa
+            false_alarms.count > level.pfa * false_alarms.total  # Spares most sources the intervals.
+            and false_alarms.interval[0] > level.pfa
+            and max(false_alarms.interval[0], longer.interval[0]) > policy.excess_ratio * level.pfa
         ):
             found = f"detected {percent(false_alarms.value)} of its newest {false_alarms.total} labelled non-targets"
             remedy = _CONFIRM if labelled.nontargets["version"][-1] < version.made(source) else _RELABEL
