@@ -23,7 +23,7 @@ class Policy:
     # What `status` warns of.
     least_claim_share: float = 0.8  # Of a claimed P_D, that the true one must reach.
     moved_pfa_ratio: float = 2.5  # A feed has moved up if that alone multiplies the false alarms by this.
-    excess_ratio: float = 1.5  # Times the P_FA, that a source's newest labels must surely pass.
+    excess_ratio: float = 1.25  # Times the P_FA, that a source's newest labels must surely pass.
     newest_false_alarms: float = 20.0  # Those labels are as many as should hold these...
     newest_targets: int = 120  # ...and this many targets.
     quiet_pfa_ratio: float = 1 / 3  # It is too quiet with fewer detections than this share of them.

@@ -57,6 +57,8 @@ class Screen:
         policy, step = self.policy, self.version.alarm_step
         quiet = [group for group in groups if not group.target and index_of([group])["level"].max() <= step]
         for source, feed, own in self._by_source(quiet):
+            if len(feed) < policy.batch_rows:
+                continue
             deployment, near = self.version.deployment(source), self._around(own, feed)
             first, last = feed.searchsorted(near[[0, -1]]) if len(near) else (0, -1)
             window = feed[max(first - round(policy.quiet_window_alarms / deployment.alarm.pfa), 0) : last + 1]

@@ -137,12 +137,10 @@ def _of_labels(entry: SourceStatus, detector: "Detector", labelled: Labelled | N
     deployment, step, subject = version.deployment(source), version.alarm_step, _subject(source)
     calibration, level = deployment.calibration, deployment.calibration.levels[step]
     if labelled:
-        n = round(policy.newest_false_alarms / level.pfa)
-        false_alarms, longer = labelled.rate(step, False, n), labelled.rate(step, False, 2 * n)
+        false_alarms = labelled.rate(step, False, round(policy.newest_false_alarms / level.pfa))
         if (
-            false_alarms.count > level.pfa * false_alarms.total  # Spares most sources the intervals.
-            and false_alarms.interval[0] > level.pfa
-            and max(false_alarms.interval[0], longer.interval[0]) > policy.excess_ratio * level.pfa
+            false_alarms.count > level.pfa * false_alarms.total  # Spares most sources the interval.
+            and false_alarms.interval[0] > policy.excess_ratio * level.pfa
         ):
             found = f"detected {percent(false_alarms.value)} of its newest {false_alarms.total} labelled non-targets"
             remedy = _CONFIRM if labelled.nontargets["version"][-1] < version.made(source) else _RELABEL
@@ -160,8 +158,9 @@ def _of_labels(entry: SourceStatus, detector: "Detector", labelled: Labelled | N
         hits = deployment.targets[-policy.newest_targets :] > level.threshold
         rates.append(Rate(int(np.count_nonzero(hits)), len(hits), len(hits)))
     newest = calibration.labels[-(version.method.buffer.rows // 2) :]
-    if len(deployment.targets) and len(calibration.labels) > 2 * len(newest) and not newest.any():
-        found = "has no labelled target in the newer half of a full buffer, so its P_D may not hold."
+    fewest = min(policy.fewest_targets, len(deployment.targets) / 10)
+    if len(calibration.labels) > 2 * len(newest) and np.count_nonzero(newest) < fewest:
+        found = "has hardly any targets in the newer half of a full buffer, so its P_D may not hold."
         yield Trouble(kind="old_targets", source=source, message=f"{subject} {found} Label a recent fault.")
     for rate in rates:
         if rate.count < least * rate.total and rate.interval[1] < least:
