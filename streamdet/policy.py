@@ -1,4 +1,4 @@
-"""Every number that a safety rule rests on. They are the same for all data, and are not settings."""
+"""The tolerances of the safety rules. They are the same for all data, and are not settings."""
 
 from dataclasses import dataclass
 
@@ -27,6 +27,8 @@ class Policy:
     newest_false_alarms: float = 20.0  # Those labels are as many as should hold these...
     newest_targets: int = 120  # ...and this many targets.
     quiet_pfa_ratio: float = 1 / 3  # It is too quiet with fewer detections than this share of them.
+    moved_spread_ratio: float = 1.4  # Between the spreads of the scores on the feed and in the calibration.
+    fewest_for_spread: int = 300  # Independent non-targets.
     cure_alarms: float = 5.0  # A flood is seen to be over after labels that should hold this many.
     fewest_judged_samples: int = 500  # Of a source, by the calibration that serves it.
 
@@ -38,13 +40,23 @@ class Policy:
     accompanied_share: float = 0.6  # Of the quiet samples around some rows, labelled too.
     quiet_window_alarms: int = 50  # Labels with none are judged over a feed that should hold this many.
     fewest_omitted_detections: int = 3
+    leap_window_alarms: int = (
+        100  # The two sides of a threshold are compared over a feed that should hold this many...
+    )
+    leap_stride: int = 2048  # ...after this many samples of the history.
 
     # Glitches.
     glitch_sample_rows: int = 128  # Of each class, at least, that its usual range is taken from.
     glitch_gap: float = 6.0  # A wild value is this many times further out than the last, in range widths.
     code_gap: float = 0.2  # In widths too, between a negative code and readings that are never negative.
-    isolated_glitches: int = 3  # This many wild values can be accidents. As many equal ones are a code.
+    isolated_glitches: int = (
+        3  # This many bursts of wild values can be accidents. As many equal ones may be a code.
+    )
     flat_share: float = 0.01  # Of a class's rows, that may differ in a column that is otherwise constant.
+
+    # Frozen sensors.
+    stuck_ratio: float = 3.0  # Times a feature's longest run of one value.
+    shortest_stuck: int = 64
 
     # Steps.
     step_block_rows: int = 100  # Non-targets in each mean.
@@ -59,6 +71,9 @@ class Policy:
     # Fleets.
     own_model_targets: int = 50  # A source with fewer borrows the fleet's model...
     own_model_targets_per_feature: int = 5  # ...as does one with fewer than these for each feature.
+    most_spread_ratio: float = (
+        10.0  # Of a source's feature to the typical source's, if it is to be lent from.
+    )
     fewest_to_centre: int = 20  # Non-targets.
     lent_targets: int = 2000  # Enough to measure a borrower's P_D to a point or so.
 

@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+import time
 from dataclasses import asdict
 
 import msgspec
@@ -68,7 +69,7 @@ def test_the_same_feed_and_labels_give_the_same_decisions_alarms_and_versions(tm
     shutil.copytree(tmp_path / "served", tmp_path / "opened")
     table, settings = streamdet.read(file), Folder(tmp_path / "served").settings()
 
-    tested = replay(table.rows(), Fitter(FEATURES, settings.method), settings, TIMING)
+    tested = replay(table.rows(), Fitter.first(FEATURES, settings), settings, TIMING)
     with Server(tmp_path / "served") as server:
         served = drive(server.client, table)
         server.stop()
@@ -173,6 +174,14 @@ def test_an_open_detector_recalibrates_by_its_schedule(detector):
         opened.label(*simulate(2, 1))
         assert opened.status()["log"][-1]["cause"] == "periodic"
         assert opened.score(QUIET).version == 2
+
+
+def test_a_program_that_opens_a_detector_briefly_still_recalibrates_it(detector):
+    edit_settings(detector, recalibration={"rest_s": 0.5})
+    time.sleep(0.5)
+    with streamdet.open(detector) as opened:
+        opened.label(*simulate(1, 1000))
+        assert opened.status()["versions"] == [1, 2]
 
 
 def test_an_open_detector_does_not_keep_the_callers_array(detector):

@@ -1,16 +1,17 @@
 """Finds the odd values and columns, one of which can swamp a feature's variance or take over the score.
 
 - A *wild* value lies beyond a wide gap from all the rest of its column. Its row is kept out of the fit.
-- A *code* is a value that a logger repeats when it has no reading. A sample that has one is unjudged.
+- A *code* is a value that a logger repeats when it has no reading. A sample that has one is unjudged, which would
+  hide a fault that gives that value. So only values that look like codes are taken for them.
 - A *flat* column has one value in nearly every row. The fit sees only that value.
 
 A heavy tail has no such gap, and a value that is commoner in targets is evidence, so both stay in the fit.
 """
 
-import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -21,8 +22,12 @@ from streamdet.densities.contract import Floats, Mask
 from streamdet.densities.moments import blocks
 from streamdet.policy import POLICY, Policy
 
-_FULL_SCALE = re.compile(r"9{3,}(\.9*|\.0)?|(255|32767|65535|2147483647|4294967295)\.0|.*e\+[3-9]\d+")
+# Without its sign and point: one digit repeated, or the end of a binary range.
+_CODE_DIGITS = re.compile(r"([1-9])\1{2,}|255|3276[78]|6553[56]|214748364[78]|4294967295")
+_ABSURD = 1e30
 _FEWEST_TO_TRIM = 5
+_FEWEST_LEVELS = 8  # Distinct values, that make a column a reading rather than a state.
+_IF_CODE = "If that means no reading, say so with --missing."
 
 
 @dataclass(frozen=True)
@@ -60,13 +65,20 @@ def find_glitches(
     if not few or not len(few[0]):
         return Glitches(unfitted, left_out, codes=known_codes)
     codes = [] if known_codes is None else list(known_codes)
-    for value in _common_codes(few, policy):
-        codes.append(np.where([_stands_apart(value, own) for own in np.vstack(few).T], value, np.nan))
+    for value, column in _repeated_extremes(few, policy):
+        if any(own[column] == value for own in codes):
+            continue
+        if looks_like_code(value, few[0][:, column]):
+            codes.append(
+                np.where([_stands_apart(value, own, policy) for own in np.vstack(few).T], value, np.nan)
+            )
+        else:
+            notes.append(f'"{features[column]}" is often {value:g}, far from its other values. {_IF_CODE}')
     if codes:
         few = [np.sort(own[~coded(own, np.array(codes))], axis=0) for own in sampled]
-    low, high, width = _ranges([own for own in few if len(own)] or [np.zeros((1, X.shape[1]))])
+    low, high, width = _ranges([own for own in few if len(own)] or [np.zeros((1, X.shape[1]))], policy)
     least, most = extremes(X)
-    reach, flat = policy.glitch_gap * width, {}
+    reach, flat, examples, advice = policy.glitch_gap * width, {}, [], ""
     for column in np.flatnonzero(~((low - reach <= least) & (most <= high + reach))).tolist():
         x = X[:, column].astype(float)
         x[np.isinf(x) | np.isin(x, [own[column] for own in codes])] = np.nan
@@ -77,31 +89,61 @@ def find_glitches(
             ):
                 flat[column] = float(low[column])
         elif len(wild := _beyond_a_gap(np.fmax(low[column] - x, x - high[column]) / width[column], policy)):
-            values, counts = np.unique(x[wild[~y[wild]]], return_counts=True)
-            unfitted[wild] = True
-            # More kinds of wild value than a few will keep coming, and are false alarms to allow for.
-            left_out[wild[~y[wild]]] |= len(values) <= policy.isolated_glitches
-            for value in values[counts >= policy.isolated_glitches][: policy.isolated_glitches]:
-                codes.append(np.where(np.arange(X.shape[1]) == column, value, np.nan))
-            notes.append(f'{x[wild[0]]:g} in "{features[column]}" ({place(int(wild[0]))})')
-    if notes:
+            unfitted[wild], quiet = True, wild[~y[wild]]
+            examples.append(f'{x[wild[0]]:g} in "{features[column]}" ({place(int(wild[0]))})')
+            values, counts = np.unique(x[quiet], return_counts=True)
+            for value in values[counts >= policy.isolated_glitches].tolist():
+                if looks_like_code(value, few[0][:, column]) and not is_evidence(x == value, y):
+                    codes.append(np.where(np.arange(X.shape[1]) == column, value, np.nan))
+                    quiet = quiet[x[quiet] != value]
+                else:
+                    advice = f" {_IF_CODE}"
+            # More bursts than a few will keep coming, and are false alarms to allow for.
+            bursts = np.count_nonzero(np.diff(classes[0].searchsorted(quiet), prepend=-2) > 1)
+            left_out[quiet] |= bursts <= policy.isolated_glitches
+    if examples:
         rows = f"{(n := int(unfitted.sum()))} row{'s' * (n > 1)}"
-        notes = [f"Kept {rows} out of the fit for a wild value, such as {', '.join(notes[:3])}."]
+        notes.append(
+            f"Kept {rows} out of the fit for a wild value, such as {', '.join(examples[:3])}.{advice}"
+        )
     if flat:
         notes.append(
             f"Nearly always one value, so taken as constant: {', '.join(features[j] for j in flat)}."
         )
     if not codes:
         return Glitches(unfitted, left_out, flat, None, tuple(notes))
-    table = _compact(np.array(codes))
+    table = code_table(codes)
     if (missing := coded(X, table)).any():
         named = ", ".join(f"{value:g}" for value in np.unique(table[~np.isnan(table)]))
-        where = ", ".join(name for name, own in zip(features, table[0], strict=True) if not math.isnan(own))
+        where = ", ".join(compress(features, ~np.isnan(table[0])))
         notes.append(
             f"Took {named} as no reading, as --missing would, in: {where}. "
             f"That leaves out {np.count_nonzero(missing)} rows, and such samples will be unjudged."
         )
     return Glitches(unfitted | missing, left_out | missing, flat, table, tuple(notes))
+
+
+def looks_like_code(value: float, column: Floats) -> bool:
+    """Such as 9999, 3276.7, 1e30 or -200; or any negative number among readings that never are."""
+    if value < 0 and (value % 100 == 0 or column[column != value].min(initial=0) >= 0):
+        return True
+    digits = f"{abs(value):.7g}" if value % 1 else f"{abs(value):.0f}"  # It may have been sent as float32.
+    return abs(value) >= _ABSURD or bool(_CODE_DIGITS.fullmatch(digits.replace(".", "")))
+
+
+def is_evidence(holds: Mask, y: Mask) -> bool:
+    """Whether the rows that hold some value are over twice as common among the targets, and not by a row or two."""
+    share = np.count_nonzero(holds & ~y) / max(int(np.count_nonzero(~y)), 1)
+    expected = 2 * share * np.count_nonzero(y)
+    return bool(np.count_nonzero(holds & y) > expected + 2 + 2 * expected**0.5)
+
+
+def code_table(codes: Sequence[Floats]) -> Floats:
+    """Each column's distinct codes, in as few rows as hold them."""
+    table = np.sort(np.array(codes), axis=0)
+    table[1:][table[1:] == table[:-1]] = np.nan
+    table = np.sort(table, axis=0)
+    return table[: max(np.count_nonzero(~np.isnan(table), axis=0).max(), 1)]
 
 
 def extremes(X: Samples) -> tuple[Floats, Floats]:
@@ -125,15 +167,24 @@ def _whole_rows(X: Samples, classes: list[NDArray[np.intp]], policy: Policy) -> 
     return [own[np.isfinite(own).all(axis=1)] for own in few]
 
 
-def _ranges(ranked: list[Floats]) -> tuple[Floats, Floats, Floats]:
+def _ranges(ranked: list[Floats], policy: Policy) -> tuple[Floats, Floats, Floats]:
     """The span of the classes' middle 96%, and the width of the wider class's."""
-    cuts = [-(-len(own) // 50) * (len(own) >= _FEWEST_TO_TRIM) for own in ranked]
-    lows, highs = np.array(
-        [(own[cut], own[-1 - cut]) for own, cut in zip(ranked, cuts, strict=True)]
-    ).swapaxes(0, 1)
+    lows, highs = np.array([_middle(own, policy) for own in ranked]).swapaxes(0, 1)
     low, high, width = lows.min(axis=0), highs.max(axis=0), (highs - lows).max(axis=0)
     unsure = 1 + 25 / sum(map(len, ranked))  # Few rows may have shown little of it.
     return low, high, unsure * np.where(width > 0, width, high - low)
+
+
+def _middle(ranked: Floats, policy: Policy) -> Floats:
+    """The two ends of one class's. Codes in some of the targets are scored, and must not pass for their range."""
+    cut = -(-len(ranked) // 50) * (len(ranked) >= _FEWEST_TO_TRIM)
+    ends = ranked[[cut, -1 - cut]]
+    for end, column in np.argwhere(ends == ranked[[0, -1]]).tolist() if cut else ():
+        value, x = float(ends[end, column]), ranked[:, column]
+        if 2 * len(rest := x[x != value]) > len(x) and looks_like_code(value, x):
+            nearest = rest[-end]
+            ends[end, column] = nearest if abs(nearest - value) > policy.glitch_gap * np.ptp(rest) else value
+    return ends
 
 
 def _beyond_a_gap(distance: Floats, policy: Policy) -> NDArray[np.intp]:
@@ -144,37 +195,25 @@ def _beyond_a_gap(distance: Floats, policy: Policy) -> NDArray[np.intp]:
     return outside.compress(distance[outside] >= leaps.min(initial=np.inf))
 
 
-def _common_codes(ranked: list[Floats], policy: Policy) -> set[float]:
-    """Codes too common to lie beyond the usual range: a negative or full-scale value, apart from all the rest."""
-    quiet, found = ranked[0], set[float]()
+def _repeated_extremes(ranked: list[Floats], policy: Policy) -> Iterator[tuple[float, int]]:
+    """With its column, each value that is too common to lie beyond the usual range, and is apart from the rest."""
+    quiet, y = ranked[0], np.arange(sum(map(len, ranked))) >= len(ranked[0])
     if len(quiet) < 2 * _FEWEST_TO_TRIM:
-        return found
+        return
     for end, beside in ((0, 1), (-1, -2)):
         for column in np.flatnonzero(quiet[end] == quiet[beside]).tolist():
             value, x = float(quiet[end, column]), quiet[:, column]
-            if (
-                not (value < 0 or _FULL_SCALE.fullmatch(repr(value)))
-                or len(np.unique(rest := x[x != value])) < 8
-            ):
-                continue
-            gap = abs(rest - value).min() / np.ptp(rest)
+            if not value or len(np.unique(rest := x[x != value])) < _FEWEST_LEVELS:
+                continue  # Zero is how a machine at rest reads.
             needed = policy.code_gap if value < 0 <= rest.min() else policy.glitch_gap
-            shares = [np.mean(own[:, column] == value) for own in ranked if len(own)]
-            if gap > needed and shares[-1] <= 2 * shares[0] + 2 / len(
-                ranked[-1] if len(ranked[-1]) else quiet
-            ):
-                found.add(value)
-    return found
+            holds = np.concatenate([own[:, column] == value for own in ranked])
+            if abs(rest - value).min() > needed * np.ptp(rest) and not is_evidence(holds, y):
+                yield value, column
 
 
-def _stands_apart(value: float, x: Floats) -> bool:
-    rest = x[x != value]
-    return bool(len(rest)) and not rest.min() - np.ptp(rest) / 10 <= value <= rest.max() + np.ptp(rest) / 10
-
-
-def _compact(codes: Floats) -> Floats:
-    """Each column's distinct codes, in as few rows as hold them."""
-    codes = np.sort(codes, axis=0)
-    codes[1:][codes[1:] == codes[:-1]] = np.nan
-    codes = np.sort(codes, axis=0)
-    return codes[: max(np.count_nonzero(~np.isnan(codes), axis=0).max(), 1)]
+def _stands_apart(value: float, x: Floats, policy: Policy) -> bool:
+    """Whether one column's code is a code in the column `x` too. Among a few levels, it may be just another."""
+    if not len(rest := x[x != value]):
+        return False
+    needed = policy.code_gap / 2 if len(np.unique(rest)) >= _FEWEST_LEVELS else policy.glitch_gap
+    return bool(max(rest.min() - value, value - rest.max()) > needed * np.ptp(rest))

@@ -46,6 +46,9 @@ class Rate:
             float(betaincinv(hits + 1, misses, 1 - tail)) if self.count < self.total else 1.0,
         )
 
+    def surely_under(self, share: float) -> bool:
+        return self.count < share * self.total and self.interval[1] < share
+
 
 def highest(scores: Floats, share: float, ordered: Floats | None = None) -> Mask:
     """Which scores are in the top `share`. Pass them sorted too, if that is at hand."""

@@ -25,7 +25,6 @@ from streamdet.densities.contract import FastHeldOut
 from streamdet.errors import StreamdetError
 from streamdet.folder import settings as settings_file
 from streamdet.learning.fitting import Fitter
-from streamdet.learning.repairs import Known
 from streamdet.model.limits import check_limits
 from streamdet.model.overrides import with_data, with_method
 from streamdet.model.settings import Settings, changed
@@ -89,7 +88,4 @@ def fitter_for(features: Sequence[str], settings: Settings) -> Iterator[Fitter]:
     scheduler = settings.recalibration.scheduler
     quick = isinstance(registry.find(settings.calibration.density).density, FastHeldOut)
     with open_executor(scheduler) as executor:
-        known: dict[str | None, Known] = {None: Known().with_missing(settings.data.missing, len(features))}
-        yield Fitter(
-            features, settings.method, executor=None if quick and not scheduler else executor, known=known
-        )
+        yield Fitter.first(features, settings, None if quick and not scheduler else executor)

@@ -38,7 +38,7 @@ CREATE INDEX labels_by_id ON labels (id);
 CREATE TABLE row_groups (
     number INTEGER PRIMARY KEY AUTOINCREMENT, serial INTEGER, source TEXT, target INTEGER, state TEXT,
     received REAL, changed INTEGER, rows INTEGER, first INTEGER, last INTEGER, batch INTEGER,
-    archived INTEGER DEFAULT 0, row_index BLOB, head INTEGER DEFAULT 0
+    archived INTEGER DEFAULT 0, row_index BLOB, head INTEGER DEFAULT 0, restored INTEGER DEFAULT 0
 );
 CREATE INDEX row_groups_by_serial ON row_groups (serial);
 CREATE INDEX row_groups_by_batch ON row_groups (source, target, batch);

@@ -27,8 +27,7 @@ class Labels:
 
     @property
     def reached(self) -> int:
-        """Every position of the history that a label refers to is before this one."""
-        return int(self._database.value("SELECT max(head) FROM row_groups") or 0)
+        return int(self._database.value("SELECT head FROM row_groups ORDER BY number DESC LIMIT 1") or 0)
 
     def add(self, identity: LabelIdentity, label: Label, now: float, head: int) -> list[RowGroup]:
         insert = self._database.append
@@ -90,6 +89,11 @@ class Labels:
         sql = f"SELECT received FROM row_groups WHERE {where}"
         return cast(float | None, self._database.value(sql, LabelState.FAIR, source))
 
+    def last_position(self, source: str) -> int:
+        """Where in the history the source's newest fairly labelled sample is; -1 if none is known."""
+        sql = "SELECT last FROM row_groups WHERE source = ? AND +state = ? ORDER BY last DESC LIMIT 1"
+        return int(next(iter(self._database.column(sql, source, LabelState.FAIR)), -1))
+
     def listing(self, set_aside: bool, most: int) -> list[ListedLabel]:
         """The newest labels first, with one entry for each state that a label's rows have."""
         rows = self._run(
@@ -110,6 +114,13 @@ class Labels:
 
     def set_batch(self, numbers: Iterable[int], batch: int | None) -> None:
         self._set("batch", batch, numbers)
+
+    def set_restored(self, numbers: Iterable[int]) -> None:
+        self._set("restored", True, numbers)
+
+    def unrestored(self, numbers: Iterable[int]) -> list[int]:
+        sql = f"SELECT number FROM row_groups WHERE NOT restored AND number {AMONG}"
+        return self._database.column(sql, listed(numbers))
 
     def set_archived(self, numbers: Iterable[int], archived: bool) -> None:
         self._set("archived", archived, numbers)

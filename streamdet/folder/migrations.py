@@ -22,6 +22,7 @@ ALTER TABLE row_groups RENAME shelved TO archived;
 ALTER TABLE versions RENAME parts TO row_groups;
 ALTER TABLE samples RENAME part TO row_group;
 ALTER TABLE row_groups ADD head INTEGER DEFAULT 0;
+ALTER TABLE row_groups ADD restored INTEGER DEFAULT 0;
 CREATE INDEX row_groups_by_serial ON row_groups (serial);
 CREATE INDEX row_groups_by_batch ON row_groups (source, target, batch);
 CREATE INDEX row_groups_by_position ON row_groups (source, last);

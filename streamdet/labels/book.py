@@ -96,9 +96,8 @@ class LabelBook:
             id, "interval", digest_of(repr((source, start, end)).encode()), np.array(target)
         )
         positions, repeated = matching.in_interval(self.history, source, start, end)
-        note = f" Left out {repeated} samples that had the same times before the clock was set back." * bool(
-            repeated
-        )
+        note = f" The clock was set back. Left out {repeated} other samples that had the same times."
+        note = note if repeated else ""
         return self._add_served(identity, positions, source, target, span, (start, end), note)
 
     def add_verdict(self, raised: Alarm, cleared: Alarm | None, target: bool) -> Receipt:
@@ -121,7 +120,8 @@ class LabelBook:
         identity, groups = self._existing(id)
         with self.store.transaction():
             self._withdraw(id)  # A rollback may have brought back what this one replaced.
-            self._vouch_for([group.number for group in groups], identity.state)
+            self._vouch_for(numbers := [group.number for group in groups], identity.state)
+            self.store.set_restored(numbers)
         return _receipt(id, self._existing(id)[1])
 
     def roll_back(self, version: Version, source: str | None) -> None:
@@ -157,12 +157,13 @@ class LabelBook:
         screen = Screen(self.store, self.history, self.version, self.policy)
         with self.store.transaction():
             self._withdraw(identity.id)
-            groups = self.store.add(identity, label, self.now, self.history.head)
+            groups = self.store.add(identity, label, self.now, max(self.history.head, self.store.reached))
             if not identity.selected:
                 if identity.kind == "rows":  # Within an interval, nothing can be picked out.
                     screen.check_rows(groups)
                 self._vouch_for(screen.accompanied(groups), LabelState.FAIR)
                 screen.check_for_omitted_alarms(groups)
+                screen.check_across_threshold(groups)
         return _receipt(identity.id, self._existing(identity.id)[1], note)
 
     def _add_served(
@@ -209,7 +210,7 @@ class LabelBook:
             self.store.set_archived(self.store.numbers(), False)  # What it pushed out comes back.
 
     def _vouch_for(self, numbers: list[int], state: LabelState) -> None:
-        """They also leave their batches, never to be screened again."""
+        """They also leave their batches, and are not judged again with later rows."""
         if numbers:
             self.store.set_state(numbers, state)
             self.store.set_batch(numbers, None)

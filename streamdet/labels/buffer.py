@@ -18,6 +18,9 @@ from streamdet.model.settings import Method
 from streamdet.model.version import Scope
 
 _KEPT_AT_ANY_AGE = 1000
+_RESET_S = (
+    10 * 365 * 86_400.0
+)  # A row this much older than one that came before it has a clock that was reset.
 
 
 class Buffer:
@@ -34,40 +37,26 @@ class Buffer:
         codes = {name: code for code, name in enumerate(dict.fromkeys(sources))}
         self.source_names = tuple(codes)
         self._sizes = np.fromiter(map(len, indexes), np.intp) // INDEX.itemsize
-        owner = np.arange(len(groups)).repeat(self._sizes)
+        owner = np.arange(len(groups)).repeat(self._sizes)  # Each row's group.
         serial, y = np.array(serials, np.int64).take(owner), np.array(targets, bool).take(owner)
         fair = np.fromiter(map(LabelState.FAIR.__eq__, states), bool).take(owner)
-        timed = index["key"] != 0
-        served = timed & (index["version"] > 0)
-        arrival = np.where(served, 2 * index["position"] + 1, 2 * np.array(heads, np.int64).take(owner))
-        rows = np.lexsort((serial << 30 | index["order"], arrival))
-        self._reserve = owner[:0]
+        source = np.fromiter(map(codes.__getitem__, sources), np.int32).take(owner)
+        came = np.array(received, float).take(owner)
+
+        rows = _by_arrival(index, serial, np.array(heads, np.int64).take(owner))
+        replaced = rows[:0]
         if len(set(serials)) > 1:
             stands = _unsuperseded(index["key"], serial, y, fair)[rows]
-            rows, self._reserve = rows[stands], owner[rows[~stands][-2 * capacity :]]
-        queue, kept = (2 * fair.view(np.int8) + y)[rows], np.zeros(len(rows), bool)
-        for which in range(4):
-            members = np.flatnonzero(queue == which)[-capacity:]
-            kept[members] = True
-            if method.buffer.max_age_days:
-                older = members[: -max([_KEPT_AT_ANY_AGE, *map(nontargets_needed, method.calibration.pfa)])]
-                kept[older] = (
-                    now - np.take(received, owner[rows[older]]) <= method.buffer.max_age_days * 86_400
-                )
-        self._reserve = np.concatenate([self._reserve, owner[rows[~kept][-capacity:]]])
+            rows, replaced = rows[stands], rows[~stands]
+        kept = _still_held(y[rows], fair[rows], now - came[rows], method)
+        self._reserve = owner[np.concatenate([replaced[-2 * capacity :], rows[~kept][-capacity:]])]
         rows = rows[kept]
-        # Sources are merged by their times. But where one's clock went back, its served rows stay in their order.
-        source = np.fromiter(map(codes.__getitem__, sources), np.int32).take(owner)
-        t = np.where(timed, index["t"], -np.inf)[rows]
-        when = np.where(timed[rows], t, np.maximum.accumulate(t))
-        for _, own in indexes_by(source[rows]):
-            when[own] = np.where(served[rows[own]], np.maximum.accumulate(when[own]), when[own])
-        self._rows = rows = rows[when.argsort(kind="stable")]
-        self._owner = owner = owner[rows]
+        self._rows = rows = rows[_by_time(index.take(rows), source[rows], came[rows])]
+
+        self._owner = owner[rows]
         self.index: Index = index.take(rows)
-        self.y, self.fair = y[rows], fair[rows]
-        self.group = np.array(numbers, np.int64).take(owner)
-        self.source = source[rows]
+        self.y, self.fair, self.source = y[rows], fair[rows], source[rows]
+        self.group = np.array(numbers, np.int64).take(self._owner)
 
     def groups(self, fair_only: bool = False) -> list[RowGroup]:
         """Those that have a row here."""
@@ -103,6 +92,38 @@ def buffers(groups: Sequence[RowGroup], method: Method, now: float) -> dict[Scop
     return {source: Buffer(own, method, now) for source, own in by_source.items()}
 
 
+def _served(index: Index) -> Mask:
+    return np.asarray((index["key"] != 0) & (index["version"] > 0))
+
+
+def _by_arrival(index: Index, serial: NDArray[np.int64], head: NDArray[np.int64]) -> NDArray[np.intp]:
+    """A row that was never served came with its label, just before the sample that was then next."""
+    arrival = np.where(_served(index), index["position"], head - 0.5)
+    return np.lexsort((index["order"], serial, arrival))
+
+
+def _still_held(y: Mask, fair: Mask, age_s: Floats, method: Method) -> Mask:
+    """Which rows, in order of arrival, have not rolled out."""
+    kept, most_s = np.zeros(len(y), bool), (method.buffer.max_age_days or 0) * 86_400
+    at_any_age = max([_KEPT_AT_ANY_AGE, *map(nontargets_needed, method.calibration.pfa)])
+    for queue in (y & fair, y & ~fair, ~y & fair, ~y & ~fair):
+        members = np.flatnonzero(queue)[-method.buffer.rows :]
+        kept[members] = True
+        if most_s:
+            kept[members[:-at_any_age]] = age_s[members[:-at_any_age]] <= most_s
+    return kept
+
+
+def _by_time(index: Index, source: NDArray[np.int32], received: Floats) -> NDArray[np.intp]:
+    """The order in which to fit rows that are in order of arrival. That stands wherever a clock cannot be believed."""
+    t = np.where(index["key"] != 0, np.minimum(index["t"], received), -np.inf)
+    latest = np.maximum.accumulate(t)
+    when, served = np.where(t > latest - _RESET_S, t, latest), _served(index)
+    for _, own in indexes_by(source):
+        when[own] = np.where(served[own], np.maximum.accumulate(when[own]), when[own])
+    return when.argsort(kind="stable")
+
+
 def _unsuperseded(key: NDArray[np.uint64], serial: NDArray[np.int64], y: Mask, fair: Mask) -> Mask:
     """Count a sample once however many labels cover it.
 
@@ -118,6 +139,6 @@ def _unsuperseded(key: NDArray[np.uint64], serial: NDArray[np.int64], y: Mask, f
     rows = rows[np.lexsort((-serial[rows], key[rows]))]
     _, first, group = np.unique(key[rows], return_index=True, return_inverse=True)
     agrees = y[rows] == y[rows[first]][group]
-    rank = np.where(agrees, fair[rows].astype(np.int64) << 48 | serial[rows], -1)
+    rank = np.where(agrees, serial[rows] + fair[rows] * serial.max(), -1)
     keep[rows] = rank == np.maximum.reduceat(rank, first)[group]
     return keep

@@ -9,12 +9,15 @@ from numpy.typing import NDArray
 
 from streamdet.densities.contract import Floats, Mask
 from streamdet.labels.stored import INDEX, Label
+from streamdet.model.feature_limits import FeatureLimits
 from streamdet.model.rows import Rows, indexes_by
 from streamdet.model.settings import Method
 from streamdet.model.version import Version
 from streamdet.stream.history import History, Positions
 
 _SEARCH_STEP = 32_768
+_COARSEST_S = 60.0  # A file's times may have lost their seconds.
+_ROUNDING = 0.02  # Of a feature's normal range, that a file's value may be off by.
 
 
 def that_fit(rows: Rows, method: Method) -> Rows:
@@ -40,34 +43,51 @@ def from_rows(rows: Rows, history: History, version: Version) -> Label:
     """Rows sent with their labels. They are looked up in the history by their values."""
     index, t = unserved(replace(rows, t=np.full(len(rows), np.nan))).index, rows.t.copy()
     found, alone = _look_up(rows, history)
-    held, samples, versions = history.take(found[found >= 0])
-    served = found >= held.min(initial=history.head)  # The others were overwritten meanwhile.
-    index["position"], index["level"][served], index["version"][served] = found, samples.level, versions
-    known = alone & served & np.isnan(t)  # These can only be those very samples.
-    t[known] = samples.t[known[served]]
-    if len(rest := np.flatnonzero(~served)):
+    at_that_time = np.full(len(rows), -1)
+    if len(rest := np.flatnonzero(found < 0)):
         feeds, whole = history.feeds(set(rows.source_names)), history.feed()
         for source, members in rows[rest].indexes_by_source():
-            own, calibration = rest[members], version.deployment(source).calibration
-            index["level"][own] = calibration.level(calibration.score(rows.X[own]))
-            index["position"][own] = _by_time(history, feeds.get(source, whole), rows.t[own])
+            own, deployment = rest[members], version.deployment(source)
+            index["level"][own] = deployment.calibration.level(deployment.calibration.score(rows.X[own]))
+            at_that_time[own] = _by_time(history, feeds.get(source, whole), rows.t[own])
+            if source in feeds:
+                same = own[_rounded(rows[own], at_that_time[own], history, deployment.limits)]
+                found[same], alone[same] = at_that_time[same], True
+    held, samples, versions = history.take(found[found >= 0])
+    served = found >= held.min(initial=history.head)  # The others were overwritten meanwhile.
+    index["position"] = np.where(served, found, at_that_time)
+    index["level"][served], index["version"][served] = samples.level, versions
+    # These can only be those very samples, though a file may have left out their times or rounded anything.
+    known = alone[served] & ~(abs(t[served] - samples.t) >= _COARSEST_S)
+    X, these = rows.X.copy(), np.flatnonzero(served)[known]
+    X[these], t[these] = samples.X[known], samples.t[known]
     if (timed := ~np.isnan(t)).any():
-        keys, repeats = _keys(replace(rows, t=t))
+        keys, repeats = _keys(replace(rows, X=X, t=t))
         if repeats:  # Value and time do not tell these samples apart, so another label's may be other ones.
             keys += _mixed(keys.sum(keepdims=True)) << 1
-        index["t"][timed], index["key"] = t[timed], keys * timed
+        index["t"][timed], index["key"] = np.where(np.isnan(rows.t), t, rows.t)[timed], keys * timed
     return Label(rows, index)
 
 
 def in_interval(history: History, source: str, start: float, end: float) -> tuple[Positions, int]:
-    """The judged samples with start <= t <= end, and how many more there are from before its clock was set back."""
+    """The judged samples with start <= t <= end, and how many others had those times because a clock was set back.
+
+    Of the passes that the clock made through the interval, it takes the newest that covers about as much as any.
+    """
     times = history.values("t", feed := history.feed(source))
     inside = (times >= start) & (times <= end)
     feed, times = feed[inside], times[inside]
-    if len(times) < 2 or not len(resets := np.flatnonzero(np.diff(times) < -np.ptp(times) / 2)):
+    period = np.ptp(times) / len(times) if len(times) else 0.0
+    if not len(resets := 1 + np.flatnonzero(np.diff(times) < -min(10, len(times) / 2) * period)):
         return feed, 0
-    newest = times[resets[-1] + 1 :]
-    repeated = (np.arange(len(times)) <= resets[-1]) & (times >= newest.min()) & (times <= newest.max())
+    passes = np.split(np.arange(len(times)), resets)
+    longest = max(np.ptp(times[own]) for own in passes)
+    chosen = [own for own in passes if np.ptp(times[own]) >= 0.9 * longest][-1]
+    # Batches that merely came out of order fill each other's gaps, and stay.
+    taken = np.sort(times[chosen])
+    reach = 0.75 * np.median(np.diff(taken)) if len(taken) > 1 else 0.0
+    repeated = taken.searchsorted(times + reach, "right") > taken.searchsorted(times - reach)
+    repeated[chosen] = False
     return feed[~repeated], int(np.count_nonzero(repeated))
 
 
@@ -84,8 +104,8 @@ def _look_up(rows: Rows, history: History) -> tuple[Positions, Mask]:
     feed, known = history.feed(), history.sources()
     codes = np.array([known.get(name, -1) for name in rows.source_names]).take(rows.source)
     times, first, last = history.values("t", feed), rows.t.min(), rows.t.max()
-    if len(feed) and times.min() <= first <= last <= times.max():
-        feed = feed[(times >= first - 1) & (times <= last + 1)]
+    if len(feed) and times.min() - _COARSEST_S <= first <= last <= times.max():
+        feed = feed[(times >= first - 1) & (times <= last + _COARSEST_S)]
     found, alone = np.full(len(rows), -1), np.zeros(len(rows), bool)
     # The most that is known of a row is tried first. A source that never sent may be any.
     for wanted, same in (
@@ -107,6 +127,17 @@ def _by_time(history: History, feed: Positions, t: Floats) -> Positions:
     order = times.argsort(kind="stable")
     after = order[np.minimum(times.searchsorted(t, sorter=order), len(feed) - 1)]
     return np.where((t >= times[order[0]]) & (t <= times[order[-1]]), feed[after], -1)
+
+
+def _rounded(rows: Rows, positions: Positions, history: History, limits: FeatureLimits) -> Mask:
+    """Which rows are the samples at those positions, but for rounding. No two rows can be the same one."""
+    _, which, counts = np.unique(positions, return_inverse=True, return_counts=True)
+    same: Mask = (positions >= 0) & (counts[which] == 1)
+    held, samples, _ = history.take(positions[same])
+    same &= positions >= held.min(initial=history.head)
+    close = (abs(samples.X - rows.X[same]) <= _ROUNDING * (limits.high - limits.low)).all(axis=1)
+    same[same] = close & (abs(samples.t - rows.t[same]) < 1)
+    return same
 
 
 def _by_value(history: History, feed: Positions, X: Floats, same: dict[str, Any]) -> tuple[Positions, Mask]:

@@ -16,6 +16,7 @@ import numpy as np
 from streamdet.calibration import Calibration
 from streamdet.densities.contract import Floats, Mask
 from streamdet.labels.stored import Index, LabelState, LabelStore, RowGroup, index_of
+from streamdet.model.rows import indexes_by
 from streamdet.model.version import Deployment, Version
 from streamdet.policy import Policy
 from streamdet.stream.history import History, Levels, Positions
@@ -71,7 +72,52 @@ class Screen:
             omitted = omitted[~_covers(self.store.reaching(source, stretch, _UNSELECTED), False, omitted)]
             scores = self.history.values("score", positions)
             if len(omitted) >= policy.fewest_omitted_detections and self._end_abruptly(scores, deployment):
-                self.store.set_state([group.number for group in run], LabelState.SUSPECT)
+                self._set_aside(run)
+
+    def check_across_threshold(self, groups: list[RowGroup]) -> None:
+        """Set aside a class whose share of the samples leaps at the threshold, as when labels copy the alarms.
+
+        Just below and just above it, samples are much alike. It takes many to show that, so this is done
+        only when the new groups complete another stride of the history.
+        """
+        policy, placed = self.policy, index_of(groups)["position"]
+        placed = placed[placed >= self.history.tail]
+        if not len(placed) or (placed.min() - 1) // policy.leap_stride == placed.max() // policy.leap_stride:
+            return
+        for source, feed, _ in self._by_source(groups):
+            pfa = self.version.deployment(source).alarm.pfa
+            window = feed[feed <= placed.max()][-round(policy.leap_window_alarms / pfa) :]
+            if len(window) * pfa < -math.log(policy.chance):
+                continue
+            bands, labelled = self._bands(window, pfa), self.store.reaching(source, window, _UNSELECTED)
+            # Non-targets are picked if they stop at the threshold going up, and targets if they do going down.
+            for target, onwards in ((False, bands[:3]), (True, bands[:0:-1])):
+                if self._stop_short(*(_covers(labelled, target, band) for band in onwards)):
+                    self._set_aside([group for group in labelled if group.target == target])
+
+    def _bands(self, window: Positions, pfa: float) -> list[Positions]:
+        """The samples in four equal bands of score, two each side of the threshold of the version that decided each."""
+        scores, detected = self.history.values("score", window), self.history.values("detected", window)
+        margin = scores.copy()
+        for _, own in indexes_by(self.history.values("version", window)):
+            margin[own] -= scores[own][~detected[own]].max(initial=-np.inf)
+        nearest = np.sort(margin[~detected])[-math.ceil(2 * pfa * len(window)) :]
+        if 2 * len(np.unique(nearest)) <= len(nearest) or not len(nearest):
+            return [window[:0]] * 4  # Between tied scores, the classes may really part.
+        band = np.ceil(margin / -nearest[0])
+        return [window[band == which] for which in (-1, 0, 1, 2)]
+
+    def _stop_short(self, far: Mask, near: Mask, beyond: Mask) -> bool:
+        """Whether far fewer of a class lie `beyond` than its trend foretells. Each mask is of one band's samples."""
+        ratio = self.policy.most_odds_ratio
+        before, last, after = (int(np.count_nonzero(band)) for band in (far, near, beyond))
+        expected = last * min(last / max(before, 1), 1.0)
+        if not len(beyond) or ratio * after >= expected + 2 * math.log(self.policy.chance):
+            return False
+        return bool(near.mean() > ratio * beyond.mean()) and self._far_more_often(near, beyond, 0)
+
+    def _set_aside(self, groups: list[RowGroup]) -> None:
+        self.store.set_state(self.store.unrestored(group.number for group in groups), LabelState.SUSPECT)
 
     def _quiet_run(self, source: str, window: Positions, pfa: float) -> list[RowGroup]:
         """The groups with no detection that follow the last labelled false alarm."""
@@ -104,16 +150,24 @@ class Screen:
                 stretch[~self.history.values("detected", stretch)],
                 self._unexplained(source, stretch),
             )
-            sorts = [(samples, samples[np.isin(samples, labelled)]) for samples in (quiet, loud)]
+            known_quiet, known_loud = quiet[np.isin(quiet, labelled)], loud[np.isin(loud, labelled)]
             for group in suspects:
-                if len(near := self._around([group], feed)):
-                    of_all, of_known = np.diff(
-                        [[p.searchsorted([near[0], near[-1] + 1]) for p in s] for s in sorts]
-                    ).T[0]
-                    enough = of_known >= self.policy.accompanied_share * of_all
-                    if enough[0] and (enough[1] or index_of([group])["level"].min() > 0):
-                        cleared.append(group.number)
+                near = self._around([group], feed)
+                all_alarmed = index_of([group])["level"].min() > 0
+                if (
+                    len(near)
+                    and self._mostly(known_quiet, quiet, near)
+                    and (all_alarmed or self._mostly(known_loud, loud, near))
+                ):
+                    cleared.append(group.number)
         return cleared
+
+    def _mostly(self, known: Positions, among: Positions, stretch: Positions) -> bool:
+        """Whether, within a stretch, most of some samples are `known`."""
+        some, of = (
+            own.searchsorted(stretch[-1], "right") - own.searchsorted(stretch[0]) for own in (known, among)
+        )
+        return bool(some >= self.policy.accompanied_share * of)
 
     def _unexplained(self, source: str, stretch: Positions) -> Positions:
         """The detections in a stretch that nobody has called targets."""
@@ -194,7 +248,7 @@ class Screen:
         passed = calibration.thresholds[calibration.thresholds < least]
         return bool(len(passed) and tenth - passed[-1] < self.policy.cut_off_ratio * (median - passed[-1]))
 
-    def _far_more_often(self, labelled: Levels, fed: Levels, level: int) -> bool:
+    def _far_more_often(self, labelled: Levels | Mask, fed: Levels | Mask, level: int) -> bool:
         """By the odds ratio of being above `level`, and beyond sampling error by a G-test."""
         table = np.array(
             [[np.sum(levels > level), np.sum(levels <= level)] for levels in (labelled, fed)], float

@@ -95,6 +95,10 @@ class RowGroup(NamedTuple):
 class LabelStore(Protocol):
     """Row groups come in the order of their numbers. An *archived* one is kept only for an older version."""
 
+    @property
+    def reached(self) -> int:
+        """Every position of the history that a label refers to is before this one."""
+
     def transaction(self) -> AbstractContextManager[None]: ...
 
     def add(self, identity: LabelIdentity, label: Label, now: float, head: int) -> list[RowGroup]: ...
@@ -122,6 +126,11 @@ class LabelStore(Protocol):
     def set_state(self, numbers: Iterable[int], state: LabelState) -> None: ...
 
     def set_batch(self, numbers: Iterable[int], batch: int | None) -> None: ...
+
+    def set_restored(self, numbers: Iterable[int]) -> None: ...
+
+    def unrestored(self, numbers: Iterable[int]) -> list[int]:
+        """Those that no person has restored. Screening leaves the others alone."""
 
     def set_archived(self, numbers: Iterable[int], archived: bool) -> None: ...
 

@@ -2,17 +2,19 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 
 from streamdet.calibration import Calibration, calibrate
-from streamdet.calibration.glitches import Glitches
+from streamdet.calibration.glitches import Glitches, code_table
+from streamdet.errors import StreamdetError
 from streamdet.learning.alarm_threshold import alarm_threshold
 from streamdet.learning.repairs import Draft, Known, repaired
 from streamdet.model.feature_limits import FeatureLimits
 from streamdet.model.rows import Rows
-from streamdet.model.settings import Method
+from streamdet.model.settings import Method, Settings
 from streamdet.model.version import Deployment, Scope
 from streamdet.policy import POLICY, Policy
 
@@ -27,13 +29,28 @@ class Fitter:
     policy: Policy = POLICY
     known: Mapping[Scope, Known] = field(default_factory=dict)
 
+    @classmethod
+    def first(cls, features: Sequence[str], settings: Settings, executor: Executor | None = None) -> Self:
+        """For version 1."""
+        return cls(
+            features, settings.method, executor=executor, known={None: Known(missing=settings.data.missing)}
+        )
+
     def fit(self, rows: Rows, scope: Scope = None) -> Deployment:
         return self.deploy(self.draft(rows, scope))
 
     def adopt(self, calibration: Calibration, rows: Rows, scope: Scope = None) -> Deployment:
-        """A calibration made elsewhere. The repairs choose only the rows that its limits are learnt from."""
-        draft = Draft(rows, self.features, lambda *_: calibration, known=self.known_of(scope))
-        return self.deploy(repaired(draft, self.policy))
+        """A calibration made elsewhere. It is given the known codes, and its limits are learnt from sound rows."""
+        known = self.known_of(scope)
+        if tables := [own for own in (calibration.codes, known.codes_in(rows)) if own is not None]:
+            calibration = replace(calibration, codes=code_table(list(np.vstack(tables))))
+        draft = repaired(Draft(rows, self.features, lambda *_: calibration, known=known), self.policy)
+        if draft.frozen and calibration.nontargets > np.count_nonzero(~rows.y[draft.sound]):
+            raise StreamdetError(
+                f"The calibration was fitted to rows in which {', '.join(draft.frozen)} stuck. Withdraw those "
+                "labels or, if it is meant to hold still that long, install it by force."
+            )
+        return self.deploy(replace(draft, notes=()))
 
     def draft(self, rows: Rows, scope: Scope = None) -> Draft:
         return repaired(
@@ -50,7 +67,7 @@ class Fitter:
         if draft.lent_targets is not None and calibration.targets != len(targets):
             targets = draft.lent_targets
         alarm = alarm_threshold(calibration, rows, period_s, self.method.alarms, targets, self.rolling)
-        limits = FeatureLimits.learn(rows[draft.sound])
+        limits = FeatureLimits.learn(rows[draft.sound], draft.known.stuck_after)
         probe = limits.probe(calibration)
         return Deployment(
             calibration, alarm, limits, period_s, rows.groups(), draft.lent_targets is not None, probe

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +19,7 @@ from streamdet.learning.fitting import Fitter
 from streamdet.learning.repairs import Draft, repaired
 from streamdet.model.rows import Rows
 from streamdet.model.version import Deployment, Scope
+from streamdet.policy import Policy
 
 Indexes = NDArray[np.intp]
 
@@ -126,12 +128,20 @@ def _lender(by_source: Mapping[str, Rows], fitter: Fitter) -> _Lender:
             usable[name], places[name] = sound, np.arange(len(own))[where]
     if not usable:
         raise NotEnoughData(f"No source has the {fewest} non-targets that its centre needs.")
+    odd = _out_of_scale(usable, fitter.policy)
+    usable = {name: own for name, own in usable.items() if name not in odd}
     shares = _shares(usable, fitter.method.buffer.rows)
     rows, cuts = _joined(usable, shares), np.cumsum([len(share) for share in shares.values()])[:-1]
     for (name, share), X in zip(shares.items(), np.split(rows.X, cuts), strict=True):
         centres, which = _centres(usable[name], np.flatnonzero(~usable[name].y), fitter.method.calibration.k)
         X -= centres[which[share]]
     draft = replace(fitter, known={}).draft(rows)
+    if odd:
+        names = ", ".join(f'"{name}"' for name in odd[:5])
+        note = (
+            f"The lent model leaves out sources that vary far more than the rest; check their units: {names}."
+        )
+        draft = replace(draft, notes=(*draft.notes, note))
     calibration = draft.finished()
     moves = np.split(np.nan_to_num(calibration.held_out - draft.scores), cuts)
     seen = {
@@ -143,14 +153,24 @@ def _lender(by_source: Mapping[str, Rows], fitter: Fitter) -> _Lender:
     )
 
 
+def _out_of_scale(by_source: Mapping[str, Rows], policy: Policy) -> list[str]:
+    """The sources with a feature whose spread would swamp all the others'. They are never the majority."""
+    few = (own.X[:: 1 + len(own) // 128][~own.y[:: 1 + len(own) // 128]] for own in by_source.values())
+    spreads = np.array([X.std(axis=0) if len(X) else np.zeros(X.shape[1]) for X in few])
+    typical = np.median(spreads, axis=0)
+    odd = ((spreads > policy.most_spread_ratio * typical) & (typical > 0)).any(axis=1)
+    return list(compress(by_source, odd)) if 2 * odd.sum() < len(odd) else []
+
+
 def _borrow(source: str, lender: _Lender, fitter: Fitter, rows: Rows, glitches: Glitches) -> Calibration:
     settings, lent, policy = fitter.method.calibration, lender.calibration, fitter.policy
     sound, quiet = (np.flatnonzero(~rows.y & ~rest) for rest in (glitches.unfitted, glitches.left_out))
     require_nontargets(len(sound), min(*settings.pfa, 1 / (policy.fewest_to_centre + 1)))
     centres, which = _centres(rows, sound, settings.k)
     held_out = np.where(glitches.left_out, np.nan, lent.score(rows.X - centres.take(which, axis=0)))
-    fitted, moves = lender.seen[source]
-    held_out[fitted] += moves
+    if source in lender.seen:
+        fitted, moves = lender.seen[source]
+        held_out[fitted] += moves
     model = centred(lent.model, centres[-1])
     scorer = Scorer(model, lent.density)
     levels_with = partial(

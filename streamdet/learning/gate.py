@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from streamdet.calibration import Rate
 from streamdet.calibration.glitches import coded
 from streamdet.densities.contract import Floats
-from streamdet.model.rows import Rows
+from streamdet.model.rows import Rows, indexes_by
 from streamdet.model.version import AlarmThreshold, Deployment, nearest_level
 from streamdet.policy import Policy
 
@@ -69,7 +69,9 @@ class Trial:
     def on_old_scale(self) -> tuple[float, float]:
         """Scores of two models cannot be compared. So, by the reference's: the threshold needed, and its median."""
         old, quiet = self.reference.calibration, self.old_scores[~self.rows.y]
-        needed = np.quantile(np.nan_to_num(quiet, nan=self.old.threshold), 1 - self.candidate.alarm.pfa)
+        new = self.candidate.calibration.score(self.rows.X[~self.rows.y])
+        share = min(self.candidate.alarm.pfa, float(np.mean(new > self.candidate.alarm.threshold)))
+        needed = np.quantile(np.nan_to_num(quiet, nan=self.old.threshold), 1 - share, method="lower")
         return float(needed), float(np.nanmedian(old.held_out[~old.labels]))
 
 
@@ -108,6 +110,22 @@ def keeps_detecting(trial: Trial, policy: Policy) -> Objection | None:
     if pfa > policy.flood_ratio * trial.old.pfa and new.pd >= enough:
         return None
     return Objection("lost_detection", was, new.pd, trial.reference.made)
+
+
+def keeps_detecting_lately(trial: Trial, policy: Policy) -> Objection | None:
+    """After a drift, old targets can hold up the P_D of a candidate that misses the new ones."""
+    rows, new = trial.rows, _newer_than(trial.incumbent, trial.rows)
+    targets, quiet = new[rows.y[new]], new[~rows.y[new]]
+    if trial.held_out is None or len(targets) < policy.fewest_targets or not len(quiet):
+        return None
+    scores = trial.held_out[targets]
+    if np.mean(hits := scores > trial.candidate.alarm.threshold) >= policy.least_pd_share:
+        return None
+    was, pfa = (float(np.mean(trial.old_scores[own] > trial.old.threshold)) for own in (targets, quiet))
+    now = Rate.of(hits, scores)
+    if pfa > policy.flood_ratio * trial.old.pfa or not now.surely_under(policy.least_pd_share * was):
+        return None
+    return Objection("lost_detection", was, now.value or 0, trial.reference.made)
 
 
 def keeps_its_centre(trial: Trial, policy: Policy) -> Objection | None:
@@ -183,7 +201,14 @@ def does_as_it_claims(trial: Trial, policy: Policy) -> Objection | None:
     return None
 
 
-CHECKS = (tells_samples_apart, keeps_detecting, keeps_its_centre, keeps_its_threshold, keeps_the_feed_quiet)
+CHECKS = (
+    tells_samples_apart,
+    keeps_detecting,
+    keeps_detecting_lately,
+    keeps_its_centre,
+    keeps_its_threshold,
+    keeps_the_feed_quiet,
+)
 
 
 def _scores(deployment: Deployment, X: Floats) -> Floats:
@@ -220,17 +245,28 @@ def _newer_than(deployment: Deployment, rows: Rows) -> NDArray[np.intp]:
 
 
 def _recent_pd(trial: Trial, policy: Policy) -> float:
-    """The P_D that the newest targets vouch for. When both classes shift, missing the old ones is no loss."""
-    anchor, rows, held_out = trial.incumbent.anchor or trial.incumbent, trial.rows, trial.held_out
-    newest, best = _newer_than(anchor, rows), 0.0
-    newest = newest[rows.y[newest]]
-    while len(newest) >= policy.fewest_targets and held_out is not None:
-        if not _swapped(anchor, rows, newest):
-            best = max(
-                best,
-                Rate.of(held_out[newest] > trial.candidate.alarm.threshold, held_out[newest]).interval[0],
-            )
-        newest = newest[len(newest) // 2 :]
+    """The P_D that the newest targets vouch for. When both classes shift, missing the old ones is no loss.
+
+    A source's targets vouch only for its share of the new rows. Sources with few targets are taken together.
+    """
+    anchor, rows = trial.incumbent.anchor or trial.incumbent, trial.rows
+    new = _newer_than(anchor, rows)
+    targets = np.bincount(rows.source[new], rows.y[new])
+    sources = np.where(targets[rows.source[new]] >= policy.fewest_targets, rows.source[new], -1)
+    return sum(
+        len(own) / len(new) * _vouched_for(new[own][rows.y[new[own]]], anchor, trial, policy)
+        for _, own in indexes_by(sources)
+    )
+
+
+def _vouched_for(targets: NDArray[np.intp], anchor: Deployment, trial: Trial, policy: Policy) -> float:
+    """The best lower limit on the P_D of these `targets`, their newest half, their newest quarter and so on."""
+    best = 0.0
+    while len(targets) >= policy.fewest_targets and trial.held_out is not None:
+        if not _swapped(anchor, trial.rows, targets):
+            scores = trial.held_out[targets]
+            best = max(best, Rate.of(scores > trial.candidate.alarm.threshold, scores).interval[0])
+        targets = targets[len(targets) // 2 :]
     return best
 
 

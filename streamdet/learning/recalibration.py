@@ -54,7 +54,7 @@ def first_version(rows: Rows, fitter: Fitter) -> Version:
 def version_of(deployments: Mapping[Scope, Deployment], method: Method) -> Version:
     """Version 1. The levels that were left to the data are fixed from here on."""
     shared, alarms = deployments[None], method.alarms
-    if not (alarms.budget_hours or alarms.prior):
+    if alarms.follows_a_level:
         method = msgspec.structs.replace(method, alarms=msgspec.structs.replace(alarms, pfa=shared.alarm.pfa))
     return Version(1, deployments, method.with_levels(shared.calibration.pfa))
 
@@ -120,9 +120,11 @@ class Recalibration:
         by_source = {source: own for source, own in self.rows.items() if source is not None}
         return replace(self, rows={**self.rows, None: fleet_rows(by_source, self.fitter.method.buffer.rows)})
 
-    @property
-    def _same_rule(self) -> bool:
-        return self.fitter.method.alarms.aims_as(self.serving.method.alarms)
+    def _same_rule(self, incumbent: Deployment, candidate: Deployment) -> bool:
+        """A source that was held back when the alarms' level was edited is still at the old one."""
+        rule = self.fitter.method.alarms
+        behind = rule.follows_a_level and incumbent.alarm.pfa != candidate.alarm.pfa
+        return rule.aims_as(self.serving.method.alarms) and not behind
 
     def _through(
         self, checks: Collection[gate.Check], fitted: Mapping[Scope, Deployment | StreamdetError]
@@ -146,11 +148,8 @@ class Recalibration:
                     {"source": scope, "check": found.check, "message": wording.explain(found, policy)}
                 )
             else:
-                anchor = (
-                    (incumbent.anchor or incumbent)
-                    if had_own and self._same_rule and not self.force
-                    else None
-                )
+                anchored = had_own and self._same_rule(incumbent, candidate) and not self.force
+                anchor = (incumbent.anchor or incumbent) if anchored else None
                 adopted[scope] = replace(
                     candidate, made=serving.number + 1, changes=self.changes, anchor=anchor
                 )
@@ -181,10 +180,9 @@ class Recalibration:
         feed = (
             partial(self.unlabelled, scope) if self.unlabelled and scope in self.serving.deployments else None
         )
+        same_rule = self._same_rule(incumbent, candidate)
         return [
-            gate.Trial(
-                candidate, rows, held_out if own else None, incumbent, reference, self._same_rule, feed
-            )
+            gate.Trial(candidate, rows, held_out if own else None, incumbent, reference, same_rule, feed)
             for reference in filter(None, (incumbent.anchor, incumbent))
         ]
 

@@ -9,7 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamdet.calibration import Calibration
-from streamdet.calibration.glitches import Glitches, find_glitches
+from streamdet.calibration.glitches import (
+    Glitches,
+    code_table,
+    coded,
+    find_glitches,
+    is_evidence,
+    looks_like_code,
+)
 from streamdet.densities.contract import Floats, Mask
 from streamdet.learning.step import brought_forward, find_steps
 from streamdet.learning.surge import meeting_surges
@@ -25,14 +32,19 @@ class Known(NamedTuple):
 
     stuck_after: Floats | None = None
     codes: Floats | None = None
+    missing: Sequence[str] = ()  # As in the settings.
 
-    def with_missing(self, missing: Sequence[str], features: int) -> "Known":
-        """The numbers that the settings call missing are codes in every feature, on a live feed as in a file."""
-        codes = [
-            *(() if self.codes is None else self.codes),
-            *(np.full(features, n) for n in numbers_among(missing)),
-        ]
-        return self._replace(codes=np.array(codes) if codes else None)
+    def codes_in(self, rows: Rows) -> Floats | None:
+        """The `missing` numbers, in every feature; and the codes guessed before, unless they now mark targets."""
+        codes = [np.full(rows.X.shape[1], number) for number in numbers_among(self.missing)]
+        guesses = np.empty((0, 0)) if self.codes is None else self.codes.copy()
+        for row, column in np.argwhere(~np.isnan(guesses)).tolist():
+            value, x = float(guesses[row, column]), rows.X[:, column]
+            holds = coded(x[:, None], guesses[row : row + 1, column : column + 1])
+            if not (value < 0 or looks_like_code(value, x)) or is_evidence(holds, rows.y):
+                guesses[row, column] = np.nan
+        codes += [own for own in guesses if not np.isnan(own).all()]
+        return code_table(codes) if codes else None
 
 
 @dataclass(frozen=True)
@@ -46,6 +58,7 @@ class Draft:
     known: Known = field(default_factory=Known)
     lent_targets: Floats | None = None  # The fleet's held-out targets, if the model is borrowed from it.
     glitches: Glitches = field(default_factory=Glitches)
+    frozen: Sequence[str] = ()  # The features whose stuck rows are left out.
     notes: tuple[str, ...] = ()
 
     @cached_property
@@ -68,7 +81,10 @@ class Draft:
 def set_glitches_aside(draft: Draft, policy: Policy) -> Draft:
     rows = draft.rows
     return replace(
-        draft, glitches=find_glitches(rows.X, rows.y, draft.features, draft.known.codes, rows.place, policy)
+        draft,
+        glitches=find_glitches(
+            rows.X, rows.y, draft.features, draft.known.codes_in(rows), rows.place, policy
+        ),
     )
 
 
@@ -79,11 +95,12 @@ def set_frozen_readings_aside(draft: Draft, policy: Policy) -> Draft:
     stuck, features = frozen(draft.rows, draft.known.stuck_after)
     if not features:
         return draft
+    names = [draft.features[j] for j in features]
     note = (
-        f"Left out {np.count_nonzero(stuck)} rows in which {', '.join(draft.features[j] for j in features)} stuck. "
+        f"Left out {np.count_nonzero(stuck)} rows in which {', '.join(names)} stuck. "
         "If it is meant to hold still that long, recalibrate with --force."
     )
-    return _leaving_out(draft, stuck, note)
+    return _leaving_out(replace(draft, frozen=names), stuck, note)
 
 
 def follow_steps(draft: Draft, policy: Policy) -> Draft:

@@ -10,9 +10,9 @@ from streamdet.calibration.glitches import extremes
 from streamdet.densities.contract import Floats, Mask
 from streamdet.errors import StreamdetError
 from streamdet.model.rows import Rows, indexes_by
+from streamdet.policy import POLICY
 
 DRIFT_WINDOW = 256  # Samples in each mean that drift is judged by.
-_SHORTEST_STUCK = 64
 _QUANTILE_ROWS = 1000
 
 
@@ -29,7 +29,7 @@ class FeatureLimits(NamedTuple):
     stuck_after: Floats  # Three times the longest run of one value; infinite for a constant feature.
 
     @classmethod
-    def learn(cls, rows: Rows) -> Self:
+    def learn(cls, rows: Rows, was_stuck_after: Floats | None = None) -> Self:
         by_source = indexes_by(rows.source)
         order = np.concatenate([indexes for _, indexes in by_source])
         X = rows.X if len(by_source) == 1 else rows.X.take(order, axis=0)
@@ -51,7 +51,13 @@ class FeatureLimits(NamedTuple):
         lowest, highest = means.min(axis=0), means.max(axis=0)
         slack = (highest - lowest) / 2 + (high - low) / 10 + rounding  # The second is about half a sigma.
 
-        stuck_after = np.where(constant, np.inf, np.maximum(3.0 * _longest_runs(X), _SHORTEST_STUCK))
+        stuck_after = np.maximum(POLICY.stuck_ratio * _longest_runs(X), POLICY.shortest_stuck)
+        # A run that has not ended may be a freeze, which frequent fits would otherwise always keep ahead of.
+        was = stuck_after if was_stuck_after is None else was_stuck_after
+        for feature in np.flatnonzero(stuck_after > was).tolist():
+            ended = max(_runs(rows.X[own, feature])[:-1].max(initial=0) for _, own in by_source)
+            stuck_after[feature] = max(POLICY.stuck_ratio * ended, was[feature])
+        stuck_after[constant] = np.inf
         return cls(
             centre, low, high, least - reach, most + reach, lowest - slack, highest + slack, stuck_after
         )
@@ -67,14 +73,18 @@ class FeatureLimits(NamedTuple):
 
 
 def frozen(rows: Rows, stuck_after: Floats) -> tuple[Mask, list[int]]:
-    """The rows in runs of one value that are longer than `stuck_after`, and the features that have such runs."""
+    """The rows in runs of one value with more non-targets than `stuck_after`, and the features that have such runs.
+
+    A fault may well hold a reading still, so targets do not count towards that.
+    """
     stuck, features = np.zeros(len(rows), bool), set()
     for _, members in indexes_by(rows.source):
         X = rows.X if len(members) == len(rows) else rows.X.take(members, axis=0)
         for feature in np.flatnonzero(_longest_runs(X) > stuck_after).tolist():
             runs = _runs(X[:, feature])
-            stuck[members] |= (runs > stuck_after[feature]).repeat(runs)
-            features.add(feature)
+            if (long := np.add.reduceat(~rows.y[members], runs.cumsum() - runs) > stuck_after[feature]).any():
+                stuck[members] |= long.repeat(runs)
+                features.add(feature)
     return stuck, sorted(features)
 
 
@@ -85,7 +95,8 @@ def _runs(x: Floats) -> NDArray[np.intp]:
 def _longest_runs(X: Floats) -> Floats:
     """Each feature's longest run of one value, or 1 where it is too short to matter."""
     longest = np.ones(X.shape[1])
-    step = _SHORTEST_STUCK // 6  # Any run that could raise the limit holds two samples this far apart.
+    # Any run that could raise the limit holds two samples this far apart.
+    step = int(POLICY.shortest_stuck / POLICY.stuck_ratio / 2)
     spaced = X[::step]
     for feature in np.flatnonzero((spaced[1:] == spaced[:-1]).any(axis=0)):
         longest[feature] = _runs(X[:, feature]).max()

@@ -95,6 +95,10 @@ class AlarmSettings(Section, frozen=True):
         if self.budget_hours and self.prior:
             raise ValueError("alarms follow either a budget or a prior, and both are given")
 
+    @property
+    def follows_a_level(self) -> bool:
+        return not (self.budget_hours or self.prior)
+
     def aims_as(self, other: "AlarmSettings") -> bool:
         """Whether the two ask the same of the alarm threshold."""
         if self.budget_hours or self.prior or other.budget_hours or other.prior:

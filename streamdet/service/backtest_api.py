@@ -57,5 +57,5 @@ def backtest(
     method["pfa"] = base.calibration.pfa or (0.01,) if pfa is None else requested(pfa)
     alarms = {name: method.pop(name, None) for name in AlarmSettings.__struct_fields__ if name != "pfa"}
     settings = with_method(base, method, alarms | {"pfa": alarm_pfa})
-    fitter = Fitter(features, settings.method, executor=executor)
+    fitter = Fitter.first(features, settings, executor)
     return scorecard(replay(rows, fitter, settings, Timing.of(len(X), warmup, every, delay)), source)

@@ -80,10 +80,11 @@ def run(detector: "Detector", job: Job, executor: Executor | None = None) -> Res
             }
         rows = {scope: buffer.rows(store.labels.samples) for scope, buffer in buffers.items()}
         _, fitted_changes = store.versions.last_fit()
+    missing = store.settings.data.missing
     known = {
-        scope: (Known() if job.force else Known(own.limits.stuck_after, own.calibration.codes)).with_missing(
-            store.settings.data.missing, len(serving.features)
-        )
+        scope: Known(missing=missing)
+        if job.force
+        else Known(own.limits.stuck_after, own.calibration.codes, missing)
         for scope, own in serving.deployments.items()
     }
     fitter = Fitter(serving.features, job.method, policy=detector.policy, known=known)
@@ -97,18 +98,18 @@ def run(detector: "Detector", job: Job, executor: Executor | None = None) -> Res
         newest = store.history.feed(scope)[-2 * most :]
         return store.history.take(newest[~np.isin(newest, np.concatenate(labelled))][-most:])[1].X
 
+    edited = job.method != serving.method or bool(serving.unusable)  # Then every source must follow.
     asked = {scope: buffer for scope, buffer in buffers.items() if job.source in (None, scope)}
     fresh = {scope for scope, buffer in asked.items() if has_news(serving, scope, buffer, fitted_changes)}
     aside = sum(newly_set_aside(serving, scope, buffer) for scope, buffer in asked.items())
-    note = (
-        f"{aside} new labelled samples are set aside, because they were picked for alarming. {ADVICE}"
-        * bool(aside)
-    )
-    edited = job.method != serving.method or bool(serving.unusable)
+    note = f"{aside} new labelled samples are set aside, because they were picked by their scores. {ADVICE}"
+    note = note if aside else ""
     if not (fresh or edited or job.force) and (aside or job.periodic):
         return Result(Proposal(None, note), changes)
     with open_executor(job.scheduler) if job.scheduler else nullcontext(executor) as executor:
         fitter = replace(fitter, rolling=True, executor=executor)
         refitting = Recalibration(serving, rows, fitter, job.force, changes, unlabelled)
-        proposal = refitting.refit({*(fresh if job.periodic and not edited else asked), job.source})
+        proposal = refitting.refit(
+            {*buffers, None} if edited else {*(fresh if job.periodic else asked), job.source}
+        )
     return Result(replace(proposal, reason=f"{proposal.reason} {note}".strip()), changes)

@@ -3,9 +3,11 @@
 import math
 from typing import TYPE_CHECKING
 
+from streamdet.model.events import Details
+from streamdet.model.version import Scope
 from streamdet.service.status import StatusReader
 from streamdet.service.troubles import about_feed, stale_labels
-from streamdet.stream.feed_rates import FeedState, current_feeds
+from streamdet.stream.feed_rates import FeedState, newest_feeds
 
 if TYPE_CHECKING:
     from streamdet.service.detector import Detector
@@ -18,7 +20,7 @@ class Lookout:
     def __init__(self, detector: "Detector", status: StatusReader) -> None:
         self._detector, self._status = detector, status
         self._labels_at = self._feeds_at = -math.inf
-        self._head, self._states = 0, dict[str, FeedState]()
+        self._head, self._states = 0, dict[Scope, FeedState]()
 
     def keep_time(self) -> None:
         detector, now = self._detector, self._detector.clock.monotonic()
@@ -34,10 +36,10 @@ class Lookout:
             self._feeds_at = now + max(_CHECK_S, (detector.clock.monotonic() - now) / _SHARE)
 
     def _look_at_feeds(self) -> None:
-        history, before = self._detector.store.history, self._states
-        self._head, self._states = history.head, {}
-        for source, feed in current_feeds(history, self._detector.version).items():
-            if state := self._status.feed_state(source, feed):
-                self._states[source] = state
-                if state != before.get(source):
-                    self._detector.tell("feed_rate", about_feed(source, state), source=source)
+        detector, before = self._detector, self._states
+        self._head = detector.store.history.head
+        self._states = self._status.feed_watch.states(newest_feeds(detector.store.history, detector.version))
+        for scope, state in self._states.items():
+            if state != before.get(scope):
+                details: Details = {} if scope is None else {"source": scope}
+                detector.tell("feed_rate", about_feed(scope, state), **details)

@@ -1,6 +1,5 @@
 """Every change of version goes through here, one at a time, and is stored before it is served."""
 
-import math
 from collections import deque
 from concurrent.futures import Future
 from dataclasses import replace
@@ -40,10 +39,10 @@ class Recalibrator:
         self._running: tuple[_Order, Running, int] | None = None
         (fitted_at, changes), now = self._store.versions.last_fit(), self._clock.monotonic()
         age_s, rest_s = max(self._clock.time() - fitted_at, 0), self._store.settings.recalibration.rest_s
-        self._schedule, self._pruned_changes = Schedule(now - age_s, changes, now + rest_s), changes
-        self._owed_at = (
-            now if self.method() != self._store.version.method else math.inf
-        )  # When a run is, labels or no.
+        self._schedule, self._pruned_changes = Schedule(now - age_s, changes, now - age_s + rest_s), changes
+        # A job that is due at some time, labels or no: after an edit, or when its result could not be stored.
+        edited = self.method() != self._store.version.method
+        self._owed: tuple[float, Job] | None = (now, Job(periodic=True)) if edited else None
         self.unstored: list[Attempt] = []  # The newest attempt, if the store could not take it.
 
     def method(self) -> Method:
@@ -67,8 +66,11 @@ class Recalibrator:
         if self._running or self._waiting:
             return
         settings, changes = self._store.settings.recalibration, self._store.labels.changes
-        if (now := self._clock.monotonic()) >= self._owed_at or self._schedule.is_due(settings, changes, now):
-            self._owed_at = math.inf
+        now = self._clock.monotonic()
+        if self._owed and now >= self._owed[0]:
+            (_, job), self._owed = self._owed, None
+            self.submit(job)
+        elif self._schedule.is_due(settings, changes, now):
             self.submit(Job(periodic=True))
         else:
             self.prune_if_due()
@@ -159,8 +161,8 @@ class Recalibrator:
                 self._schedule = Schedule(now, changes, now + (RETRY_S if code else rest_s))
         except StreamdetError as error:
             self.unstored = [self._attempt(_cause(job), Result.failure(error).proposal)]
-            self._owed_at = now + max(rest_s, 1.0)
-            self._schedule = replace(self._schedule, rested_at=self._owed_at)
+            self._owed = now + max(rest_s, 1.0), job
+            self._schedule = replace(self._schedule, rested_at=self._owed[0])
             self._announce(self.unstored[0], None, job.source)
             order.outcome.set_exception(error.detached())
         try:
@@ -177,7 +179,8 @@ class Recalibrator:
                     versions.set_undone(None)
             for entry in (*self.unstored, attempt):
                 versions.record(entry, changes)
-        self.unstored = []
+        if self.unstored:  # What a person has done since takes the place of the job that failed.
+            self._owed, self.unstored = None, []
         return attempt
 
     def _attempt(self, cause: Cause, proposal: Proposal) -> Attempt:

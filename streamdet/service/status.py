@@ -11,9 +11,10 @@ from streamdet.labels.figures import Labelled, achieved
 from streamdet.model.events import HealthKind
 from streamdet.model.figures import harm
 from streamdet.model.replies import Condition, HistorySpan, LiveLevel, SourceStatus, Status
-from streamdet.model.version import Deployment
+from streamdet.model.version import Scope
 from streamdet.service import troubles
-from streamdet.stream.feed_rates import RECENT_ROWS, Expectation, FeedState, current_feeds, newest_shares
+from streamdet.service.feed_watch import FeedWatch
+from streamdet.stream.feed_rates import RECENT_ROWS, FeedState, newest_feeds, newest_shares
 from streamdet.stream.history import Positions
 from streamdet.stream.sensors import listed
 
@@ -28,7 +29,7 @@ class StatusReader:
     def __init__(self, detector: "Detector") -> None:
         self._detector, self._store = detector, detector.store
         self._kept: tuple[object, dict[str, Labelled]] = None, {}  # The labels' figures, and for which state.
-        self._expected: tuple[int, dict[Deployment, Expectation]] = 0, {}  # For one version.
+        self.feed_watch = FeedWatch(self._store, detector.policy)
 
     def read(self, source: str | None, sources: int, log: int) -> Status:
         detector, store = self._detector, self._store
@@ -36,12 +37,13 @@ class StatusReader:
         labelled = {name: own for name, own in sorted(self._labelled().items()) if source in (None, name)}
         codes = {name: code for name, code in history.sources().items() if source in (None, name)}
         aside, fair = sum((own.counts for own in labelled.values()), np.zeros((2, 2), np.int64)).tolist()
-        feeds, conditions = current_feeds(history, version, source), list(self._conditions(codes))
+        newest, conditions = newest_feeds(history, version, source), list(self._conditions(codes))
+        feeds, states = {name: own.current for name, own in newest.items()}, self.feed_watch.states(newest)
         feed = history.values("level", np.concatenate([np.empty(0, int), *newest_shares(feeds.values())]))
         feed = feed if len(feed) >= _FEWEST_FOR_A_RATE or version.number == 1 else feed[:0]
         live = achieved(list(labelled.values()), version.calibration(source), feed, detector.clock.time())
-        ranked = self._worst_first(codes, labelled, conditions, feeds)
-        self._mark_outdated(live, ranked, source)
+        ranked = self._worst_first(codes, labelled, conditions, feeds, states)
+        self._mark_outdated(live, "flooding" in states.values(), source)
         kinds, pipeline = Counter(condition["kind"] for condition in conditions), detector.pipeline
         report: Status = {
             "serving": bool(endpoints),
@@ -79,7 +81,7 @@ class StatusReader:
         }
         if source is not None:
             report["served_by"] = version.served_by(source)
-        report["troubles"] = list(troubles.find(report, detector, labelled))
+        report["troubles"] = list(troubles.find(report, detector, labelled, newest, states.get(None)))
         return {
             **report,
             "sources": ranked[:sources],
@@ -90,24 +92,9 @@ class StatusReader:
         received = self._store.labels.newest_fair(source)
         return None if received is None else max(self._detector.clock.time() - received, 0.0)
 
-    def feed_state(self, source: str, feed: Positions) -> FeedState | None:
-        version, policy = self._store.version, self._detector.policy
-        if len(feed) < policy.fewest_judged_samples:
-            return None
-        if self._expected[0] != version.number:
-            self._expected = version.number, {}
-        if (deployment := version.deployment(source)) not in self._expected[1]:
-            self._expected[1][deployment] = Expectation.of(deployment, policy)
-        return self._expected[1][deployment].judge(
-            self._store.history.values("score", feed[-RECENT_ROWS:]), policy
-        )
-
-    def _mark_outdated(self, live: list[LiveLevel], sources: list[SourceStatus], source: str | None) -> None:
+    def _mark_outdated(self, live: list[LiveLevel], flooding: bool, source: str | None) -> None:
         """A rate that was kept says nothing of a flood since, nor does one that was not of the version since."""
-        flooding, made = (
-            any(entry["feed"] == "flooding" for entry in sources),
-            self._store.version.made(source),
-        )
+        made = self._store.version.made(source)
         for level in live:
             if level["verdict"] and level["versions"]:
                 outdated = level["versions"][1] < made if level["verdict"] == "too high" else flooding
@@ -148,6 +135,7 @@ class StatusReader:
         labelled: dict[str, Labelled],
         conditions: list[Condition],
         feeds: dict[str, Positions],
+        states: dict[Scope, FeedState],
     ) -> list[SourceStatus]:
         history, version, health = self._store.history, self._store.version, defaultdict(set)
         for condition in conditions:
@@ -166,7 +154,7 @@ class StatusReader:
                 measured_on=[false_alarms.total, hits.total],
                 pd=version.deployment(name).alarm.pd,
                 detection_rate=float(history.values("detected", feed).mean()) if len(feed) else None,
-                feed=self.feed_state(name, feed),
+                feed=states.get(name),
                 open_alarm=name in alarming,
                 nontargets=nontargets,
                 targets=targets,

@@ -9,9 +9,11 @@ import numpy as np
 from streamdet.calibration import Rate
 from streamdet.labels.figures import Labelled
 from streamdet.labels.screening import ADVICE
+from streamdet.learning import targets
 from streamdet.learning.wording import naming_source
 from streamdet.model.replies import SourceStatus, Status, Trouble
-from streamdet.stream.feed_rates import FeedState
+from streamdet.model.version import Scope
+from streamdet.stream.feed_rates import Feed, FeedState
 from streamdet.text import percent, versions_named
 
 if TYPE_CHECKING:
@@ -22,7 +24,7 @@ _RELABEL = f"Label a recent stretch and recalibrate. {ADVICE}"
 _CONFIRM = "A later version serves now. Label a stretch that it has served, to see whether it keeps the rate."
 _FEED: dict[FeedState, str] = {
     "flooding": f"detects far more than expected. Unless those are real faults, it has drifted. {_RELABEL}",
-    "quiet": f"scores far lower than expected, so faults may be missed. {_RELABEL}",
+    "quiet": f"scores far lower than expected, or varies far less, so faults may be missed. {_RELABEL}",
 }
 _HEALTH = {
     "stuck": "has a stuck sensor, so its P_FA and P_D do not hold. Repair the sensor.",
@@ -33,7 +35,13 @@ _HEALTH = {
 }
 
 
-def find(report: Status, detector: "Detector", labelled: Mapping[str, Labelled]) -> Iterator[Trouble]:
+def find(
+    report: Status,
+    detector: "Detector",
+    labelled: Mapping[str, Labelled],
+    feeds: Mapping[str, Feed],
+    small_feeds: FeedState | None,
+) -> Iterator[Trouble]:
     """`report` must still list all its sources, worst first."""
     if unusable := detector.version.unusable:
         yield Trouble(kind="density", source=None, message=unusable)
@@ -45,12 +53,21 @@ def find(report: Status, detector: "Detector", labelled: Mapping[str, Labelled])
         yield Trouble(kind="labels_stale", source=report["source"], message=stale)
     yield from _of_versions(report, detector)
     yield from _of_rates(report, detector)
+    if small_feeds:
+        yield Trouble(kind=small_feeds, source=None, message=about_feed(None, small_feeds))
     for rule in (
         _of_feed,
         _of_health,
-        lambda entry: _of_labels(entry, detector, labelled.get(entry["source"])),
+        lambda entry: _of_false_alarms(entry["source"], detector, labelled.get(entry["source"])),
+        lambda entry: _of_misses(entry["source"], detector, labelled.get(entry["source"])),
+        lambda entry: _of_alarm_rule(entry["source"], detector, feeds.get(entry["source"])),
     ):
         yield from islice(chain.from_iterable(map(rule, report["sources"])), _NAMED)
+    version = detector.version
+    # The fleet's own rows are in no order of time.
+    own = [entry["source"] for entry in report["sources"] if entry["source"] in version.deployments]
+    found = (_of_targets(scope, detector) for scope in (own if version.per_source else [None]))
+    yield from islice(chain.from_iterable(found), _NAMED)
     if (
         not report["per_source"]
         and len({entry["feed"] for entry in report["sources"] if entry["detection_rate"] is not None}) > 1
@@ -75,11 +92,12 @@ def stale_labels(age_s: float | None, stale_hours: float) -> str | None:
     return None
 
 
-def about_feed(source: str, state: FeedState) -> str:
-    return f"{_subject(source)} {_FEED[state]}"
+def about_feed(source: Scope, state: FeedState) -> str:
+    subject = "The feed of the sources that have sent little" if source is None else _subject(source)
+    return f"{subject} {_FEED[state]}"
 
 
-def _subject(source: str) -> str:
+def _subject(source: Scope) -> str:
     return f'Source "{source}"' if source else "The feed"
 
 
@@ -131,42 +149,73 @@ def _of_health(entry: SourceStatus) -> Iterator[Trouble]:
         )
 
 
-def _of_labels(entry: SourceStatus, detector: "Detector", labelled: Labelled | None) -> Iterator[Trouble]:
+def _of_false_alarms(source: str, detector: "Detector", labelled: Labelled | None) -> Iterator[Trouble]:
     """The newest labels are taken alone, or a long good record would hide a recent change."""
-    source, version, policy = entry["source"], detector.version, detector.policy
-    deployment, step, subject = version.deployment(source), version.alarm_step, _subject(source)
-    calibration, level = deployment.calibration, deployment.calibration.levels[step]
-    if labelled:
-        false_alarms = labelled.rate(step, False, round(policy.newest_false_alarms / level.pfa))
-        if (
-            false_alarms.count > level.pfa * false_alarms.total  # Spares most sources the interval.
-            and false_alarms.interval[0] > policy.excess_ratio * level.pfa
-        ):
-            found = f"detected {percent(false_alarms.value)} of its newest {false_alarms.total} labelled non-targets"
-            remedy = _CONFIRM if labelled.nontargets["version"][-1] < version.made(source) else _RELABEL
-            yield Trouble(kind="false_alarms", source=source, message=f"{subject} {found}. {remedy}")
-    if deployment.borrowed and deployment.has_own_pd:
-        yield Trouble(kind="misses", source=source, message=f"{subject}: {calibration.notes[0]}")
+    if not labelled:
         return
-    least, rates = (
-        policy.least_claim_share * (level.pd or 0),
-        [labelled.rate(step, True, policy.newest_targets)] if labelled else [],
-    )
-    if (
-        source in version.deployments or not version.per_source
-    ):  # The fleet's targets are in no order of time.
-        hits = deployment.targets[-policy.newest_targets :] > level.threshold
-        rates.append(Rate(int(np.count_nonzero(hits)), len(hits), len(hits)))
-    newest = calibration.labels[-(version.method.buffer.rows // 2) :]
-    fewest = min(policy.fewest_targets, len(deployment.targets) / 10)
-    if len(calibration.labels) > 2 * len(newest) and np.count_nonzero(newest) < fewest:
-        found = "has hardly any targets in the newer half of a full buffer, so its P_D may not hold."
-        yield Trouble(kind="old_targets", source=source, message=f"{subject} {found} Label a recent fault.")
-    for rate in rates:
-        if rate.count < least * rate.total and rate.interval[1] < least:
-            found = f"detects {percent(rate.value)} of the newest {rate.total} labelled targets"
-            found += f", where {percent(level.pd)} is claimed"
-            yield Trouble(
-                kind="misses", source=source, message=f"{subject} {found}. Check those labels. {_RELABEL}"
+    version, policy = detector.version, detector.policy
+    pfa = version.pfa[version.alarm_step]
+    rate = labelled.rate(version.alarm_step, False, round(policy.newest_false_alarms / pfa))
+    if rate.count > pfa * rate.total and rate.interval[0] > policy.excess_ratio * pfa:
+        found = f"detected {percent(rate.value)} of its newest {rate.total} labelled non-targets"
+        remedy = _CONFIRM if labelled.nontargets["version"][-1] < version.made(source) else _RELABEL
+        yield Trouble(kind="false_alarms", source=source, message=f"{_subject(source)} {found}. {remedy}")
+
+
+def _of_misses(source: str, detector: "Detector", labelled: Labelled | None) -> Iterator[Trouble]:
+    version, policy = detector.version, detector.policy
+    claimed = version.deployment(source).calibration.levels[version.alarm_step].pd or 0
+    rate = labelled and labelled.rate(version.alarm_step, True, policy.newest_targets)
+    if rate and rate.surely_under(policy.least_claim_share * claimed):
+        yield _misses(source, rate, "newest", claimed, f"Check those labels. {_RELABEL}")
+
+
+def _of_targets(source: Scope, detector: "Detector") -> Iterator[Trouble]:
+    """What a calibration's own rows say against its P_D."""
+    version, policy = detector.version, detector.policy
+    deployment, subject = version.deployment(source), _subject(source)
+    calibration, claimed = deployment.calibration, deployment.alarm.pd or 0
+    if not len(deployment.targets):
+        return
+    newest = targets.detected(deployment, slice(-policy.newest_targets, None))
+    oldest = targets.detected(deployment, slice(policy.newest_targets))
+    if deployment.borrowed and deployment.has_own_pd and calibration.targets < version.calibration().targets:
+        found = (
+            f"borrows the fleet's model, which detects {percent(claimed)} of its own {newest.total} targets"
+        )
+        yield Trouble(
+            kind="misses", source=source, message=f"{subject} {found}. Label more, for its own model."
+        )
+    elif newest.surely_under(policy.least_claim_share * claimed):
+        yield _misses(source, newest, "newest", claimed, f"Check those labels. {_RELABEL}")
+    elif oldest.surely_under(policy.least_pd_share * claimed) and targets.baseline_holds(deployment, policy):
+        advice = "They may be another kind of fault, which `streamdet compare` can find a density for."
+        yield _misses(source, oldest, "oldest", claimed, advice)
+    if targets.are_outdated(deployment, version.method.buffer.rows, policy):
+        found = "has hardly any targets from how it runs now, so its P_D may not hold."
+        advice = "Check the sensors, and label a recent fault."
+        yield Trouble(kind="old_targets", source=source, message=f"{subject} {found} {advice}")
+
+
+def _misses(source: Scope, rate: Rate, which: str, claimed: float, advice: str) -> Trouble:
+    found = f"detects {percent(rate.value)} of the {which} {rate.total} labelled targets"
+    message = f"{_subject(source)} {found}, where {percent(claimed)} is claimed. {advice}"
+    return Trouble(kind="misses", source=source, message=message)
+
+
+def _of_alarm_rule(source: str, detector: "Detector", feed: Feed | None) -> Iterator[Trouble]:
+    version, policy, subject = detector.version, detector.policy, _subject(source)
+    rule, deployment = version.method.alarms, version.deployment(source)
+    if rule.follows_a_level and deployment.alarm.pfa != version.deployments[None].alarm.pfa:
+        found = f"was held back when the settings changed, and still alarms at P_FA {percent(deployment.alarm.pfa)}"
+        message = f"{subject} {found}. Recalibrate it, to see why."
+        yield Trouble(kind="settings_unused", source=source, message=message)
+    period_s = 1 / rule.samples_per_second if rule.samples_per_second else deployment.period_s
+    if rule.budget_hours and period_s and feed:
+        t = detector.store.history.values("t", np.concatenate(feed)[-(n := policy.fewest_judged_samples) :])
+        if len(t) == n and policy.flood_ratio * np.ptp(t) < n * period_s:
+            found = (
+                f"sends far more often than every {period_s:.3g} s, which its budget of false alarms assumes"
             )
-            return
+            message = f"{subject} {found}. Set alarms.samples_per_second, and recalibrate."
+            yield Trouble(kind="false_alarms", source=source, message=message)

@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from streamdet.calibration.rates import effective_size
 from streamdet.densities.contract import Floats
 from streamdet.model.rows import indexes_by
 from streamdet.model.version import AlarmThreshold, Deployment, Version
@@ -19,15 +20,28 @@ from streamdet.stream.history import History, Positions
 
 RECENT_ROWS = 10_000
 _MOST_SEARCHED = 1 << 21
-_QUANTILES = np.array([0.25, 0.85])
+_QUANTILES = np.array([0.05, 0.25, 0.5, 0.85])
+_LEVEL = [
+    1,
+    3,
+]  # Those that show where the scores are. The other two show their spread, which no target touches.
 FeedState: TypeAlias = Literal["flooding", "quiet"]
+
+
+class Feed(NamedTuple):
+    """A source's newest judged samples, as decided before and by the calibration that serves it now."""
+
+    earlier: Positions
+    current: Positions
 
 
 class Expectation(NamedTuple):
     alarm: AlarmThreshold
-    rate: float  # Of detections, with as many targets as the calibration had.
-    lowest: Floats  # Limits on the `_QUANTILES` of the scores that are not detections.
+    rate: float
+    lowest: Floats  # Limits on where the scores that are not detections lie.
     highest: Floats
+    spread: float  # Of the newest non-targets' lower half.
+    alike: float  # How many neighbouring samples are worth one independent one.
 
     @classmethod
     def of(cls, deployment: Deployment, policy: Policy) -> Self:
@@ -35,29 +49,45 @@ class Expectation(NamedTuple):
         counted = np.isfinite(calibration.held_out)
         scores, y = calibration.held_out[counted], calibration.labels[counted]
         rise = alarm.threshold - np.quantile(scores[~y], max(1 - policy.moved_pfa_ratio * alarm.pfa, 0.25))
-        lowest, highest = np.full(2, -math.inf), _quantiles(scores + max(rise, 0), alarm.threshold)
+        lowest, highest = np.full(2, -math.inf), _quantiles(scores + max(rise, 0), alarm.threshold)[_LEVEL]
         if alarm.pd and np.count_nonzero(y) >= policy.fewest_targets:
             fall = np.quantile(scores[y], 1 - policy.least_claim_share * alarm.pd) - alarm.threshold
-            lowest = _quantiles(scores[~y] - max(fall, 0), alarm.threshold)
-        return cls(alarm, float(np.where(y, alarm.pd or alarm.pfa, alarm.pfa).mean()), lowest, highest)
+            lowest = _quantiles(scores[~y] - max(fall, 0), alarm.threshold)[_LEVEL]
+        newest = scores[~y][-4 * policy.fewest_judged_samples :]
+        low, _, median, _ = _quantiles(newest, alarm.threshold)
+        alike = len(newest) / effective_size(newest > median)
+        enough = len(newest) / alike >= policy.fewest_for_spread
+        return cls(
+            alarm, expected_rate(deployment), lowest, highest, median - low if enough else math.nan, alike
+        )
 
     def judge(self, scores: Floats, policy: Policy) -> FeedState | None:
         """One long fault can fill the newest few samples, so those are judged only by what did not alarm."""
         threshold, pfa, by_chance = self.alarm.threshold, self.alarm.pfa, -math.log(policy.chance)
         for recent, usual in ((scores, self.rate), (scores[-2 * policy.fewest_judged_samples :], 1.0)):
-            hits, below = np.count_nonzero(recent > threshold), _quantiles(recent, threshold)
-            if (
-                hits
-                > policy.flood_ratio * len(recent) * (pfa if below[-1] > self.highest[-1] else usual)
-                + by_chance
-            ):
+            hits, quantiles = int(np.count_nonzero(recent > threshold)), _quantiles(recent, threshold)
+            spread, worth = quantiles[2] - quantiles[0], len(recent) / self.alike
+            moved_up = quantiles[-1] > self.highest[-1] or spread > policy.moved_spread_ratio * self.spread
+            if floods(hits, len(recent) * (pfa if moved_up else usual), policy):
                 return "flooding"
+            wander = 2 * spread * (worth**-0.5 - len(recent) ** -0.5)  # By chance, if neighbours are alike.
             if (
-                hits < policy.quiet_pfa_ratio * len(recent) * pfa - math.sqrt(by_chance)
-                or (below < self.lowest).any()
+                hits / self.alike < policy.quiet_pfa_ratio * worth * pfa - math.sqrt(by_chance)
+                or (quantiles[_LEVEL] < self.lowest - wander).any()
+                or policy.moved_spread_ratio * spread < self.spread
             ):
                 return "quiet"
         return None
+
+
+def expected_rate(deployment: Deployment) -> float:
+    """Of detections, with as many targets as the calibration had."""
+    alarm, share = deployment.alarm, float(deployment.calibration.labels.mean())
+    return (1 - share) * alarm.pfa + share * (alarm.pd or alarm.pfa)
+
+
+def floods(hits: int, expected: float, policy: Policy) -> bool:
+    return hits > policy.flood_ratio * expected - math.log(policy.chance)
 
 
 def _quantiles(scores: Floats, threshold: float) -> Floats:
@@ -65,8 +95,7 @@ def _quantiles(scores: Floats, threshold: float) -> Floats:
     return np.asarray(np.partition(scores, ranks)[ranks])
 
 
-def current_feeds(history: History, version: Version, source: str | None = None) -> dict[str, Positions]:
-    """Each source's newest judged samples, of those that were decided by the calibration that serves it now."""
+def newest_feeds(history: History, version: Version, source: str | None = None) -> dict[str, Feed]:
     names = {code: name for name, code in history.sources().items()}
     stop = history.head
     start = max(history.tail, stop - (_MOST_SEARCHED if len(names) > 1 else RECENT_ROWS))
@@ -74,8 +103,9 @@ def current_feeds(history: History, version: Version, source: str | None = None)
     feeds = {}
     for code, members in indexes_by(history.values("code", judged)):
         if code in names and source in (None, name := names[code]):
-            since = version.made(name)
-            feeds[name] = judged[members[history.values("version", judged[members]).searchsorted(since) :]]
+            own = judged[members]
+            first = history.values("version", own).searchsorted(version.made(name))
+            feeds[name] = Feed(own[:first], own[first:])
     return feeds
 
 

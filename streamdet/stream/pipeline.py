@@ -166,11 +166,10 @@ class Pipeline:
             np.concatenate([getattr(b, name) for b in batches]) for name in ("X", "t", "code", "level")
         )
         scorer = self._scorer
-        if (
-            levels.min() < 0
-            and not (scorer.failure or len(scorer.codes))
-            and (np.abs(X[levels < 0]) < _ORDINARY).all(axis=1).any()
-        ):
+        unjudged = np.flatnonzero(levels < 0)
+        if len(unjudged):
+            X[unjudged] = scorer.without_codes(X[unjudged], self._slots.take(codes[unjudged]))
+        if not scorer.failure and (np.abs(X[unjudged]) < _ORDINARY).all(axis=1).any():
             density = self.version.deployments[None].calibration.density
             scorer.failure = StreamdetError(
                 f'The density "{density}" gave no finite score for finite values.'

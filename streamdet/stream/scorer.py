@@ -32,9 +32,9 @@ class VersionScorer:
         self._alarm_at = np.array([deployment.alarm.threshold for deployment in deployments])
         self._thresholds = np.array([calibration.thresholds for calibration in self._calibrations]).T.copy()
         codes = {slot: own.codes for slot, own in enumerate(self._calibrations) if own.codes is not None}
-        self.codes = np.full((max(map(len, codes.values()), default=0), *self.limits.shape[1:]), np.nan)
+        self._codes = np.full((max(map(len, codes.values()), default=0), *self.limits.shape[1:]), np.nan)
         for slot, own in codes.items():
-            self.codes[: len(own), slot] = own
+            self._codes[: len(own), slot] = own
         self._linear: tuple[Floats, Floats] | None = None
         models: list[Any] = [calibration.model for calibration in self._calibrations]
         if all(hasattr(model, "coefficients") and hasattr(model, "intercept") for model in models):
@@ -42,6 +42,12 @@ class VersionScorer:
 
     def slots(self, sources: Iterable[str]) -> NDArray[np.intp]:
         return np.array([self._slot_of.get(source, 0) for source in sources], np.intp)
+
+    @np.errstate(over="ignore")
+    def without_codes(self, X: NDArray[Any], slots: NDArray[np.intp]) -> NDArray[Any]:
+        """With NaN for each value that means no reading."""
+        holds = X.astype(np.float32) == self._codes.take(slots, axis=1).astype(np.float32)
+        return np.where(holds.any(axis=0), np.nan, X)
 
     def __call__(
         self, X: NDArray[Any], codes: NDArray[Any], slots: NDArray[np.intp]
@@ -63,8 +69,8 @@ class VersionScorer:
             coefficients, intercepts = self._linear
             scores = np.einsum("ij,ij->i", X, coefficients.take(slots, axis=0)) + intercepts.take(slots)
             scores[np.isinf(scores)] = np.nan
-            if len(self.codes):
-                scores[coded(X, self.codes.take(slots, axis=1))] = np.nan
+            if len(self._codes):
+                scores[coded(X, self._codes.take(slots, axis=1))] = np.nan
         else:
             scores = np.empty(len(X))
             for slot, rows in indexes_by(slots):

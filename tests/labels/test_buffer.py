@@ -23,7 +23,7 @@ class Stored:
             0,
         )
 
-    def add(self, t, y, state=LabelState.FAIR, received=0.0):
+    def add(self, t, y, state=LabelState.FAIR, received=DAY):
         t = np.asarray(t, float)
         self.serial += 1
         label = unserved(Rows.of(t[:, None], np.broadcast_to(y, t.shape).astype(bool), t))
@@ -65,7 +65,7 @@ def test_the_buffer_is_each_classs_newest_samples_under_their_latest_label(seed)
 
 def test_the_age_limit_runs_from_receipt_and_never_takes_the_last_rows():
     stored = Stored(max_age_days=7)
-    stored.add(np.arange(5000), np.arange(5000) < 30, received=0.0)
+    stored.add(np.arange(5000), np.arange(5000) < 30, received=DAY / 2)
     stored.add(np.arange(5000, 7000), False, received=10 * DAY)
     assert len(stored.rows(now=6 * DAY)) == 7000
     assert np.bincount(stored.rows(now=11 * DAY).y).tolist() == [2000, 30]

@@ -1,7 +1,8 @@
 """Long service on simulated sensors, whose true rates are known, with every sort of mishap at random.
 
 After each shift, the true P_FA and P_D of every source must be close to what `status` claims, or else `status`
-must name a trouble that bears on them. No acknowledged label may be lost. At the end the mishaps stop, an
+must name a trouble that bears on the one that is not. No acknowledged label may be lost, and however wrong the
+labels are, they must not spoil a detector that was sound. At the end the mishaps stop, an
 operator does as `status` says, and the claims must come true with no such trouble left.
 """
 
@@ -23,17 +24,9 @@ from tests.support import edit_settings, run, write_csv
 SHIFT, SHIFTS, CALM_SHIFTS, BUFFER = 2000, 14, 5, 6000
 # The most P_FA over that claimed, and the most P_D lost: on the feed alone, and once it has been fairly labelled.
 UNLABELLED, LABELLED = (8.0, 0.45), (3.0, 0.3)
-ABOUT_RATES = {
-    "flooding",
-    "quiet",
-    "false_alarms",
-    "misses",
-    "old_targets",
-    "stuck",
-    "missing",
-    "outside",
-    "drift",
-}
+OF_SENSORS = {"stuck", "missing", "outside", "drift"}
+ABOUT_PFA = {"flooding", "false_alarms", *OF_SENSORS}
+ABOUT_PD = {"quiet", "misses", "old_targets", *OF_SENSORS}
 
 
 @dataclass
@@ -78,7 +71,7 @@ class Service:
             Wall(1.7e9),
             ExitStack(),
         )
-        rng, self.story, self.tally, self.kept, self.wrong = self.rng, [], Counter(), {}, []
+        rng, self.story, self.tally, self.receipts, self.wrong = self.rng, [], Counter(), [], []
         fleet, fault = seed % 3 == 0, rng.uniform(1.2, 2.2, 4) * rng.choice([-1, 1], 4)
         names = ["pump", "fan"][: 1 + (seed % 3 < 2)]
         self.machines = {name: Machine(fault, fleet * rng.normal(size=4)) for name in names}
@@ -139,47 +132,64 @@ class Service:
                 labelling(self, name, X, y, t, detected)
         limits = LABELLED if labelling in (fairly, by_intervals) else UNLABELLED
         untrue = [name for name in self.machines if not self.check(name, *limits)]
+        before = {name: self.truth(name) for name in self.machines}
         self.detector.keep_time()
+        self.check_no_harm(before)
         self.check_labels()
         return untrue
 
+    def truth(self, name):
+        """The true P_FA and P_D at the alarm threshold, and what is claimed."""
+        claimed, y = self.detector.version.alarms(name), np.arange(24_000) < 4000
+        X = self.machines[name].read(np.random.default_rng(0), y)
+        detected = self.detector.preview(X, np.zeros(len(y), int), [name])[0] > claimed["threshold"]
+        return detected[~y].mean(), detected[y].mean(), claimed
+
     def check(self, name, most_pfa, most_lost):
         """Whether the claims are true. If they are not, `status` must say so."""
-        status, y = self.client.status(name), np.arange(24_000) < 4000
-        scores, _ = self.detector.preview(
-            self.machines[name].read(self.rng, y), np.zeros(len(y), int), [name]
-        )
-        claimed, detected = status["alarms"], scores > status["alarms"]["threshold"]
-        pfa, pd = detected[~y].mean(), detected[y].mean()
-        true = pfa <= most_pfa * claimed["pfa"] and pd >= claimed["pd"] - most_lost
-        named = [trouble["kind"] for trouble in status["troubles"] if trouble["kind"] in ABOUT_RATES]
-        assert true or named, f"{name}: {pfa=:.3f} {pd=:.2f} {claimed} {status['advice']} after {self.story}"
-        self.tally["true" if true else "untrue", "named" if named else "unnamed"] += 1
+        status, (pfa, pd, _) = self.client.status(name), self.truth(name)
+        named, claimed = {trouble["kind"] for trouble in status["troubles"]}, status["alarms"]
+        pfa_holds, pd_holds = pfa <= most_pfa * claimed["pfa"], pd >= claimed["pd"] - most_lost
+        found = f"{name}: {pfa=:.3f} {pd=:.2f} {claimed} {status['advice']} after {self.story}"
+        assert pfa_holds or named & ABOUT_PFA, found
+        assert pd_holds or named & ABOUT_PD, found
+        true, doubted = pfa_holds and pd_holds, named & (ABOUT_PFA | ABOUT_PD)
+        self.tally["true" if true else "untrue", "named" if doubted else "unnamed"] += 1
         return true
 
-    def label(self, name, X, y, t, id=None):
+    def check_no_harm(self, before):
+        """Under one calibration, a source may have to pay for another's drift, so then all must have been sound."""
+        sound = {name for name, (pfa, pd, asked) in before.items() if pfa < 2 * asked["pfa"] and pd > 0.6}
+        sound -= {name for name, machine in self.machines.items() if machine.broken}
+        for name in sound if self.detector.version.per_source or sound == before.keys() else ():
+            (pfa, pd, claimed), (_, was, asked) = self.truth(name), before[name]
+            if claimed["pfa"] == asked["pfa"]:
+                assert pfa < 4 * claimed["pfa"], f"{name}: {pfa=} after {self.story}"
+                assert pd > 0.3 * was, f"{name}: {pd=} {was=} after {self.story}"
+
+    def label(self, name, X, y, t):
         if not np.isfinite(X).all(axis=1).any():
             raise NothingToLabel
-        receipt = self.client.label(X, y, name, t, id or f"label {len(self.story)} {name}")
-        self.kept.pop(name, None)
-        self.kept[name] = X[np.isfinite(X).all(axis=1)], receipt
+        receipt = self.client.label(X, y, name, t, f"label {len(self.story)} {name}")
+        self.receipts.append((name, X[np.isfinite(X).all(axis=1)], receipt))
         return receipt
 
     def check_labels(self):
-        """Each source's newest label is whole: in the buffer or, after a rollback, listed as set aside."""
+        """Every label of this shift is whole and listed, and the fair ones are in the buffer."""
         listed = self.client.labels(most=1000)
-        for name, (X, receipt) in self.kept.items():
+        buffers = {name: self.client.buffer(name).X[:, 1] for name in self.machines}
+        for name, X, receipt in self.receipts:
             own = [entry for entry in listed if entry["id"] == receipt.id]
-            assert sum(entry["nontargets"] + entry["targets"] for entry in own) == receipt.matched, self.story
-            if {entry["standing"] for entry in own} == {"fair"} and name == next(reversed(self.kept)):
-                assert np.isin(X[:, 1], self.client.buffer(name).X[:, 1]).all(), self.story
+            assert sum(entry["nontargets"] + entry["targets"] for entry in own) == receipt.matched == len(X)
+            if {entry["standing"] for entry in own} == {"fair"}:
+                assert np.isin(X[:, 1], buffers[name]).all(), self.story
+        self.receipts.clear()
 
     def recover(self):
         for machine in self.machines.values():
             machine.broken, machine.glitches = {}, 0.0
         if not self.detector.version.per_source:
             edit_settings(self.path, calibration={"per_source": len(self.machines) > 1})
-        self.kept.clear()
         for id in self.wrong:
             with suppress(StreamdetError):  # It may have left the buffer.
                 self.client.withdraw(id)
@@ -210,11 +220,12 @@ def fairly(service, name, X, y, t, detected):
 
 
 def by_intervals(service, name, X, y, t, detected):
-    service.kept.pop(name, None)
-    for rows in np.split(np.arange(len(y)), np.flatnonzero(np.diff(y)) + 1) if np.isfinite(X).all() else ():
-        service.client.label_interval(
-            t[rows[0]], t[rows[-1]], y[rows[0]], name, f"{len(service.story)} {name} {rows[0]}"
-        )
+    if np.isnan(service.detector.preview(X, np.zeros(len(X), int), [name])[0]).any():
+        raise NothingToLabel  # An interval would leave out what is unjudged.
+    for rows in np.split(np.arange(len(y)), np.flatnonzero(np.diff(y)) + 1):
+        id = f"{len(service.story)} {name} {rows[0]}"
+        receipt = service.client.label_interval(t[rows[0]], t[rows[-1]], y[rows[0]], name, id)
+        service.receipts.append((name, X[rows], receipt))
 
 
 def not_at_all(service, name, X, y, t, detected):
@@ -235,6 +246,10 @@ def only_faults(service, name, X, y, t, detected):
 
 def all_as_normal(service, name, X, y, t, detected):
     service.wrong.append(service.label(name, X, 0, t).id)
+
+
+def as_it_alarmed(service, name, X, y, t, detected):
+    service.wrong.append(service.label(name, X, detected, t).id)
 
 
 def some_wrongly(service, name, X, y, t, detected):
@@ -301,7 +316,7 @@ def commits_fail(service, machine):
 
 
 LABELLING = [*[fairly] * 4, by_intervals, not_at_all, only_what_alarmed, only_what_was_quiet, only_faults]
-LABELLING += [all_as_normal, some_wrongly]
+LABELLING += [all_as_normal, as_it_alarmed, some_wrongly]
 MISHAPS = [drift, drift, step, noise, sensor_freezes, sensor_dies, *[sensors_are_repaired] * 3, glitches]
 MISHAPS += [
     senders_clock_steps,
