@@ -8,18 +8,20 @@ from streamdet.errors import StreamdetError
 from streamdet.folder.database import Database
 from streamdet.folder.layout import BACKUP_OF, SETTINGS, STORE, WRITE_LOCK, Folder, check_unreserved, lock
 from streamdet.folder.outputs import put_in_place, replacing
+from streamdet.folder.store import open_store
 
 
 def back_up(folder: Folder, out: Path) -> None:
     """It takes no lock of `folder`, and sees its store as of one commit."""
-    _check(folder, out)
-    folder.settings()  # A file that cannot be read must not replace one that can.
+    with open_store(folder, write=False) as store:  # What cannot be read must not replace what can.
+        origin = f"{folder.path}\n{store.identity.mark:x}"
+    _check(folder, origin, out)
     settings = (folder.path / SETTINGS).read_bytes()
     out.mkdir(0o700, parents=True, exist_ok=True)
     out.chmod(0o700)
     if not (out / BACKUP_OF).exists():  # First, so that a backup that was cut short can be run again.
         with replacing(out / BACKUP_OF, 0o600) as file:
-            file.write(os.fsencode(folder.path))
+            file.write(os.fsencode(origin))
     fresh = out / f"{STORE}.partial"
     with lock(out / BACKUP_OF, fcntl.LOCK_EX) as held:
         if not held:
@@ -36,7 +38,7 @@ def back_up(folder: Folder, out: Path) -> None:
             fresh.unlink(missing_ok=True)
 
 
-def _check(folder: Folder, out: Path) -> None:
+def _check(folder: Folder, origin: str, out: Path) -> None:
     check_unreserved(out)
     if not out.exists() or (out.is_dir() and not any(out.iterdir())):
         return
@@ -46,8 +48,9 @@ def _check(folder: Folder, out: Path) -> None:
         )
     elif (out / WRITE_LOCK).exists() or out.samefile(folder.path):
         found = "was a backup, and is now in use as a detector"
-    elif (original := os.fsdecode((out / BACKUP_OF).read_bytes())) != str(folder.path):
-        found = f"holds the backup of another detector, {original}"
+    elif (original := os.fsdecode((out / BACKUP_OF).read_bytes())) != origin:
+        place = original.rpartition("\n")[0]
+        found = f"holds the backup of another detector, which was in {place}"
     else:
         return
     raise StreamdetError(f"{out} {found}, and was left as it is. Choose a new folder.")

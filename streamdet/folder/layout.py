@@ -20,7 +20,7 @@ from streamdet.model.version import Version
 SETTINGS, STORE, HISTORY, CONTROL = "streamdet.toml", "store.sqlite", "history.ring", "control.sock"
 UNSERVED = "unserved"  # Marks a new detector, whose history is missing because it has not begun.
 _SERVER, _PROGRAM, WRITE_LOCK = "server.lock", "program.lock", "write.lock"
-BACKUP_OF = "backup-of.txt"  # In a backup: the path of the folder that it was made from.
+BACKUP_OF = "backup-of.txt"  # In a backup: the folder that it was made from, and that detector's mark.
 _LONGEST_SOCKET_PATH = 100  # The system's limit is 107 bytes, and 103 on macOS.
 
 

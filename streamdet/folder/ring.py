@@ -8,28 +8,41 @@ import os
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
 
 from streamdet.errors import StreamdetError
 from streamdet.folder import ring_format_1
 from streamdet.stream.history import BLANK, STAMP, History, bytes_needed, sample_bytes
 
-_FORMAT_2 = int.from_bytes(b"sdring\0\2")  # The stamp is this and the capacity. Format 1 has zeros there.
+_FORMAT_2 = int.from_bytes(b"sdring\0\2")  # The stamp is this, the capacity and the owner's mark.
 _LONGEST_BATCH = 1 << 21  # If it is longer than the ring, a kill can leave the tail this far past the head.
+
+
+class Identity(NamedTuple):
+    """Which detector a history or a backup is of. Format 1 drew no `number`, so its detectors all have 0."""
+
+    number: int
+    features: tuple[str, ...]
+
+    @property
+    def mark(self) -> int:
+        return xxh3_64_intdigest("\0".join(self.features).encode(), self.number) >> 1
 
 
 def in_memory(features: int, megabytes: int) -> History:
     return _anonymous(features, _capacity(features, megabytes))
 
 
-def read(path: Path, features: int) -> History:
+def read(path: Path, owner: Identity) -> History:
     """A view that never changes the file; an empty history if there is none."""
+    features = len(owner.features)
     if not path.exists():
         return in_memory(features, 0)
-    if not (capacity := _stamped_capacity(path, features)):
+    if not (capacity := _stamped_capacity(path, owner)):
         return _converted(path, features)
     history = _mapped(path, features, capacity, mmap.ACCESS_READ)
     if any(history.damage()):
@@ -38,18 +51,18 @@ def read(path: Path, features: int) -> History:
     return history
 
 
-def write(path: Path, features: int, megabytes: int, reached: int, first_time: bool = True) -> History:
+def write(path: Path, owner: Identity, megabytes: int, reached: int, first_time: bool = True) -> History:
     """For whoever scores. The store refers to positions before `reached`, so new samples come after those.
 
     If the file is missing and this is not the `first_time`, the store may be a backup, and nothing says how far the
     cursors had come. Positions then go on from the time in microseconds, which no earlier start has counted up to.
     """
-    capacity = _capacity(features, megabytes)
+    capacity = _capacity(features := len(owner.features), megabytes)
     if not path.exists():
         start = 0 if first_time and not reached else max(time.time_ns() // 1000, reached)
-        _replace(path, features, capacity, None, start)
-    elif _stamped_capacity(path, features) != capacity:
-        _replace(path, features, capacity, read(path, features))
+        _replace(path, owner, capacity, None, start)
+    elif _stamped_capacity(path, owner) != capacity:
+        _replace(path, owner, capacity, read(path, owner))
     history = _mapped(path, features, capacity, mmap.ACCESS_WRITE)
     history.mend(reached)
     return history
@@ -63,17 +76,19 @@ def _anonymous(features: int, capacity: int) -> History:
     return History(mmap.mmap(-1, bytes_needed(features, capacity)), features, capacity)
 
 
-def _stamped_capacity(path: Path, features: int) -> int:
-    """0 for format 1."""
-    size = path.stat().st_size
-    match np.fromfile(path, "i8", STAMP.stop)[STAMP].tolist():
-        case [0, 0]:
+def _stamped_capacity(path: Path, owner: Identity) -> int:
+    """0 for format 1, which has no stamp."""
+    size, counters = path.stat().st_size, np.fromfile(path, "i8", max(STAMP) + 1)
+    match counters[STAMP].tolist() if len(counters) > max(STAMP) else None:
+        case [0, 0, _] if not owner.number:
             return 0
-        case [format, capacity] if format == _FORMAT_2 and capacity > 0:
-            if size != (made := bytes_needed(features, capacity)):
+        case [format, capacity, mark] if format == _FORMAT_2 and capacity > 0:
+            if mark != owner.mark:
+                raise _refused(path, "is the history of another detector")
+            if size != (made := bytes_needed(len(owner.features), capacity)):
                 raise _damaged(path, f"it has {size:,} bytes, and should have {made:,}")
             return int(capacity)
-    raise _damaged(path, "it does not begin as a history does")
+    raise _damaged(path, "it does not begin as this detector's history does")
 
 
 def _converted(path: Path, features: int) -> History:
@@ -106,8 +121,9 @@ def _check_counters(path: Path, arrays: Mapping[str, NDArray[Any]], capacity: in
         raise _damaged(path, "its count of samples is impossible")
 
 
-def _replace(path: Path, features: int, capacity: int, old: History | None, start: int = 0) -> None:
+def _replace(path: Path, owner: Identity, capacity: int, old: History | None, start: int = 0) -> None:
     """The new file is on the disk before it takes the old one's name, so a kill or a power cut leaves one of them."""
+    features = len(owner.features)
     size, fresh = bytes_needed(features, capacity), path.with_suffix(".new")
     try:
         fresh.unlink(missing_ok=True)
@@ -123,7 +139,7 @@ def _replace(path: Path, features: int, capacity: int, old: History | None, star
             history.copy_from(old.arrays)
         else:
             history.begin_at(start)
-        history.arrays["counters"][STAMP] = _FORMAT_2, capacity
+        history.arrays["counters"][STAMP] = _FORMAT_2, capacity, owner.mark
         memory.flush()
         fresh.replace(path)
     except OSError as error:
@@ -136,8 +152,12 @@ def _replace(path: Path, features: int, capacity: int, old: History | None, star
 
 
 def _damaged(path: Path, how: str) -> StreamdetError:
+    return _refused(path, f"is damaged ({how})")
+
+
+def _refused(path: Path, why: str) -> StreamdetError:
     return StreamdetError(
-        f"{path} is damaged ({how}), and was left as it is. Delete it to start with an empty history; "
+        f"{path} {why}, and was left as it is. Delete it to start with an empty history; "
         "calibrations, labels and alarms are stored apart from it.",
         "damaged",
     )

@@ -1,6 +1,7 @@
 """All that a detector keeps, in a folder or in memory. One thread at a time uses it."""
 
 import os
+import secrets
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
@@ -27,6 +28,7 @@ class Store:
     ) -> None:
         self.version, self.settings, self.folder = version, settings, folder  # The newest, and as last read.
         self.transaction = database.transaction
+        self.identity = ring.Identity(database.fact("identity"), version.features)
         self.labels = Labels(database, len(version.features))
         self.versions, self.alarms, self.keys = Versions(database), AlarmLog(database), Keys(database)
 
@@ -35,14 +37,14 @@ class Store:
         """A folder's is read-only until `record_history`."""
         if self.folder is None:
             return ring.in_memory(len(self.version.features), self.settings.storage.history_megabytes)
-        return ring.read(self.folder.history, len(self.version.features))
+        return ring.read(self.folder.history, self.identity)
 
     def record_history(self) -> History:
         if self.folder:
-            features, megabytes = len(self.version.features), self.settings.storage.history_megabytes
+            megabytes = self.settings.storage.history_megabytes
             reached, mark = max(self.alarms.settled, self.labels.reached), self.folder.path / UNSERVED
             first_time = mark.exists() or not self.alarms.may_have_served
-            self.history = ring.write(self.folder.history, features, megabytes, reached, first_time)
+            self.history = ring.write(self.folder.history, self.identity, megabytes, reached, first_time)
             mark.unlink(missing_ok=True)
         return self.history
 
@@ -105,6 +107,7 @@ def creating(path: Path, settings: Settings, overwrite: bool) -> Iterator[Databa
         stack.callback(fresh.unlink, missing_ok=True)
         with Database.create(fresh) as database, database.transaction():
             database.set_fact("settled", 0)
+            database.set_fact("identity", 1 + secrets.randbits(62))
             yield database
             # There may be no store to replace, or a damaged one, from which this is the way out.
             with suppress(StreamdetError), Database.read(path / STORE) as replaced:

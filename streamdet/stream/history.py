@@ -35,8 +35,8 @@ Positions: TypeAlias = NDArray[np.int64]
 Receipts: TypeAlias = NDArray[np.uint64]
 
 _TAIL, _HEAD, _RECEIPT_COUNT, _REJECTED, _MISSED, _RECEIPT_TAIL = range(6)
-STAMP = slice(6, 8)  # These two counters are the file's own.
 _SKIPPED, _EXAMINED, _REWRITING = range(8, 11)
+STAMP = [6, 7, 11]  # These counters are the file's own.
 
 
 class Samples(NamedTuple):

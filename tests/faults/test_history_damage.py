@@ -10,7 +10,7 @@ import pytest
 
 import streamdet
 from tests.faults.hosts import running
-from tests.support import LOUD, QUIET, make_detector, run, run_json, simulate
+from tests.support import FEATURES, LOUD, QUIET, make_detector, run, run_json, simulate
 
 T0, PAGE, OLD = 1.7e9, 4096, 25_000  # More samples than the history holds.
 CAPACITY = (1 << 20) // 56
@@ -114,3 +114,14 @@ def test_a_position_that_a_label_refers_to_is_not_given_to_another_sample(tmp_pa
     with running(path) as client:
         client.score(X[200:300], "old", T[200:300])
         assert client.label_interval(T0, T[299], 0, "old").matched == 300
+
+
+@pytest.mark.parametrize("features", [FEATURES, FEATURES[::-1]])
+def test_another_detectors_history_is_refused(cut, tmp_path, features):
+    rows, y = simulate(3, 500)
+    streamdet.save(streamdet.calibrate(rows, y, 0.05, features=features), path := tmp_path / "other", rows)
+    shutil.copy(cut[0] / "history.ring", path)
+    label = run("label", path, "--from", T0, "--to", T[-1], "--source", "old", "--as", "target", status=1)
+    assert "history of another detector" in label.stderr
+    with pytest.raises(streamdet.StreamdetError, match="history of another detector"), running(path):
+        pass

@@ -188,3 +188,11 @@ def test_a_backup_replaces_only_its_own_and_only_with_a_whole_one(detector, rows
         store.write(b"\xff" * 8192)
     assert "damaged" in run("backup", detector, out, status=1).stderr
     assert contents(out) == before
+
+
+def test_a_backup_outlasts_the_overwriting_of_its_detector(detector, rows, tmp_path):
+    run("backup", detector, out := tmp_path / "backup")
+    before = contents(out)
+    run("calibrate", rows, "--out", detector, "--overwrite")
+    assert "backup of another detector" in run("backup", detector, out, status=1).stderr
+    assert contents(out) == before

@@ -1,5 +1,6 @@
 import hashlib
 import os
+import shutil
 import signal
 import sqlite3
 import subprocess
@@ -97,3 +98,15 @@ def test_a_released_receipt_tells_a_resend_from_other_contents(tmp_path):
         for sent, samples in ((X, 3001), (X + 1, 3251)):
             ask(request, {"x": sent.tolist(), "source": "pump", "run": 7, "seq": 0})
             assert server.client.status()["samples"] == samples
+
+
+def test_a_detector_is_the_same_one_after_its_migration(tmp_path, detector):
+    folder, backup = unpacked("shared", tmp_path), tmp_path / "backup"
+    shutil.copy(folder / "history.ring", detector)
+    assert "this detector's history" in run("status", detector, status=1).stderr
+    run("backup", folder, backup)
+    restored = shutil.copytree(backup, tmp_path / "restored")
+    streamdet.open(folder).close()
+    run("backup", folder, backup)
+    shutil.copy(folder / "history.ring", restored)
+    assert runs.run_json("status", restored)["samples"] == 3001

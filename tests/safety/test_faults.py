@@ -153,14 +153,15 @@ def test_a_damaged_or_newer_store_is_left_untouched(detector, words, expected):
     "damage",
     [
         lambda path: os.truncate(path, 1000),
+        lambda path: os.truncate(path, 70),
         overwritten(0, b"\x7f" * 16),
         overwritten(48, b"\x7f" * 16),
     ],
 )
 def test_a_damaged_history_is_left_untouched(detector, damage):
     edit_settings(detector, storage={"history_megabytes": 1})
-    ring.write(path := detector / "history.ring", 4, 1, 0)
-    damage(path)
+    streamdet.open(detector).close()
+    damage(path := detector / "history.ring")
     before = path.read_bytes()
     assert (
         "Delete it to start with an empty history" in run("serve", detector, *ON_FREE_PORTS, status=1).stderr
@@ -169,9 +170,9 @@ def test_a_damaged_history_is_left_untouched(detector, damage):
 
 
 def test_a_kill_inside_a_batch_longer_than_the_history_empties_it(tmp_path):
-    ring.write(path := tmp_path / "history.ring", 4, 1, 0)
+    ring.write(path := tmp_path / "history.ring", owner := ring.Identity(1, tuple("abcd")), 1, 0)
     overwritten(0, (5000).to_bytes(8, sys.byteorder))(path)  # The tail has moved, and the head has not.
-    history = ring.write(path, 4, 1, 0)
+    history = ring.write(path, owner, 1, 0)
     assert history.head == history.tail and path.stat().st_size == bytes_needed(4, history.capacity)
 
 

@@ -107,7 +107,7 @@ def test_only_a_repeat_is_a_resend_whenever_the_server_restarts(steps):
 def test_the_history_holds_the_newest_samples_however_it_is_resized(tmp_path, seed):
     chance, count = random.Random(seed), 0
     for _ in range(4):
-        history = ring.write(tmp_path / "ring", 500, chance.choice([1, 2, 3]), 0)
+        history = ring.write(tmp_path / "ring", ring.Identity(1, ("x",) * 500), chance.choice([1, 2, 3]), 0)
         history.name_source(0, "")
         held = history.head - history.tail
         for rows in chance.choices([1, 7, 200, 900], k=3):
