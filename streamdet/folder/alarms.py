@@ -25,10 +25,8 @@ class AlarmLog:
         """False only for a store from format 1 that has never had a sample."""
         return self._database.fact("settled", None) is not None
 
-    def resumed_from(self, cursor: int) -> int:
-        """`cursor`, unless it is certainly none of this store's: then the last one before it that is."""
-        if cursor > self.settled:
-            return cursor
+    def last_up_to(self, cursor: int) -> int:
+        """The last cursor given out that is not after `cursor`. Among pruned alarms, that is `cursor` itself."""
         following = self.after(cursor, 1)
         newest = (
             following[0]["previous"] if following else self._database.value("SELECT max(cursor) FROM alarms")

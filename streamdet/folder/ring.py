@@ -51,16 +51,15 @@ def read(path: Path, owner: Identity) -> History:
     return history
 
 
-def write(path: Path, owner: Identity, megabytes: int, reached: int, first_time: bool = True) -> History:
+def write(path: Path, owner: Identity, megabytes: int, reached: int, lost: bool = False) -> History:
     """For whoever scores. The store refers to positions before `reached`, so new samples come after those.
 
-    If the file is missing and this is not the `first_time`, the store may be a backup, and nothing says how far the
-    cursors had come. Positions then go on from the time in microseconds, which no earlier start has counted up to.
+    If the file is `lost`, the store may be a backup, and nothing says how far the cursors had come.
+    Positions then go on from the time in microseconds, which no earlier start has counted up to.
     """
     capacity = _capacity(features := len(owner.features), megabytes)
     if not path.exists():
-        start = 0 if first_time and not reached else max(time.time_ns() // 1000, reached)
-        _replace(path, owner, capacity, None, start)
+        _replace(path, owner, capacity, None, max(time.time_ns() // 1000, reached) if lost else 0)
     elif _stamped_capacity(path, owner) != capacity:
         _replace(path, owner, capacity, read(path, owner))
     history = _mapped(path, features, capacity, mmap.ACCESS_WRITE)

@@ -41,12 +41,31 @@ class Store:
 
     def record_history(self) -> History:
         if self.folder:
-            megabytes = self.settings.storage.history_megabytes
-            reached, mark = max(self.alarms.settled, self.labels.reached), self.folder.path / UNSERVED
-            first_time = mark.exists() or not self.alarms.may_have_served
-            self.history = ring.write(self.folder.history, self.identity, megabytes, reached, first_time)
-            mark.unlink(missing_ok=True)
+            megabytes, lost = self.settings.storage.history_megabytes, self._history_is_lost()
+            self.history = ring.write(self.folder.history, self.identity, megabytes, self._reached(), lost)
+            (self.folder.path / UNSERVED).unlink(missing_ok=True)
         return self.history
+
+    def resumed_from(self, cursor: int) -> int:
+        """`cursor`, unless it is certainly none of this detector's: then the last one before it that is."""
+        if cursor <= self.alarms.settled or (not self.history.head and self._history_is_lost()):
+            return self.alarms.last_up_to(cursor)
+        if cursor > self.history.head:  # Cursors will come to pass it, so waiting there would skip alarms.
+            raise StreamdetError(
+                f"The cursor {cursor} is not this detector's, whose cursors reach "
+                f"{max(self.alarms.settled, self.history.head)} at most. Start again from 0."
+            )
+        return cursor
+
+    def _reached(self) -> int:
+        return max(self.alarms.settled, self.labels.reached)
+
+    def _history_is_lost(self) -> bool:
+        """Whether it is missing for another reason than that the detector is new."""
+        if not self.folder or self.folder.history.exists():
+            return False
+        new = (self.folder.path / UNSERVED).exists() or not self.alarms.may_have_served
+        return not new or self._reached() > 0
 
     def reread_settings(self) -> Settings:
         self.settings = self.folder.settings() if self.folder else self.settings

@@ -181,10 +181,6 @@ class Detector:
     def alarms(self, after: int | None = None, most: int = 1000) -> list[Alarm]:
         """The stored raises and clears after a cursor; without one, the newest."""
         log = self.store.alarms
-        if after and after > log.settled and after > (newest := max(log.settled, self.store.history.head)):
-            raise StreamdetError(
-                f"The cursor {after} is not this detector's, whose cursors reach {newest} at most. Start again from 0."
-            )
         return log.newest(most) if after is None else log.after(after, most)
 
     def explain(self, alarm: int, around: int) -> Explanation:

@@ -30,7 +30,7 @@ def dispatch(detector: Detector, request: ops.Request[Any]) -> object:
             return ops.VersionReply(manifest=manifest, blobs=list(blobs.items()))
         case ops.Alarms(after, most):
             return ops.AlarmsReply(
-                alarms=detector.alarms(after, most), after=after and store.alarms.resumed_from(after)
+                alarms=detector.alarms(after, most), after=after and store.resumed_from(after)
             )
         case ops.Explain(alarm, around):
             return detector.explain(alarm, around)

@@ -112,3 +112,17 @@ def test_deleting_only_the_history_disturbs_no_consumer(path):
     feed(path, 5)
     listed = run_json("alarms", path, "--after", saved)
     assert listed["complete"] and len(listed["alarms"]) == 10
+
+
+@pytest.mark.parametrize("restore", [True, False])
+def test_a_consumer_is_told_before_the_first_start_too(path, tmp_path, restore):
+    backed_up = feed(path, 3)
+    back_up(path, restored := tmp_path / "restored")
+    saved = feed(path, 10)
+    run("calibrate", write_csv(tmp_path / "new.csv", *simulate(0, 500)), "--out", path, "--overwrite")
+    path, cursor = (restored, backed_up) if restore else (path, 0)
+    listed = run_json("alarms", path, "--after", saved)
+    assert listed == {"alarms": [], "cursor": cursor, "complete": False, "cursor_reset": True}
+    feed(path, 1)
+    listed = run_json("alarms", path, "--after", cursor)
+    assert listed["complete"] and len(listed["alarms"]) == 2
