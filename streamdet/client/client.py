@@ -21,7 +21,7 @@ from streamdet.folder.layout import Folder
 from streamdet.model.replies import Greeting
 from streamdet.wire import control as ops
 from streamdet.wire.keys import Key, read_key
-from streamdet.wire.replies import HELLO, raise_if_error
+from streamdet.wire.replies import HELLO, REVISION, raise_if_error
 
 FileName = str | os.PathLike[str]
 
@@ -146,6 +146,8 @@ class Client(Control):
             return cast(Greeting, link.call(HELLO, self._timeout_s))
 
     def call(self, request: ops.Request[ops.Reply]) -> ops.Reply:
+        if not isinstance(request, ops.Hello):
+            self._check_revision()
         frame = ops.encode(request)
         try:
             link = self._live_control()
@@ -163,6 +165,16 @@ class Client(Control):
                 ) from None
             raise
         return cast(ops.Reply, raise_if_error(reply))
+
+    def _check_revision(self) -> None:
+        if self.greeting.get("revision", 0) < REVISION:
+            self.greeting = self.call(ops.Hello())  # It may have been restarted since.
+        if self.greeting.get("revision", 0) < REVISION:
+            raise StreamdetError(
+                "The server runs an older streamdet than this one. Restart it, after upgrading streamdet "
+                "there if it has an installation of its own.",
+                "outdated",
+            )
 
     def _live_control(self) -> Link:
         try:

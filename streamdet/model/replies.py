@@ -47,6 +47,7 @@ class Outcome(TypedDict):
 
 class Greeting(TypedDict):
     v: int
+    revision: int
     version: int
     features: list[str]
     pfa: list[float]

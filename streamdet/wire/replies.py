@@ -12,6 +12,7 @@ from streamdet.wire.samples import MAX_ID_BYTES, PROTOCOL_VERSION
 
 Item: TypeAlias = tuple[str, Any]  # A topic, with its `Alarm`, `Event` or block of decisions.
 DECISION, ALARM, EVENT = b"decision", b"alarm", b"event"
+REVISION = 2  # It grows when control replies gain something that the client relies on.
 
 encode = msgspec.msgpack.Encoder().encode
 HELLO = encode({"op": "hello"})
@@ -52,6 +53,7 @@ def greeting(version: Version, settings: Settings) -> Greeting:
     """The answer to `hello`, with what a client needs to read its files as the detector's were."""
     return {
         "v": PROTOCOL_VERSION,
+        "revision": REVISION,
         "version": version.number,
         "features": list(version.features),
         "pfa": version.pfa,
