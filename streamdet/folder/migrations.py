@@ -6,7 +6,10 @@ A step names nothing from the rest of the code, which moves on. It is given the 
 import json
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeAlias
+
+import msgspec
 
 Run: TypeAlias = Callable[..., list[Any]]
 
@@ -41,6 +44,19 @@ def _to_format_2(run: Run) -> None:
         found = [_WHOSE.split(sentence, maxsplit=1) for sentence in entry["held_back"]]
         entry["refusals"] = [{"source": source, "check": "", "message": why} for _, source, why in found]
         run("UPDATE log SET entry = ? WHERE number = ?", json.dumps(entry).encode(), number)
+    _note_undone(run)
+
+
+def _note_undone(run: Run) -> None:
+    """Format 1 kept no record of the settings that a rollback undid. They are those of the last fit before it."""
+    with suppress(ValueError, KeyError):  # Damage to an old record must not keep the store from opening.
+        entries = (json.loads(text) for (text,) in run("SELECT entry FROM log ORDER BY number"))
+        causes = {entry["version"]: entry["cause"] for entry in entries if entry["adopted"]}
+        fitted = max(number for number, cause in causes.items() if cause not in ("rollback", "install"))
+        if any(cause == "rollback" for number, cause in causes.items() if number > fitted):
+            for (manifest,) in run("SELECT manifest FROM versions WHERE number = ?", fitted):
+                method = msgspec.json.encode(msgspec.msgpack.decode(manifest)["method"])
+                run("INSERT INTO facts VALUES ('undone', ?)", method)
 
 
 STEPS: tuple[Callable[[Run], None], ...] = (_to_format_2,)

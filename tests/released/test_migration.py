@@ -7,6 +7,7 @@ import subprocess
 import sys
 from contextlib import closing
 
+import msgpack
 import pytest
 import zmq
 
@@ -14,7 +15,7 @@ import streamdet
 from streamdet.folder.database import FORMAT_VERSION
 from tests.released import runs
 from tests.released.test_released import RECORD, assert_holds, unpacked
-from tests.support import Server, ask, run
+from tests.support import Server, ask, edit_settings, run
 
 # Opens a folder, and is killed just before the statement of the given number that a migration runs on it.
 KILLED = """
@@ -110,3 +111,21 @@ def test_a_detector_is_the_same_one_after_its_migration(tmp_path, detector):
     run("backup", folder, backup)
     shutil.copy(folder / "history.ring", restored)
     assert runs.run_json("status", restored)["samples"] == 3001
+
+
+@pytest.mark.parametrize(("newest", "density"), [(5, "lda"), (6, "qda")])
+def test_a_released_rollback_stands_against_the_settings_that_it_undid(tmp_path, newest, density):
+    """Version 5 is a rollback, and version 4 is marked as made for qda. After version 6, qda is a new edit."""
+    edit_settings(folder := unpacked("shared", tmp_path), calibration={"density": "qda"})
+    with closing(sqlite3.connect(folder / "store.sqlite")) as store, store:
+        manifest = msgpack.unpackb(
+            *store.execute("SELECT manifest FROM versions WHERE number = 4").fetchone()
+        )
+        manifest["method"]["calibration"]["density"] = "qda"
+        store.execute("UPDATE versions SET manifest = ? WHERE number = 4", [msgpack.packb(manifest)])
+        store.execute("DELETE FROM versions WHERE number > ?", [newest])
+        store.execute("DELETE FROM log WHERE CAST(entry AS TEXT) LIKE ?", [f'%"version":{newest + 1},%'])
+    with streamdet.open(folder) as detector:
+        status = detector.status()
+    assert status["calibration"]["density"] == density
+    assert ("settings_unused" in [trouble["kind"] for trouble in status["troubles"]]) == (density == "lda")
