@@ -22,6 +22,12 @@ _ROWS_A_STATEMENT = 100
 _LONGEST_PATH = 504
 _OLDEST_SQLITE = 3, 27  # For VACUUM INTO.
 _FAILURES = sqlite3.DatabaseError, UnicodeDecodeError
+_NO_ROOM = (
+    "Check that the disk has room, that the folder is writable, and the setting storage.store_megabytes."
+)
+_REFUSED = (
+    "If its tables were altered, restore a backup. Otherwise this is a bug in streamdet; please report it."
+)
 
 _SCHEMA = f"""
 PRAGMA page_size = {_PAGE};
@@ -206,14 +212,17 @@ class Database:
             raise self._explanation(error) from None
 
     def _explanation(self, error: Exception) -> StreamdetError:
-        passing = isinstance(error, sqlite3.OperationalError | sqlite3.DataError)
-        if not passing or getattr(error, "sqlite_errorname", "") == "SQLITE_ERROR":
+        kind = getattr(error, "sqlite_errorcode", 0) & 0xFF  # 0 if Python found the fault, and not SQLite.
+        bad_text = not kind and isinstance(error, sqlite3.OperationalError | UnicodeDecodeError)
+        if bad_text or kind in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
             return self.damaged(str(error))
-        return StreamdetError(
-            f"Cannot use {self.path}: {error}. Check that the disk has room, that the folder is writable, "
-            "and the setting storage.store_megabytes.",
-            "storage",
-        )
+        if kind == sqlite3.SQLITE_BUSY:
+            code, advice = "busy", "Another program is using it. Close it there."
+        elif kind != sqlite3.SQLITE_ERROR and isinstance(error, sqlite3.OperationalError | sqlite3.DataError):
+            code, advice = "storage", _NO_ROOM
+        else:
+            code, advice = "internal", _REFUSED
+        return StreamdetError(f"Cannot use {self.path}: {error}. {advice}", code)
 
     def damaged(self, how: str) -> StreamdetError:
         return StreamdetError(
@@ -224,7 +233,7 @@ class Database:
 
 @cache
 def _check_sqlite() -> None:
-    """Or its complaint about our SQL would be taken for damage to the store."""
+    """Or its complaint about our SQL would be taken for a bug of ours."""
     with closing(sqlite3.connect(":memory:")) as connection, suppress(sqlite3.OperationalError):
         connection.execute(f"SELECT 1 {AMONG}", ["[]"])
         if sqlite3.sqlite_version_info >= _OLDEST_SQLITE:

@@ -14,6 +14,7 @@ import pytest
 
 import streamdet
 from streamdet.folder import ring
+from streamdet.folder.database import Database
 from streamdet.stream.history import bytes_needed
 from tests.support import (
     FREE,
@@ -147,6 +148,29 @@ def test_a_damaged_or_newer_store_is_left_untouched(detector, words, expected):
     error = run(words[0], detector, *words[1:], status=1).stderr
     assert expected in error
     assert store.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("statement", "code"),
+    [
+        ("SELECT nothing_such FROM facts", "internal"),
+        ("SELECT ?", "internal"),
+        ("INSERT INTO log VALUES (1, NULL)", "internal"),
+        ("SELECT CAST(x'ff' AS TEXT)", "damaged"),
+    ],
+)
+def test_only_damage_is_called_damage(statement, code):
+    with Database.create(None) as database, pytest.raises(streamdet.StreamdetError) as caught:
+        database.run(statement)
+    assert caught.value.code == code and ("damaged" in str(caught.value)) == (code == "damaged")
+
+
+def test_a_store_that_another_program_has_locked_is_not_blamed_on_the_disk(tmp_path):
+    with Database.create(path := tmp_path / "store") as database, closing(sqlite3.connect(path)) as other:
+        database.run("PRAGMA busy_timeout = 0")
+        other.execute("BEGIN IMMEDIATE")
+        with pytest.raises(streamdet.StreamdetError, match=r"locked\. Another program"):
+            database.set_fact("any", 1)
 
 
 @pytest.mark.parametrize(
