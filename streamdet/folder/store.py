@@ -17,7 +17,7 @@ from streamdet.folder.labels import Labels
 from streamdet.folder.layout import BACKUP_OF, HISTORY, SETTINGS, STORE, UNSERVED, Folder, check_unreserved
 from streamdet.folder.outputs import put_in_place, replacing
 from streamdet.folder.versions import Versions
-from streamdet.model.settings import Settings
+from streamdet.model.settings import Settings, changed
 from streamdet.model.version import Version
 from streamdet.stream.history import History
 
@@ -68,7 +68,11 @@ class Store:
         return not new or self._reached() > 0
 
     def reread_settings(self) -> Settings:
-        self.settings = self.folder.settings() if self.folder else self.settings
+        """Those that a fit uses. The others stay as they were at the start."""
+        read = self.folder.settings() if self.folder else self.settings
+        self.settings = changed(
+            self.settings.with_method(read.method), data=read.data, recalibration=read.recalibration
+        )
         return self.settings
 
 
