@@ -1,4 +1,7 @@
-"""Real servers and commands for the tests, on simulated sensors."""
+"""Real servers and commands for the tests, on simulated sensors.
+
+It uses only public names of the first release, so that tests/faults can be copied there and run.
+"""
 
 import json
 import os
@@ -6,19 +9,18 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+import tomllib
+from contextlib import contextmanager, suppress
 
 import msgpack
+import msgspec
 import numpy as np
+import tomli_w
 import zmq
 from click.testing import CliRunner
 
 import streamdet
 from streamdet.cli.main import main
-from streamdet.folder import settings as settings_file
-from streamdet.folder.layout import Folder
-from streamdet.model.settings import changed
-from streamdet.wire import control as ops
 
 FEATURES = ("a", "b", "c", "d")
 PFA = [0.05, 0.01]
@@ -42,13 +44,11 @@ def make_detector(path, n=3000, density="lda", separation=2.0, **sections):
 
 def edit_settings(path, **sections):
     """edit_settings(path, buffer={"rows": 500}, timezone="Europe/Oslo")"""
-    settings = Folder(path).settings()
-    changes = {
-        name: changed(getattr(settings, name), **value) if isinstance(value, dict) else value
-        for name, value in sections.items()
-    }
-    text = settings_file.text(changed(settings, **changes))
-    (path / "streamdet.toml").write_text(text, encoding="utf-8")
+    file = path / "streamdet.toml"
+    settings = tomllib.loads(file.read_text(encoding="utf-8"))
+    for name, value in msgspec.to_builtins(sections).items():
+        settings[name] = settings.get(name, {}) | value if isinstance(value, dict) else value
+    file.write_text(tomli_w.dumps(settings), encoding="utf-8")
 
 
 def write_csv(path, X, y=None, **columns):
@@ -98,13 +98,17 @@ class Server:
         with self.log.open("a") as log:
             words = command("serve", self.path, *ports, *self._flags)
             self.process = subprocess.Popen(words, stdout=log, stderr=log, env=self._env)
-        eventually(lambda: self.process.poll() is not None or Folder(self.path).is_served())
         try:
-            self.client = streamdet.connect(self.path, timeout_s=30)
-        except streamdet.StreamdetError:
+            self.client = eventually(self._connected)
+        except AssertionError:
             self.process.kill()
             raise AssertionError(self.log.read_text()) from None
-        self.endpoints = self.client.call(ops.Hello())["endpoints"]
+        self.endpoints = dict(self.client.greeting["endpoints"])
+
+    def _connected(self):
+        assert self.process.poll() is None
+        with suppress(streamdet.StreamdetError):
+            return streamdet.connect(self.path, timeout_s=30)
 
     def stop(self, how=signal.SIGTERM):
         self.client.close()

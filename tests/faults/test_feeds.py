@@ -1,13 +1,13 @@
 """What arrives is scored as it was meant, or else refused where a monitor sees it."""
 
 import json
+import tomllib
 
 import msgpack
 import numpy as np
 import zmq
 
 import streamdet
-from streamdet.wire.keys import read_key
 from tests.support import (
     FREE,
     QUIET,
@@ -45,10 +45,10 @@ def test_a_stream_that_is_cut_anywhere_never_has_its_features_rotated(detector):
 
 def test_no_frame_of_a_message_is_dropped_when_keys_are_on(detector, tmp_path):
     run("keys", "create", detector, "k", "--role", "send", "--out", tmp_path / "k.key")
-    key = read_key(tmp_path / "k.key")
+    key = tomllib.loads((tmp_path / "k.key").read_text())
     with Server(detector, "--keys") as server, server.context.socket(zmq.PUSH) as sender:
-        sender.curve_publickey, sender.curve_secretkey = key.public.encode(), key.secret.encode()
-        sender.curve_serverkey = key.server.encode()
+        sender.curve_publickey, sender.curve_secretkey = key["public"].encode(), key["secret"].encode()
+        sender.curve_serverkey = key["server"].encode()
         sender.connect(server.endpoints["ingest"])
         sender.send_multipart([msgpack.packb({"x": QUIET})] * 3)
         assert eventually(lambda: server.client.status()["samples"]) == 3

@@ -19,7 +19,6 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pytest
 import scipy.io
-import xlsxwriter
 
 import streamdet
 from tests.support import Server, command, run, run_json
@@ -239,6 +238,8 @@ def test_logs_and_bare_dates_label_all_that_they_cover(tmp_path):
 
 
 def workbook():
+    import xlsxwriter  # Here, since the first release does not install it.
+
     with xlsxwriter.Workbook(content := io.BytesIO(), {"default_date_format": "d/m/yy h:mm"}) as book:
         book.add_worksheet("About").write(0, 0, "Pump trial")
         sheet = book.add_worksheet("Data")

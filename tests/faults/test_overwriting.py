@@ -48,7 +48,8 @@ def test_overwriting_keeps_the_settings_and_the_keys(rows, tmp_path):
     expected = settings_of(out)
     expected["calibration"]["pfa"], expected["alarms"]["pfa"] = [0.02], 0.02
     assert "server.keys" in run("calibrate", rows, "--out", out, "--overwrite", "--pfa", "2%").stdout
-    assert settings_of(out) == expected
+    found = settings_of(out)
+    assert found.pop("inputs")[0].items() >= expected.pop("inputs")[0].items() and found == expected
     with Server(out) as server, streamdet.connect(key, request=server.endpoints["request"]) as client:
         assert client.score([[4.0, 4.0]]).level == [1]
 

@@ -14,7 +14,6 @@ import pytest
 import zmq
 
 import streamdet
-from streamdet.calibration import parallel
 from tests import support
 from tests.support import FREE, QUIET, Server, edit_settings, eventually, run, run_json, simulate, write_csv
 
@@ -121,7 +120,7 @@ def streamdet_densities():
 def test_calibrating_on_a_cluster_whose_last_worker_dies_is_an_error(tmp_path, monkeypatch):
     from distributed import LocalCluster
 
-    monkeypatch.setattr(parallel, "_WORKERLESS_S", 1, raising=False)
+    monkeypatch.setattr("streamdet.calibration.parallel._WORKERLESS_S", 1, raising=False)
     (plugin := tmp_path / "deadly.py").write_text(DEADLY.format(pid=os.getpid()))
     monkeypatch.setenv("STREAMDET_PLUGINS", str(plugin))
     rows = write_csv(tmp_path / "rows.csv", *simulate(0, 500))
