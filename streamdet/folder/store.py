@@ -1,6 +1,7 @@
 """All that a detector keeps, in a folder or in memory. One thread at a time uses it."""
 
 import os
+import secrets
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
@@ -16,7 +17,7 @@ from streamdet.folder.labels import Labels
 from streamdet.folder.layout import BACKUP_OF, HISTORY, SETTINGS, STORE, UNSERVED, Folder, check_unreserved
 from streamdet.folder.outputs import put_in_place, replacing
 from streamdet.folder.versions import Versions
-from streamdet.model.settings import Settings
+from streamdet.model.settings import Settings, changed
 from streamdet.model.version import Version
 from streamdet.stream.history import History
 
@@ -27,6 +28,7 @@ class Store:
     ) -> None:
         self.version, self.settings, self.folder = version, settings, folder  # The newest, and as last read.
         self.transaction = database.transaction
+        self.identity = ring.Identity(database.fact("identity"), version.features)
         self.labels = Labels(database, len(version.features))
         self.versions, self.alarms, self.keys = Versions(database), AlarmLog(database), Keys(database)
 
@@ -35,19 +37,42 @@ class Store:
         """A folder's is read-only until `record_history`."""
         if self.folder is None:
             return ring.in_memory(len(self.version.features), self.settings.storage.history_megabytes)
-        return ring.read(self.folder.history, len(self.version.features))
+        return ring.read(self.folder.history, self.identity)
 
     def record_history(self) -> History:
         if self.folder:
-            features, megabytes = len(self.version.features), self.settings.storage.history_megabytes
-            reached, mark = max(self.alarms.settled, self.labels.reached), self.folder.path / UNSERVED
-            first_time = mark.exists() or not self.alarms.may_have_served
-            self.history = ring.write(self.folder.history, features, megabytes, reached, first_time)
-            mark.unlink(missing_ok=True)
+            megabytes, lost = self.settings.storage.history_megabytes, self._history_is_lost()
+            self.history = ring.write(self.folder.history, self.identity, megabytes, self._reached(), lost)
+            (self.folder.path / UNSERVED).unlink(missing_ok=True)
         return self.history
 
+    def resumed_from(self, cursor: int) -> int:
+        """`cursor`, unless it is certainly none of this detector's: then the last one before it that is."""
+        if cursor <= self.alarms.settled or (not self.history.head and self._history_is_lost()):
+            return self.alarms.last_up_to(cursor)
+        if cursor > self.history.head:  # Cursors will come to pass it, so waiting there would skip alarms.
+            raise StreamdetError(
+                f"The cursor {cursor} is not this detector's, whose cursors reach "
+                f"{max(self.alarms.settled, self.history.head)} at most. Start again from 0."
+            )
+        return cursor
+
+    def _reached(self) -> int:
+        return max(self.alarms.settled, self.labels.reached)
+
+    def _history_is_lost(self) -> bool:
+        """Whether it is missing for another reason than that the detector is new."""
+        if not self.folder or self.folder.history.exists():
+            return False
+        new = (self.folder.path / UNSERVED).exists() or not self.alarms.may_have_served
+        return not new or self._reached() > 0
+
     def reread_settings(self) -> Settings:
-        self.settings = self.folder.settings() if self.folder else self.settings
+        """Those that a fit uses. The others stay as they were at the start."""
+        read = self.folder.settings() if self.folder else self.settings
+        self.settings = changed(
+            self.settings.with_method(read.method), data=read.data, recalibration=read.recalibration
+        )
         return self.settings
 
 
@@ -105,6 +130,7 @@ def creating(path: Path, settings: Settings, overwrite: bool) -> Iterator[Databa
         stack.callback(fresh.unlink, missing_ok=True)
         with Database.create(fresh) as database, database.transaction():
             database.set_fact("settled", 0)
+            database.set_fact("identity", 1 + secrets.randbits(62))
             yield database
             # There may be no store to replace, or a damaged one, from which this is the way out.
             with suppress(StreamdetError), Database.read(path / STORE) as replaced:

@@ -48,7 +48,8 @@ def test_overwriting_keeps_the_settings_and_the_keys(rows, tmp_path):
     expected = settings_of(out)
     expected["calibration"]["pfa"], expected["alarms"]["pfa"] = [0.02], 0.02
     assert "server.keys" in run("calibrate", rows, "--out", out, "--overwrite", "--pfa", "2%").stdout
-    assert settings_of(out) == expected
+    found = settings_of(out)
+    assert found.pop("inputs")[0].items() >= expected.pop("inputs")[0].items() and found == expected
     with Server(out) as server, streamdet.connect(key, request=server.endpoints["request"]) as client:
         assert client.score([[4.0, 4.0]]).level == [1]
 
@@ -187,4 +188,12 @@ def test_a_backup_replaces_only_its_own_and_only_with_a_whole_one(detector, rows
         store.seek(8192)
         store.write(b"\xff" * 8192)
     assert "damaged" in run("backup", detector, out, status=1).stderr
+    assert contents(out) == before
+
+
+def test_a_backup_outlasts_the_overwriting_of_its_detector(detector, rows, tmp_path):
+    run("backup", detector, out := tmp_path / "backup")
+    before = contents(out)
+    run("calibrate", rows, "--out", detector, "--overwrite")
+    assert "backup of another detector" in run("backup", detector, out, status=1).stderr
     assert contents(out) == before

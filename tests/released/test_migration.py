@@ -1,11 +1,13 @@
 import hashlib
 import os
+import shutil
 import signal
 import sqlite3
 import subprocess
 import sys
 from contextlib import closing
 
+import msgpack
 import pytest
 import zmq
 
@@ -13,7 +15,7 @@ import streamdet
 from streamdet.folder.database import FORMAT_VERSION
 from tests.released import runs
 from tests.released.test_released import RECORD, assert_holds, unpacked
-from tests.support import Server, ask, run
+from tests.support import Server, ask, edit_settings, run
 
 # Opens a folder, and is killed just before the statement of the given number that a migration runs on it.
 KILLED = """
@@ -97,3 +99,33 @@ def test_a_released_receipt_tells_a_resend_from_other_contents(tmp_path):
         for sent, samples in ((X, 3001), (X + 1, 3251)):
             ask(request, {"x": sent.tolist(), "source": "pump", "run": 7, "seq": 0})
             assert server.client.status()["samples"] == samples
+
+
+def test_a_detector_is_the_same_one_after_its_migration(tmp_path, detector):
+    folder, backup = unpacked("shared", tmp_path), tmp_path / "backup"
+    shutil.copy(folder / "history.ring", detector)
+    assert "this detector's history" in run("status", detector, status=1).stderr
+    run("backup", folder, backup)
+    restored = shutil.copytree(backup, tmp_path / "restored")
+    streamdet.open(folder).close()
+    run("backup", folder, backup)
+    shutil.copy(folder / "history.ring", restored)
+    assert runs.run_json("status", restored)["samples"] == 3001
+
+
+@pytest.mark.parametrize(("newest", "density"), [(5, "lda"), (6, "qda")])
+def test_a_released_rollback_stands_against_the_settings_that_it_undid(tmp_path, newest, density):
+    """Version 5 is a rollback, and version 4 is marked as made for qda. After version 6, qda is a new edit."""
+    edit_settings(folder := unpacked("shared", tmp_path), calibration={"density": "qda"})
+    with closing(sqlite3.connect(folder / "store.sqlite")) as store, store:
+        manifest = msgpack.unpackb(
+            *store.execute("SELECT manifest FROM versions WHERE number = 4").fetchone()
+        )
+        manifest["method"]["calibration"]["density"] = "qda"
+        store.execute("UPDATE versions SET manifest = ? WHERE number = 4", [msgpack.packb(manifest)])
+        store.execute("DELETE FROM versions WHERE number > ?", [newest])
+        store.execute("DELETE FROM log WHERE CAST(entry AS TEXT) LIKE ?", [f'%"version":{newest + 1},%'])
+    with streamdet.open(folder) as detector:
+        status = detector.status()
+    assert status["calibration"]["density"] == density
+    assert ("settings_unused" in [trouble["kind"] for trouble in status["troubles"]]) == (density == "lda")
