@@ -40,10 +40,9 @@ class Policy:
     accompanied_share: float = 0.6  # Of the quiet samples around some rows, labelled too.
     quiet_window_alarms: int = 50  # Labels with none are judged over a feed that should hold this many.
     fewest_omitted_detections: int = 3
-    leap_window_alarms: int = (
-        100  # The two sides of a threshold are compared over a feed that should hold this many...
-    )
-    leap_stride: int = 2048  # ...after this many samples of the history.
+    leap_stride: int = 2048  # Samples of the history, between comparisons of the two sides of a threshold.
+    leap_window_alarms: int = 100  # Those take as much feed as should hold this many false alarms...
+    leap_version_alarms: int = 8  # ...from versions that each decided enough for this many.
 
     # Glitches.
     glitch_sample_rows: int = 128  # Of each class, at least, that its usual range is taken from.

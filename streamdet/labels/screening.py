@@ -89,19 +89,23 @@ class Screen:
             window = feed[feed <= placed.max()][-round(policy.leap_window_alarms / pfa) :]
             if len(window) * pfa < -math.log(policy.chance):
                 continue
-            bands, labelled = self._bands(window, pfa), self.store.reaching(source, window, _UNSELECTED)
+            bands, fair = self._bands(window, pfa), self.store.reaching(source, window, [LabelState.FAIR])
             # Non-targets are picked if they stop at the threshold going up, and targets if they do going down.
             for target, onwards in ((False, bands[:3]), (True, bands[:0:-1])):
-                if self._stop_short(*(_covers(labelled, target, band) for band in onwards)):
-                    self._set_aside([group for group in labelled if group.target == target])
+                if self._stop_short(*(_covers(fair, target, band) for band in onwards)):
+                    self._set_aside([g for g in fair if g.target == target and not _crosses(g, *onwards[1:])])
 
     def _bands(self, window: Positions, pfa: float) -> list[Positions]:
-        """The samples in four equal bands of score, two each side of the threshold of the version that decided each."""
+        """The samples in four equal bands of score, two each side of the threshold of the version that decided each.
+
+        That threshold is found between its decisions, so a version counts only if it made enough of them.
+        """
         scores, detected = self.history.values("score", window), self.history.values("detected", window)
-        margin = scores.copy()
+        margin, n = np.full(len(window), np.nan), 0
         for _, own in indexes_by(self.history.values("version", window)):
-            margin[own] -= scores[own][~detected[own]].max(initial=-np.inf)
-        nearest = np.sort(margin[~detected])[-math.ceil(2 * pfa * len(window)) :]
+            if len(own) * pfa >= self.policy.leap_version_alarms and not detected[own].all():
+                margin[own], n = scores[own] - scores[own][~detected[own]].max(), n + len(own)
+        nearest = np.sort(margin[margin <= 0])[-math.ceil(2 * pfa * n) :]
         if 2 * len(np.unique(nearest)) <= len(nearest) or not len(nearest):
             return [window[:0]] * 4  # Between tied scores, the classes may really part.
         band = np.ceil(margin / -nearest[0])
@@ -261,6 +265,12 @@ class Screen:
 
 def _covers(groups: list[RowGroup], target: bool, positions: Positions) -> Mask:
     return np.isin(positions, index_of(group for group in groups if group.target == target)["position"])
+
+
+def _crosses(group: RowGroup, near: Positions, beyond: Positions) -> bool:
+    """Whether it has enough rows on the far side of a threshold to be fair, whatever its neighbours are."""
+    before, after = (np.count_nonzero(_covers([group], group.target, band)) for band in (near, beyond))
+    return bool(after >= 2 and 6 * after >= before)
 
 
 def _ordinals(rows: Index, feed: Positions) -> Positions:

@@ -38,7 +38,7 @@ class Trial:
     incumbent: Deployment
     reference: Deployment  # The incumbent, or its anchor.
     same_rule: bool  # Whether the alarm settings ask the same of both.
-    feed: Callable[[], Floats] | None  # The newest samples of the feed that have no label.
+    feed: Callable[[], Floats] | None  # The newest samples of the feed that have no fair label.
 
     @cached_property
     def old(self) -> AlarmThreshold:

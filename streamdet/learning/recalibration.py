@@ -176,10 +176,7 @@ class Recalibration:
         own = len(held_out) == len(rows) and np.array_equal(candidate.calibration.labels, rows.y)
         if own and not (counted := np.isfinite(held_out)).all():
             rows, held_out = rows[counted], held_out[counted]
-        # The feed of a source that the fleet's calibration served is no guide to what its own should do.
-        feed = (
-            partial(self.unlabelled, scope) if self.unlabelled and scope in self.serving.deployments else None
-        )
+        feed = partial(self.unlabelled, scope) if self.unlabelled else None
         same_rule = self._same_rule(incumbent, candidate)
         return [
             gate.Trial(candidate, rows, held_out if own else None, incumbent, reference, same_rule, feed)

@@ -94,7 +94,9 @@ def run(detector: "Detector", job: Job, executor: Executor | None = None) -> Res
 
     def unlabelled(scope: Scope) -> Floats:
         most = detector.policy.most_feed_samples
-        labelled = [buffer.index["position"] for own, buffer in buffers.items() if scope in (None, own)]
+        labelled = [
+            buffer.index["position"][buffer.fair] for own, buffer in buffers.items() if scope in (None, own)
+        ]
         newest = store.history.feed(scope)[-2 * most :]
         return store.history.take(newest[~np.isin(newest, np.concatenate(labelled))][-most:])[1].X
 
