@@ -84,12 +84,16 @@ _DATA: dict[str, _Flag] = {
     "--sheet": ("NAME", str, "Of a workbook. Default: the first that holds numbers."),
     "--encoding": ("NAME", str, "Such as cp1251. Default: UTF-8, UTF-16 or Windows-1252."),
     "--delimiter": ("CHAR", str, "What separates the fields: a character, `tab` or `space`."),
-    "--decimal": ("", click.Choice([".", ","]), "The decimal mark."),
+    "--decimal": ("", click.Choice([".", ","]), "The decimal mark, if the cells leave it in doubt."),
     "--skip-rows": ("N", click.IntRange(0), "Lines to skip above the table."),
     "--header/--no-header": (None, bool, "Whether the table's first row names its columns."),
     "--date-order": ("", click.Choice(["dmy", "mdy", "ymd"]), "How to read 01/02/03."),
     "--time-format": ("FORMAT", str, "How times are spelt, in strptime's codes, such as '%d/%m/%y %H'."),
-    "--time-unit": ("", click.Choice(["s", "ms", "us", "ns", "excel"]), "Of times that are numbers."),
+    "--time-unit": (
+        "",
+        click.Choice(["s", "ms", "us", "ns", "excel", "labview", "dotnet"]),
+        "Of times that are numbers.",
+    ),
 }
 _METHOD: dict[str, _Flag] = {
     "--pfa": ("RATES", _rates, "False-alarm rates.  [default: 10%,5%,1%,0.1%, as the data supports]"),

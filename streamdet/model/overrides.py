@@ -12,6 +12,8 @@ def with_data(saved: DataChoices, data: dict[str, Any]) -> DataChoices:
     """Words for a missing value add to those saved: naming a new one must not make readings of the old."""
     if "missing" in data:
         data = data | {"missing": tuple(dict.fromkeys((*saved.missing, *data["missing"])))}
+    if "target" in data:
+        saved = replace(saved, other_labels=())
     return changed(replace(saved, no_label=False) if "label" in data else saved, **data)
 
 

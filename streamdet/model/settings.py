@@ -33,6 +33,7 @@ class DataChoices(Section, frozen=True):
     label: str | None = None
     no_label: bool = False
     target: str | tuple[str, ...] | None = None
+    other_labels: tuple[str, ...] = ()  # Those that stood beside the `target` at calibration.
     time: str | None = None
     source_column: str | None = None
     features: tuple[str, ...] = ()
@@ -51,10 +52,13 @@ class DataChoices(Section, frozen=True):
     encoding: str | None = None
     delimiter: str | None = None
     decimal: Literal[".", ","] | None = None
+    usual_decimal: Literal[".", ","] | None = (
+        None  # What earlier files showed: a hint, where `decimal` is an order.
+    )
     skip_rows: int | None = None
     header: bool | None = None
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
-    time_unit: Literal["s", "ms", "us", "ns", "excel"] | None = None
+    time_unit: Literal["s", "ms", "us", "ns", "excel", "labview", "dotnet"] | None = None
 
     @property
     def targets(self) -> tuple[str, ...]:

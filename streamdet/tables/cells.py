@@ -46,6 +46,9 @@ class Cells:
     unit: str = "line"
     missing: tuple[str, ...] = ()  # The user's own words and numbers for "no reading".
     typed: bool = False  # Its numbers were numbers in the file, so nobody's decimal mark is in doubt.
+    delimiter: str = ""
+    sheet: bool = False  # In a workbook, a date and its midnight are the same number.
+    zones: pl.Series | None = None  # Of its times, if the file names any: one for all rows, or one for each.
     # For samples that were joined from several rows: their times, and the lines of each column's cells.
     t: Floats | None = None
     own_lines: Mapping[int, NDArray[np.int64]] = field(default_factory=dict)

@@ -165,7 +165,7 @@ def _workbook(file: str, stream: BinaryIO, choices: DataChoices, notes: list[str
     for cells in read_text(
         file, b"", text, structs.replace(choices, encoding="utf-8", delimiter="tab"), notes
     ):
-        yield replace(cells, unit="row", typed=True), min(size, text.tell()), size
+        yield replace(cells, unit="row", typed=True, sheet=True), min(size, text.tell()), size
 
 
 def _parquet(file: str, stream: BinaryIO) -> Iterator[tuple[Cells, int, int]]:

@@ -10,17 +10,22 @@ from streamdet.densities.contract import Floats
 from streamdet.tables.cells import CLOCK, COMPACT, DATE, INDEX, NUMBER, Cells, fold, mostly, words
 from streamdet.tables.numbers import SWITCH
 from streamdet.tables.times import unix_unit
+from streamdet.tables.zones import ZONE_IN_NAME
 
 # These match a name's `words`.
 TIME_NAME = re.compile(
     r"(unix|epoch|utc|local|date)? ?(time ?(stamp)?|date|epoch)( (s|ms|us|ns|utc))?"
     r"|x value|(datum ?)?(uhr)?zeit(stempel)?|datum|fecha"
 )
+CLOCK_NAME = re.compile(
+    r"(local |utc )?(time|hour|hr|hh|hhmm(ss)?|clock|(uhr)?zeit|stunde|heure|hora)( utc| local| of day| ending)?"
+)
 TIME_WORD = re.compile(
     r"\b(t|ts|time|timestamp|datetime|date|elapsed|seconds|secs?|millis|sample|step|tick|epoch|unix|utc|when|at)\b"
 )
 _ROW_NAME = re.compile(r"#|id|idx|index|seq|row[ _.]?(id|no|num|number|names)?|unnamed: 0|__index_level_0__")
 _SAMPLE_ROWS = 1000
+MIDNIGHT = r"[ T](0?0:00(:00(\.0+)?)?|12:00(:00)? ?AM)$"
 _TIME_OF_DAY = rf"{CLOCK}|\dT\d|\d[-/.]\w+[-/.]\d+[ _]\d|^\d{{8}}[ _-]?\d"
 
 
@@ -54,10 +59,16 @@ def values_of(text: pl.Series) -> Floats:
     return text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False).to_numpy()
 
 
+def plain_name(cells: Cells, index: int) -> str:
+    """The words of a column's name, less the time zone after a time's: `Time (GMT+1)` is "time"."""
+    name = words(ZONE_IN_NAME.sub(" ", cells.names[index]))
+    return name if TIME_WORD.search(name) or CLOCK_NAME.fullmatch(name) else words(cells.names[index])
+
+
 def kind_of(cells: Cells, index: int) -> Kind:
     if not len(text := sample_of(cells, index)):
         return Kind.EMPTY
-    name = words(cells.names[index])
+    name = plain_name(cells, index)
     named, hinted = TIME_NAME.fullmatch(name), TIME_WORD.search(name)
     if not mostly(text, f"{NUMBER}|(?i)^({'|'.join(SWITCH)}|[-+]?inf)$") or mostly(
         text, r"^\d+\.\d\d?\.\d|^\d{8} "
@@ -101,7 +112,7 @@ def is_even(steps: Floats, within: float = 0.2) -> bool:
 
 def _dates_or_times(text: pl.Series) -> Kind:
     """A spreadsheet or a data frame writes a date as its midnight."""
-    timed = text.str.contains(_TIME_OF_DAY) & ~text.str.contains(r"[ T]00:00(:00(\.0+)?)?$")
+    timed = text.str.contains(_TIME_OF_DAY) & ~text.str.contains(MIDNIGHT)
     return Kind.TIMES if timed.any() else Kind.DATES
 
 

@@ -43,6 +43,22 @@ def split(lines: Iterable[str], delimiter: str) -> "Reader":
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
 
 
+def swallows_rows(row: list[str], delimiter: str) -> bool:
+    """Whether a quoted cell of several lines holds a row's worth of values, as between two ditto marks."""
+    for cell in row:
+        if "\n" in cell and len(inside := cell.replace("\n", delimiter).split(delimiter)) >= len(row):
+            held, own = (sum(_is_value(c.strip()) for c in cells if "\n" not in c) for cells in (inside, row))
+            if 2 * held > own:
+                return True
+    return False
+
+
+def stray_quote(file: str, line: int) -> StreamdetError:
+    return StreamdetError(
+        f"{file}, line {line}: a quote is never closed on its line, and runs on over the rows below. Remove it."
+    )
+
+
 def find_layout(file: str, lines: list[str], choices: DataChoices, notes: list[str]) -> Layout:
     """The layout of a text that begins with `lines`."""
     skipped = choices.skip_rows
@@ -53,10 +69,14 @@ def find_layout(file: str, lines: list[str], choices: DataChoices, notes: list[s
     delimiter = _delimiter(file, lines[skipped:], choices.delimiter)
     reader = split(lines[skipped:], delimiter)
     rows, ends = [], []  # Rows that hold something, and the line on which each ends.
+    done = skipped
     for row in reader:
+        if swallows_rows(row, delimiter):
+            raise stray_quote(file, done + 1)
+        done = skipped + reader.line_num
         if any(cell.strip() for cell in row):
             rows.append([cell.strip() for cell in row])
-            ends.append(skipped + reader.line_num)
+            ends.append(done)
     if not rows:
         raise StreamdetError(f"{file} is empty.")
 

@@ -26,12 +26,15 @@ from streamdet.tables.times import Times
 from streamdet.tables.when import When
 
 _TAG_NAME = re.compile(
-    r"(tag|field|variable|metric|measure|param(eter)?|channel|signal|sensor|(data ?)?point|item|topic|key|entity"
-    r"|series|feature|attribute|quantity) ?(name|id|path)?|name"
+    r"(tag|field|var(iable)?|metric|measure|param(eter)?|channel|signal|sensor|(data ?)?point|item|topic|key|entity"
+    r"|series|feature|attribute|quantity) ?(name|id|path|index|no|nr|number|code)?|name"
 )
-_VALUE_NAME = re.compile(r"(tag |sensor |metric )?(value|val|reading|measurement)")
-_ASIDE = re.compile(r"quality|status|flag|code|\b(id|min|max|avg|count)\b")  # About a reading, and not one.
+_VALUE_NAME = re.compile(rf"(({_TAG_NAME.pattern}) ?)?(value|val|reading|measurement)")
+_ASIDE = re.compile(
+    r"quality|valid|status|flag|code|\b(id|min|max|avg|count)\b"
+)  # About a reading, and not one.
 _PROBE_ROWS = 2000
+_MOST_BESIDE = 4  # Columns of numbers in a long table: the reading, its tag, and marks of its quality.
 
 
 @dataclass(frozen=True)
@@ -94,29 +97,62 @@ def find_long_form(
 
 
 def refuse_pooling(cells: Cells, roles: Roles, choices: DataChoices) -> None:
-    """One feature whose level depends on a column of names is several features, or several sources."""
-    named = [
-        i for i in roles.features if len(roles.features) == 1 or _VALUE_NAME.fullmatch(words(cells.names[i]))
-    ]
-    if not named or roles.when is None:
+    """A lone reading is several features, or several sources, if a column of names or codes sorts it.
+
+    Such a column tells apart the rows of one time, or it is text and the reading's level depends on it.
+    """
+    timing = roles.when.columns if roles.when else ()
+    free = [i for i, name in enumerate(cells.names) if fold(name) not in map(fold, choices.ignore)]
+    free = [i for i in free if i not in (*timing, roles.label, roles.source)]
+    head = replace(cells, frame=cells.frame.head(_PROBE_ROWS))
+    named = [i for i in roles.features if _VALUE_NAME.fullmatch(words(cells.names[i]))]
+    if not named and len(roles.features) > _MOST_BESIDE:
         return
-    taken = (*roles.features, *roles.when.columns, roles.label, roles.source)
+    readings = named or [i for i in roles.features if not _holds_codes(head.text(i))]
+    readings = readings or [max(roles.features, key=lambda i: head.column(i).n_unique())]
+    if len(readings) > 1:
+        return
+    kinds = {i: kind_of(cells, i) for i in free if i != readings[0]}
+    if not (timing := timing or tuple(i for i in kinds if kinds[i] in (Kind.ELAPSED, Kind.CLOCKS))):
+        return
+    moments = head.frame[:, [i for i in (*timing, roles.source) if i is not None]]
+    for i in sorted(kinds, key=lambda i: kinds[i] is not Kind.TEXT):
+        if i in timing or (
+            roles.label is not None and _same_groups(cells.column(i), cells.column(roles.label))
+        ):
+            continue
+        worded = kinds[i] in (Kind.TEXT, Kind.MIXED)
+        if (worded or _holds_codes(head.text(i))) and _tells_apart(head.column(i), moments):
+            found = "has a row at one time"
+        elif worded and _sets_level(cells, i, readings[0]):
+            found = "is at a different level"
+        else:
+            continue
+        name, value = cells.names[i], cells.names[readings[0]]
+        raise StreamdetError(
+            f'{cells.file}: "{value}" {found} for each "{name}". If those are different '
+            f'readings, give --tag-column "{name}" --value-column "{value}". If they are different '
+            f'machines, give --source-column "{name}". To pool them, give --ignore "{name}".'
+        )
+
+
+def _holds_codes(text: pl.Series) -> bool:
+    """Whole numbers that come again and again, as a tag's index or a mark of quality does."""
+    return bool(text.str.contains(r"^(-?\d*|(?i:true|false))$").all()) and 4 * text.n_unique() <= len(text)
+
+
+def _tells_apart(names: pl.Series, moments: pl.DataFrame) -> bool:
+    """Whether most times have several rows, and each of those rows has its own name, of a few that recur."""
+    times, pairs = moments.n_unique(), moments.with_columns(name=names).n_unique()
+    return 3 * times <= 2 * pairs and pairs >= 0.99 * len(names) and names.n_unique() <= 2 * pairs / times
+
+
+def _sets_level(cells: Cells, names: int, reading: int) -> bool:
     rows = pl.int_range(0, len(cells), 1 + len(cells) // _PROBE_ROWS, eager=True)
-    x = pl.Series(values_of(cells.text(named[0]).gather(rows)), nan_to_null=True)
-    for i, name in enumerate(cells.names):
-        if i in taken or fold(name) in map(fold, choices.ignore) or kind_of(cells, i) is not Kind.TEXT:
-            continue
-        if roles.label is not None and _same_groups(cells.column(i), cells.column(roles.label)):
-            continue
-        frame = pl.DataFrame({"x": x, "name": cells.text(i).gather(rows)}).drop_nulls()
-        within = frame.select((pl.col("x") - pl.col("x").mean().over("name")).var()).item()
-        if 1 < frame["name"].n_unique() <= len(frame) / 4 and 4 * within < frame["x"].var():
-            value = cells.names[named[0]]
-            raise StreamdetError(
-                f'{cells.file}: "{value}" is at a different level for each "{name}". If those are different '
-                f'readings, give --tag-column "{name}" --value-column "{value}". If they are different '
-                f'machines, give --source-column "{name}". To pool them, give --ignore "{name}".'
-            )
+    x = pl.Series(values_of(cells.text(reading).gather(rows)), nan_to_null=True)
+    frame = pl.DataFrame({"x": x, "name": cells.text(names).gather(rows)}).drop_nulls()
+    within = frame.select((pl.col("x") - pl.col("x").mean().over("name")).var()).item()
+    return 1 < frame["name"].n_unique() <= len(frame) / 4 and bool(4 * within < frame["x"].var())
 
 
 def _same_groups(names: pl.Series, labels: pl.Series) -> bool:
@@ -131,7 +167,7 @@ class Widener:
         self, form: LongForm, first: Cells, choices: DataChoices, times: Times, notes: list[str]
     ) -> None:
         self._form, self._first, self._choices, self._times, self._notes = form, first, choices, times, notes
-        self._series: dict[str, int] = {}
+        self._series = times.zones.tags
         self._said: set[str] = set()
 
     def blocks(self, blocks: Iterator[Cells], wanted: Sequence[str], *, stream: bool) -> Iterator[Cells]:

@@ -32,9 +32,12 @@ from streamdet.tables.remarks import (
 )
 from streamdet.tables.roles import Roles, assign
 from streamdet.tables.times import Times
+from streamdet.tables.zones import Zones
 from streamdet.text import parse_duration
 
 Scalar = TypeVar("Scalar", bound=np.generic)
+
+ONE_FILE = ("encoding", "delimiter", "skip_rows", "header", "sheet")  # The choices that are not saved.
 
 
 @dataclass(frozen=True)
@@ -97,7 +100,9 @@ def read_chunks(
     as written, and are read only to join rows.
     """
     notes: list[str] = []
-    reader = _Reader(choices, features, timezone, notes, labelled=False, stream=True, time_text=time_text)
+    reader = _Reader(
+        choices, features, Zones(timezone), notes, labelled=False, stream=True, time_text=time_text
+    )
     for table, _, _ in reader.blocks(path, {}, progress):
         yield replace(table, notes=tuple(notes))
         notes.clear()
@@ -123,22 +128,31 @@ def read_labelled(
     tables: list[Table] = []
     holds: dict[int, Hold] = {}
     labels, places = [], []
+    zones, doubt, usual = Zones(timezone), None, choices.usual_decimal
     for path in paths:
         roles = _with_roles(choices, tables[0].choices) if tables else choices
         wanted = tables[0].features if tables else features
-        reader = _Reader(roles, wanted, timezone, notes, labelled=not choices.no_label, holds=holds)
+        roles = structs.replace(roles, usual_decimal=usual)
+        reader = _Reader(roles, wanted, zones, notes, labelled=not choices.no_label, holds=holds)
         for table, cells, label in reader.blocks(path, sources, progress):
             tables.append(table)
             places.append(replace(cells, frame=pl.DataFrame(), own_lines={}))
             if label is not None:
                 labels.append(cells.column(label).cast(pl.String))
+        if mark := reader.numbers.mark:
+            usual, doubt = "," if mark == "," else None, doubt or reader.numbers.doubt
+        if (
+            doubt and usual
+        ):  # An earlier file had only numbers such as 1.650, and this one has decimal commas.
+            raise doubt
     first = tables[0]
     X = np.concatenate([table.X for table in tables])
     t = _joined([table.t for table in tables], places, "time", notes)
     source = _joined([table.source_codes for table in tables], places, "source", notes)
     lines = np.concatenate([table.lines for table in tables])
     tables.clear()
-    resolved, guessed = first.choices, features is None and not choices.features
+    resolved = structs.replace(first.choices, usual_decimal=usual)
+    guessed = features is None and not choices.features
     if guessed and (counting := counters(X, t, source)).any() and not counting.all():
         notes.append(
             f"Not features: {quoted(compress(first.features, counting))}, which only ever went one way, as a "
@@ -163,8 +177,8 @@ def read_labelled(
         # A target belongs to its column: it does not carry over to a plain `label` column in its place.
         same = choices.label is None or fold(choices.label) == fold(resolved.label or "")
         asked = choices if same else structs.replace(choices, target=None)
-        meaning, targets = meanings(column, asked, where, notes, must_occur=not features)
-        resolved = structs.replace(resolved, target=targets[0] if len(targets) == 1 else targets or None)
+        meaning, found = meanings(column, asked, where, notes, must_occur=not features)
+        resolved = structs.replace(resolved, target=found.target, other_labels=found.other_labels)
         leave_out(meaning < 0, "no label")
         y = meaning > 0
     if not (finite := np.isfinite(X)).all():
@@ -196,19 +210,23 @@ class _Reader:
 
     choices: DataChoices
     features: Sequence[str] | None
-    timezone: str
+    zones: Zones
     notes: list[str]
     labelled: bool
     stream: bool = False  # Whether the caller keeps only one block.
     time_text: bool = False
     holds: dict[int, Hold] = field(default_factory=dict)  # By source. They go on from one file to the next.
 
+    @cached_property
+    def numbers(self) -> Numbers:
+        return Numbers(self.choices.decimal, self.choices.usual_decimal, self.notes)
+
     def blocks(
         self, path: FileName, sources: dict[str, int], progress: Progress | None
     ) -> Iterator[tuple[Table, Cells, int | None]]:
         """Each block: its table without labels, its cells, and the column of its labels."""
         choices, features, notes = self.choices, self.features, self.notes
-        numbers, times = Numbers(choices.decimal), Times(choices, self.timezone, notes)
+        times = Times(choices, self.zones, notes)
         first = next(blocks := read_cells(path, choices, notes, progress))
         blocks = chain([first], blocks)
         if form := find_long_form(first, choices, features, labelled=self.labelled):
@@ -239,7 +257,7 @@ class _Reader:
                     text = _time_text(cells, roles.when.columns[0])
                 if t is None and (choices.hold or not self.time_text):
                     t = times.read(cells, roles.when.columns[0], source)
-            X = numbers.read(cells, roles.features)
+            X = self.numbers.read(cells, roles.features)
             if choices.hold:
                 self._hold(cells.file, X, t, source, choices.hold)
             elif opening and self.stream and (advice := _gap_advice(np.isfinite(X), names, choices)):
@@ -302,9 +320,7 @@ def _resolved(
         columns=None if raw.named else len(raw.names),
         tag_column=tuple(raw.names[i] for i in form.tags) if form else (),
         value_column=raw.names[form.value] if form else None,
-        **dict.fromkeys(
-            ("encoding", "delimiter", "skip_rows", "header", "sheet")
-        ),  # These describe one file.
+        **dict.fromkeys(ONE_FILE),
     )
 
 

@@ -76,8 +76,10 @@ def assign(
     source = free("source") if source is None else source
     rest = {i: kind_of(cells, i) for i in range(width) if i not in (*taken, label, source)}
     elapsed = timed or any((choices.time_unit, choices.time_format, choices.hold))
-    when = When((0,)) if cells.t is not None else find_when(cells, rest, time, elapsed=elapsed)
+    when = When(0) if cells.t is not None else find_when(cells, rest, time, choices, elapsed=elapsed)
     rest = {i: kind for i, kind in rest.items() if when is None or i not in when.columns}
+    if when and len(when.columns) > 1 and features is None:
+        notes.append(f"The time is made of {quoted(cells.names[i] for i in when.columns)}.")
 
     if labelled and label is None:
         if choices.label is not None:

@@ -28,6 +28,7 @@ _DAY += r"|\d{8}[ T_-]?)"
 _ZONE = r"( ?(?:[ap]m|Z|[-+]\d\d:?\d\d))?$"
 _RESPELLINGS = [
     (r"(?i)^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.? ", ""),
+    (r"(?i)([ap])\.m\.?$", "${1}m"),
     (r"\[[\w/+-]+\]$", ""),  # Java adds the zone's name to the offset.
     (r"(?i)^([a-z]{3} \d\d?) (\d\d:\d\d:\d\d\S*) (\d{4})$", "$1 $3 $2"),  # C's ctime
     (r"^(\d{4})[年년] ?(\d\d?)[月월] ?(\d\d?)[日일]", "$1-$2-$3"),

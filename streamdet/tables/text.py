@@ -5,6 +5,7 @@ import io
 import re
 from bisect import bisect
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain, islice
 from typing import BinaryIO
 
@@ -14,7 +15,7 @@ import polars as pl
 from streamdet.errors import StreamdetError
 from streamdet.model.settings import DataChoices
 from streamdet.tables.cells import Cells, count
-from streamdet.tables.layout import Layout, find_layout, split
+from streamdet.tables.layout import Layout, find_layout, split, stray_quote, swallows_rows
 from streamdet.tables.records import holds_json, read_records
 
 BLOCK_CHARS = 1 << 22
@@ -53,7 +54,7 @@ def read_text(
             else:
                 cells = Cells(file, layout.names, layout.named, frame, range(done + 1, done + 1 + len(frame)))
                 done += len(frame)
-            yield cells
+            yield replace(cells, delimiter=layout.delimiter if len(layout.names) > 1 else "")
             block, last = "", cells.lines[-1] if len(cells) else last
         if inside := bisect(empty, last):
             notes.append(f"Skipped {count(inside, 'empty row')} (first: {file}, line {empty[0]}).")
@@ -162,7 +163,14 @@ def _split_carefully(
     rows, numbers = [], []
     while reader.line_num < len(lines):
         line = done + reader.line_num + 1
-        row = next(reader)
+        try:
+            row = next(reader)
+        except csv.Error:  # A cell of more than 128 kB.
+            raise StreamdetError(
+                f"{file}, line {line}: a quote is never closed, or a cell is huge."
+            ) from None
+        if done + reader.line_num > line and swallows_rows(row, layout.delimiter):
+            raise stray_quote(file, line)
         if reader.line_num > len(lines) and done + reader.line_num > line:
             _utf8(file, "".join(row), line - 1)
         if not "".join(row).strip(" \t\0\x1a") and not (width == 1 and row):

@@ -115,7 +115,12 @@ def test_later_files_are_matched_to_the_first_by_name(save):
     assert (table.X.tolist(), table.y.tolist()) == ([[1.5, 2.5], [3.5, 4.5]], [False, True])
     assert (table.source.tolist(), table.source_names) == (["p", "q"], ("p", "q"))
     assert table.choices == DataChoices(
-        label="state", target="bad", source_column="unit", features=("a", "b")
+        label="state",
+        target="bad",
+        other_labels=("ok",),
+        source_column="unit",
+        features=("a", "b"),
+        usual_decimal=",",
     )
     with pytest.raises(StreamdetError, match=r'3\.csv has no column "b"'):
         read_labelled([first, save("a,state\n1,ok\n", "3.csv")], DataChoices(target="ok"), "UTC")

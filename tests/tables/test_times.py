@@ -111,13 +111,13 @@ def test_a_maintenance_log(save):
     )
     notes = []
     assert read_intervals(save(log), "Europe/Paris", DataChoices(), notes) == [
-        Interval(utc(2024, 1, 12, 22), utc(2024, 1, 13), True, "pump"),
-        Interval(utc(2024, 2, 1, 9), utc(2024, 2, 1, 10), False, None),
+        Interval(utc(2024, 1, 12, 22), utc(2024, 1, 13), True, "pump", 3),
+        Interval(utc(2024, 2, 1, 9), utc(2024, 2, 1, 10), False, "", 4),
     ]
     assert "1 interval with no label" in notes[-1]
     bare = save("start,end\n1706711400,1706711460\n")
-    assert read_intervals(bare, "UTC", DataChoices(label="state"), []) == [
-        Interval(1706711400, 1706711460, None, None)
+    assert read_intervals(bare, "UTC", DataChoices(), [], True) == [
+        Interval(1706711400, 1706711460, True, "", 2)
     ]
 
 

@@ -7,17 +7,16 @@ from typing import Any
 import click
 import msgspec
 
-from streamdet.cli.configure import Asked, files_and_settings, fitter_for, read_table
+from streamdet.cli.configure import Asked, files_and_settings, fitter_for
 from streamdet.cli.flags import json_flag
+from streamdet.cli.keeping import read_over
 from streamdet.cli.output import progress, say, say_json, say_table
 from streamdet.cli.show import say_alarm_rule, say_calibration
-from streamdet.errors import StreamdetError
 from streamdet.folder.settings import not_default
 from streamdet.folder.store import check_vacant, kept_settings
 from streamdet.learning.recalibration import first_version
-from streamdet.model.settings import DataChoices, Settings, changed
+from streamdet.model.settings import changed
 from streamdet.service.creating import in_folder
-from streamdet.tables.read import Table
 from streamdet.text import percent
 
 _SHOWN_SOURCES = 20
@@ -34,7 +33,7 @@ def calibrate(files: tuple[Path, ...], out: Path, asked: Asked, overwrite: bool,
     check_vacant(out, overwrite)
     if names := not_default(kept := kept_settings(out, overwrite)):
         say(f"Keeping any keys, and these settings unless given anew: {', '.join(names)}.", err=as_json)
-    settings, table = _read(files, asked, kept, as_json)
+    settings, table = read_over(kept, files, asked, as_json)
     rows = table.rows()
     with fitter_for(table.features, settings) as fitter, progress("Calibrating") as report:
         version = first_version(rows, replace(fitter, progress=report))
@@ -67,27 +66,3 @@ def calibrate(files: tuple[Path, ...], out: Path, asked: Asked, overwrite: bool,
         cells = [[e["source"], e["served_by"], percent(e["pd"])] for e in listed]
         say_table(["source", "calibration", "P_D"], cells)
     say(f"Saved. Start it with: streamdet serve {out}")
-
-
-def _read(files: tuple[Path, ...], asked: Asked, kept: Settings, err: bool) -> tuple[Settings, Table]:
-    """The kept [data] describes other files. As little of it is dropped as lets these be read."""
-    attempts = {kept.data: ""}
-    if all(file.is_file() for file in files):  # A pipe can be read only once.
-        attempts.setdefault(msgspec.structs.replace(kept.data, features=()), "data.features")
-        attempts.setdefault(DataChoices(), "[data]")
-    problems = []
-    for data, dropped in attempts.items():
-        settings = asked.over(changed(kept, data=data))
-        try:
-            table = read_table(files, settings, err)
-            if data.columns and table.choices.columns not in (None, data.columns):
-                raise StreamdetError(f"The settings name columns by their place among {data.columns}.")
-        except StreamdetError as error:
-            problems.append(error)
-            continue
-        if problems:
-            say(
-                f"Dropped the old {dropped} from the settings, since it does not fit. {problems[-1]}", err=err
-            )
-        return settings, table
-    raise problems[0]

@@ -93,6 +93,8 @@ def _action(given: Given, target: bool | None) -> str:
         raise click.UsageError("Say what they were: --as target, or --as non-target.")
     if given["selected"] and actions[0] not in ("file", "alarm"):
         raise click.UsageError("--selected is for the rows of a FILE.")
+    if given["label_id"] and actions[0] not in ("file", "start"):
+        raise click.UsageError("--id names the label of a FILE, or of --from with --to.")
     return actions[0]
 
 
@@ -111,24 +113,26 @@ def _label_file(client: Control, given: Given, target: bool | None) -> Receipt:
 
 def _label_log(client: Control, given: Given, target: bool | None) -> tuple[list[Receipt], list[str]]:
     """A log keeps its old entries, so one that matches nothing must not stop the rest."""
-    from streamdet.tables.intervals import read_intervals
+    from streamdet.tables.intervals import read_intervals, standing_parts
 
     notes: list[str] = []
-    intervals = read_intervals(given["log"], client.timezone, DataChoices(**given["data"]), notes)
+    choices = DataChoices(**given["data"])
+    intervals = read_intervals(given["log"], client.timezone, choices, notes, target, given["source"])
+    standing = standing_parts(intervals, notes)
     for note in notes:
         say(note, err=True)
-    if target is None and any(interval.label is None for interval in intervals):
-        raise StreamdetError(f"{given['log']} has no label column. Say what its intervals were with --as.")
     receipts, unmatched = [], []
-    for interval in intervals:
-        y = target if interval.label is None else interval.label
-        source = interval.source or given["source"] or ""
-        try:
-            receipts.append(client.label_interval(interval.start, interval.end, y, source))
-        except StreamdetError as error:
-            if error.code not in ("no_match", "invalid"):
-                raise
-            unmatched.append(str(error))
+    for parts in standing:
+        errors = []
+        for part in parts:
+            try:
+                receipts.append(client.label_interval(part.start, part.end, part.label, part.source))
+            except StreamdetError as error:
+                if error.code not in ("no_match", "invalid"):
+                    raise
+                errors.append(str(error))
+        if len(errors) == len(parts):
+            unmatched += errors[:1]
     return receipts, unmatched
 
 
