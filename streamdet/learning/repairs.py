@@ -120,6 +120,7 @@ def drop_outlived_targets(draft: Draft, policy: Policy) -> Draft:
     """Targets are rare, so some are older than every non-target. Drift since then is learnt as the mark of a fault.
 
     They go if that gains more on the newer targets than it loses on them, as it would if they were another kind.
+    They also go if they do nothing but flatter the P_D.
     """
     y = draft.rows.y & ~draft.glitches.left_out
     old = y & np.logical_and.accumulate(draft.rows.y)
@@ -140,10 +141,9 @@ def drop_outlived_targets(draft: Draft, policy: Policy) -> Draft:
         draft, old, f"Left out {np.count_nonzero(old)} targets from before the feed drifted."
     )
     old_pd_without, new_pd_without = detected(without)
-    gain = new_pd_without - new_pd
-    return (
-        without if gain > max(policy.least_pd_gain, old_pd - old_pd_without - policy.least_pd_gain) else draft
-    )
+    gain, loss, least = new_pd_without - new_pd, old_pd - old_pd_without, policy.least_pd_gain
+    only_flatter = old_pd - new_pd > 2 * least and max(loss, -gain) < least
+    return without if only_flatter or gain > max(least, loss - least) else draft
 
 
 def meet_surges(draft: Draft, policy: Policy) -> Draft:

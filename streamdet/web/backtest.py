@@ -72,7 +72,7 @@ def _as_in_status(level: Figures) -> dict[str, Any]:
 
 
 def moving_rate(hits: Sequence[int], totals: Sequence[int], enough: float) -> Floats:
-    """The rate round each stretch, over as many as hold `enough` samples on average; NaN where it has none."""
+    """The rate around each stretch, over as many as hold `enough` samples on average; NaN where it has none."""
     n = len(totals)
     reach = int(enough * n / max(sum(totals), 1) / 2 + 0.5)
     starts, stops = (np.clip(np.arange(n) + step, 0, n) for step in (-reach, reach + 1))

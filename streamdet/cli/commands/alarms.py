@@ -80,7 +80,7 @@ def watch(detector: Path, after: int | None, as_json: bool) -> None:
 @click.option("--around", metavar="N", default=5, type=click.IntRange(0, 1000), help="Samples on each side.")
 @json_flag
 def explain(detector: Path, alarm: int | None, around: int, as_json: bool) -> None:
-    """Show which features raised an alarm, by default the newest, and the samples round it."""
+    """Show which features raised an alarm, by default the newest, and the samples around it."""
     with control(detector) as client:
         if alarm is None:
             if not (newest := client.alarms(most=1)):
@@ -101,7 +101,7 @@ def explain(detector: Path, alarm: int | None, around: int, as_json: bool) -> No
     say_table(["feature", "value", "normal range", "added to the score"], rows)
     say()
     if not found["samples"]:
-        say("The samples round it have left the history.")
+        say("The samples around it have left the history.")
         return
     names = [feature["name"] for feature in raised["features"]]
     columns = [found["features"].index(name) for name in names]
