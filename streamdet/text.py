@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -15,6 +16,27 @@ _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400, "w"
 def printable(text: str) -> str:
     """Control characters spelt out, so that users' text cannot drive a terminal."""
     return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def fold(text: str) -> str:
+    """What two spellings of one name or label have in common."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def canonical(label: str) -> str:
+    """As `fold`, and a number has one spelling too."""
+    label = fold(label).replace("\u2212", "-")
+    return f"{float(label.replace(',', '.')) + 0.0:.17g}" if is_number(label) else label
+
+
+def is_number(label: str) -> bool:
+    return re.fullmatch(r"[-+]?\d+([.,]\d*)?(e[-+]?\d+)?", label) is not None
+
+
+def quoted(texts: Iterable[str], most: int = 8) -> str:
+    texts = list(texts)
+    shown = ", ".join(f'"{text[:60]}"' for text in texts[:most])
+    return shown if len(texts) <= most else f"{shown} and {len(texts) - most:,} more"
 
 
 def percent(rate: float | None) -> str:
@@ -44,6 +66,13 @@ def when(t: float | None, timezone: str) -> str:
 
 def instant(t: float, timezone: str) -> str:
     return datetime.fromtimestamp(t, ZoneInfo(timezone)).isoformat(" ", "seconds")
+
+
+def method_words(calibration: Mapping[str, Any]) -> str:
+    """Such as "lda with a memory of 8"."""
+    added = [f"a memory of {calibration['memory']}"] * bool(calibration["memory"])
+    added += ["a watch for the unfamiliar"] * calibration["unfamiliar"]
+    return f"{calibration['density']}{' with ' * bool(added)}{' and '.join(added)}"
 
 
 def versions_named(span: Sequence[int]) -> str:

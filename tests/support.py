@@ -167,3 +167,14 @@ def read_blocks(subscriber, samples):
             blocks.append(msgpack.unpackb(frame))
             samples -= len(blocks[-1]["level"])
     return blocks
+
+
+def faults(seed, n, rho=0.0, share=0.15, run=40, size=2.0, kinds=("leak", "wear", "jam")):
+    """AR(1) noise in four features, with faults that last. Each kind raises a feature of its own; "ok" is none."""
+    from scipy.signal import lfilter
+
+    rng = np.random.default_rng(seed)
+    X = lfilter([np.sqrt(1 - rho**2)], [1, -rho], rng.normal(size=(n + 100, 4)), axis=0)[100:]
+    events = -(-n // run)
+    which = ((rng.random(events) < share) * rng.integers(1, len(kinds) + 1, events)).repeat(run)[:n]
+    return X + size * np.vstack([np.zeros(4), np.eye(4)])[which], np.array(["ok", *kinds])[which]

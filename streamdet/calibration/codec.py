@@ -9,7 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamdet.calibration.centred import Centred, centred
+from streamdet.calibration.classes import MAX_KINDS, TARGET, UNFAMILIAR, Classes
+from streamdet.calibration.composite import Composite
 from streamdet.calibration.levels import MAX_LEVELS, Level
+from streamdet.calibration.memory import MAX_SPAN
 from streamdet.calibration.result import Calibration
 from streamdet.calibration.scoring import blaming
 from streamdet.densities.contract import Arrays, Floats, Model
@@ -49,9 +52,13 @@ class Record(msgspec.Struct):
     notes: tuple[str, ...]
     centre: Array | None
     codes: Array | None = None
+    composite: bool = False
+    kinds: Annotated[tuple[str, ...], msgspec.Meta(max_length=MAX_KINDS + 1)] = ()
+    classes: tuple[Array, tuple[str, ...]] | None = None
+    normal: str | None = None
 
 
-_CONVERTED = ("options", "held_out", "labels", "centre", "codes")
+_CONVERTED = ("options", "held_out", "labels", "centre", "codes", "composite", "kinds", "classes")
 _AS_THEY_ARE = [name for name in Record.__struct_fields__ if name not in _CONVERTED]
 
 
@@ -60,6 +67,7 @@ class MissingModel(NamedTuple):
 
     arrays: Arrays
     reason: str
+    composite: bool
 
     def score(self, X: Floats, /) -> Floats:
         raise PluginError(self.reason)
@@ -91,17 +99,22 @@ def split(calibration: Calibration) -> tuple[Record, Model]:
         held_out=Array.of(calibration.held_out),
         labels=Array.of(calibration.labels),
         centre=centre,
+        composite=isinstance(model, Composite) or (isinstance(model, MissingModel) and model.composite),
+        kinds=calibration.kinds,
+        classes=(Array.of(own.codes), own.kinds) if (own := calibration.classes) else None,
         codes=None if calibration.codes is None else Array.of(calibration.codes),
         **{name: getattr(calibration, name) for name in _AS_THEY_ARE},
     ), model
 
 
 def join(record: Record, model: Model) -> Calibration:
-    centre, codes = record.centre, record.codes
+    centre, codes, classes = record.centre, record.codes, record.classes
     with reading("The calibration"):
         calibration = Calibration(
             model=model if centre is None else centred(model, centre.value().reshape(len(record.features))),
             options=record.options,
+            kinds=record.kinds or (UNFAMILIAR if record.one_class else TARGET,),
+            classes=classes and Classes(classes[0].value().astype(np.int16).ravel(), classes[1]),
             codes=codes.value().astype(float).reshape(-1, len(record.features)) if codes else None,
             held_out=record.held_out.value().astype(np.float64, copy=False).ravel(),
             labels=record.labels.value().astype(bool, copy=False).reshape(record.held_out.value().size),
@@ -122,11 +135,13 @@ def load_model(data: bytes, record: Record) -> Model:
     try:
         density = find(record.density, record.package).density
         with blaming(record.density, "load its model"):
+            if record.composite:
+                return Composite.from_arrays(arrays, record.density, density)
             return density.from_arrays(arrays)
     except PluginError as error:
         if record.package == "streamdet":
             raise
-        return MissingModel(arrays, str(error))
+        return MissingModel(arrays, str(error), record.composite)
 
 
 def dumps(calibration: Calibration) -> bytes:
@@ -159,6 +174,15 @@ def _check(calibration: Calibration) -> None:
         raise ValueError("its confidence or an option is not finite")
     if len(set(calibration.features)) < len(calibration.features):
         raise ValueError("two features have one name")
+    if (classes := calibration.classes) and not (
+        np.array_equal(classes.codes != 0, calibration.labels)
+        and 0 <= classes.codes.min() <= classes.codes.max() <= len(classes.kinds)
+    ):
+        raise ValueError("its kinds do not match its labels")
+    if (composite := calibration.composite) and not (
+        len(calibration.kinds) == len(composite.scale.centre) and 0 <= calibration.memory <= MAX_SPAN
+    ):
+        raise ValueError("its kinds or its memory do not match its model")
     coefficients = getattr(calibration.model, "coefficients", None)
     if coefficients is not None and np.size(coefficients) != len(calibration.features):
         raise ValueError("its model is for another number of features")

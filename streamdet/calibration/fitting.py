@@ -3,18 +3,22 @@
 from collections.abc import Callable, Mapping, Sequence
 from itertools import compress
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from streamdet.calibration.folds import fold_size, refit_held_out
+from streamdet.calibration.classes import TARGET, UNFAMILIAR, Classes, as_name
+from streamdet.calibration.composing import compose
+from streamdet.calibration.folds import Folding, fold_size
 from streamdet.calibration.glitches import Glitches, find_glitches
-from streamdet.calibration.inputs import Mask, Samples, as_labels, as_table, one_per_row
-from streamdet.calibration.levels import find_levels, requested, require_nontargets
+from streamdet.calibration.inputs import Mask, Samples
+from streamdet.calibration.labelled import Labelled
+from streamdet.calibration.levels import find_levels, nearest, requested, require_nontargets
+from streamdet.calibration.memory import MAX_SPAN
 from streamdet.calibration.result import Calibration
-from streamdet.calibration.scoring import Scorer, blaming, checked_scores, finite_rows, read_only
-from streamdet.densities.contract import DEFAULT_DENSITY, Density, Floats
+from streamdet.calibration.scoring import Scorer, finite_rows, read_only
+from streamdet.densities.contract import DEFAULT_DENSITY, Density, Floats, Model
 from streamdet.densities.moments import blocks
 from streamdet.densities.options import validated
 from streamdet.densities.registry import find
@@ -24,6 +28,8 @@ if TYPE_CHECKING:
     from concurrent.futures import Executor
 
 CLASSES = ("non-targets", "targets")
+CHOSEN = ("density", "memory", "unfamiliar")  # By `auto`.
+_Pair: TypeAlias = tuple[Floats, Floats]
 
 
 def calibrate(
@@ -32,11 +38,16 @@ def calibrate(
     pfa: float | Sequence[float] | None = None,
     k: int | None = None,
     confidence: float | None = None,
-    density: str | Density = DEFAULT_DENSITY,
+    density: str | Density | None = None,
     *,
     options: Mapping[str, Any] | None = None,
     features: Sequence[str] | None = None,
     sources: ArrayLike | None = None,
+    t: Any = None,
+    normal: object = None,
+    memory: int | None = None,
+    unfamiliar: bool | None = None,
+    auto: bool = False,
     recent: bool = False,
     glitches: Glitches | None = None,
     seed: int = 0,
@@ -47,75 +58,78 @@ def calibrate(
 
     Args:
         X: the samples in time order, shape (n, d). Rows that are not finite are left out, with a note.
-        y: 0/1, -1/1 or booleans. A one-class density can do without.
+        y: 0/1, -1/1 or booleans; or names, with `normal`. A one-class density can do without.
         pfa: one level or several; by default those of 0.1, 0.05, 0.01 and 0.001 that the data supports.
         k: how many consecutive rows of a class are left out at a time; by default a tenth of it.
         confidence: keep each rate with this probability, rather than on average.
-        density: a registered name, or a density object.
+        density: a registered name, or a density object; by default lda.
         options: the density's own options.
         features: the columns' names or, for a data frame, the columns to use.
-        sources: each row's source, so that intervals see the correlation within each.
+        sources: each row's source, so that memory and intervals stay within each.
+        t: each row's time, so that memory starts afresh after a gap.
+        normal: the label of the non-targets. Every other one is then a kind of target.
+        memory: judge each sample in the light of this many of its source's latest.
+        unfamiliar: also detect targets like none that are labelled.
+        auto: choose those of `density`, `memory` and `unfamiliar` that are not given, by walking forward.
         recent: also keep the rate on the newest half of the non-targets.
         glitches: the odd values to set aside. By default they are looked for, and named in the notes.
         seed: for densities that draw random numbers.
         executor: runs the folds of a density that has to be refitted for each.
         progress: called with the number of such folds done, and their total.
     """
-    entry = find(density)
-    name, options = entry.name, validated(entry, options or {})
-    one_class = not entry.needs_targets
     asked = requested(pfa, confidence)
     if not isinstance(seed, Integral) or seed < 0:
         raise StreamdetError(f"seed is {seed!r}. Give a whole number from 0 up.")
-    X, features = as_table(X, features)
-    labels = np.zeros(len(X), bool) if y is None else one_per_row(as_labels(y), len(X), "labels")
-    keys = None if sources is None else one_per_row(np.asarray(sources), len(X), "sources")
+    if memory is not None and (isinstance(memory, bool) or memory not in range(MAX_SPAN + 1)):
+        raise StreamdetError(f"memory is {memory!r}. Give a whole number of samples, up to {MAX_SPAN}.")
+    free = [
+        name
+        for name, value in zip(CHOSEN, (density or options, memory, unfamiliar), strict=True)
+        if value is None
+    ]
+    entry, memory = find(DEFAULT_DENSITY if density is None else density), int(memory or 0)
+    options, data = validated(entry, options or {}), Labelled.of(X, y, features, sources, t, normal)
+    X, labels, features, keys, notes = data.X, data.y, data.features, data.sources, []
+    if auto:
+        from streamdet.calibration import choosing  # It calibrates each choice.
+
+        given = choosing.Choice(entry.density, memory, bool(unfamiliar))
+        found = choosing.compare(data, nearest(asked), given, free, {entry.name: options}, executor, progress)
+        chosen, memory, unfamiliar = found.chosen.choice
+        entry, notes = find(chosen), [f"Chose {choosing.flags(found.chosen.choice)}.", *found.notes]
+    folding = Folding(entry, options, k, seed, executor, progress)
 
     glitches = glitches or find_glitches(X, labels, features)
     nontargets, targets, finite = _split(X, labels, glitches)
-    masks = [finite & ~glitches.unfitted & wanted for wanted in (~labels, labels)]
     counts = len(nontargets), len(targets)
-    notes = [*([] if finite.all() else _left_out(X, finite, features)), *glitches.notes]
+    notes += [*([] if finite.all() else _left_out(X, finite, features)), *glitches.notes]
     try:
-        _require_classes(counts, name, one_class)
-        require_nontargets(counts[0], asked[0 if pfa is None else -1])
+        _require_classes(counts, entry.name, unfamiliar or not entry.needs_targets)
+        require_nontargets(counts[0], asked[0 if pfa is None else -1], memory)
     except NotEnoughData as error:
         raise NotEnoughData(" ".join([str(error), *notes])) from None
-    sizes = fold_size(counts[0], k), fold_size(counts[1], k)
-    for label in range(1 if one_class else 2):
-        if k is not None and sizes[label] < k:
-            notes.append(f"k was capped at {sizes[label]} for the {CLASSES[label]}: half of {counts[label]}.")
+    for label in range(1 + entry.needs_targets):
+        if (size := fold_size(counts[label], k)) < (k or 0):
+            notes.append(f"k was capped at {size} for the {CLASSES[label]}: half of {counts[label]}.")
 
-    seen = targets[:0] if one_class else targets  # Targets that no fit sees are held out already.
-    with blaming(name, "fit"):
-        model = entry.density.fit(nontargets, seen, rng=np.random.default_rng(seed), **options)
-        notes += map(str, model.notes(features)) if hasattr(model, "notes") else []
-    if fast := getattr(entry.density, "held_out", None):
-        with blaming(name, "hold rows out"):
-            first, second = fast(model, nontargets, seen, sizes)
-            held = checked_scores(name, first, len(nontargets)), checked_scores(name, second, len(seen))
+    named = tuple(data.classes.members()) if data.classes else (TARGET,)
+    if memory or (entry.needs_targets and (unfamiliar or len(named) > 1)):
+        del nontargets, targets
+        classes = data.classes or Classes.unnamed(labels)
+        made = compose(data.series(), classes, features, keys, glitches, folding, memory, bool(unfamiliar))
+        model, kinds, k = made.model, made.kinds, made.k
+        masks = [made.counted & wanted for wanted in (~labels, labels)]
+        held, served = ((own[masks[0]], own[masks[1]]) for own in (made.held_out, made.served))
+        _require_finite(entry.name, [*held, *served], [*masks, *masks])
+        notes += made.notes
     else:
-        held = refit_held_out(
-            entry.density, model, nontargets, seen, sizes, options, seed, executor, progress, name=name
-        )
-    scorer = Scorer(model, name)
-    served = scorer(nontargets), scorer(targets)
-    del nontargets, targets, seen  # Sorting the scores can then reuse their memory.
-    if one_class:
-        held = held[0], served[1]
-    _require_finite(name, [*held, *served], [*masks, *masks])
+        classed = [nontargets, targets]
+        del nontargets, targets  # Sorting the scores can then reuse their memory.
+        model, masks, held, served = _fit_plain(data, classed, finite, glitches, folding)
+        kinds = named if entry.needs_targets else (UNFAMILIAR,)
+        notes += folding.notes(model, features)
 
-    if (
-        wild := finite & glitches.unfitted & ~glitches.left_out
-    ).any():  # No fit saw them, so they are held out.
-        scores = np.full((2, len(X)), np.nan)
-        scores[:, wild] = scorer(X[wild])
-        for mask, own in zip(masks, zip(held, served, strict=True), strict=True):
-            scores[:, mask] = own
-        masks = [np.isfinite(scores[0]) & wanted for wanted in (~labels, labels)]
-        held, served = ((own[masks[0]], own[masks[1]]) for own in scores)
-
-    rows = np.flatnonzero(masks[0])
+    rows, scorer = np.flatnonzero(masks[0]), Scorer(model, entry.name)
     levels = find_levels(
         held[0],
         served[0],
@@ -127,6 +141,7 @@ def calibrate(
         target_sources=None if keys is None else keys[masks[1]],
         target_served=served[1],
         rounding=lambda i: scorer.rounding(X[rows[i]].astype(np.float64)),
+        memory=memory,
     )
     if skipped := asked[len(levels) :]:
         notes.append(f"Too few non-targets for P_FA {', '.join(f'{p:g}' for p in skipped)}, so left out.")
@@ -136,19 +151,45 @@ def calibrate(
     labels.setflags(write=False)
     return Calibration(
         model=model,
-        density=name,
+        density=entry.name,
         package=entry.package,
-        options=options,
-        one_class=one_class,
+        options=folding.options,
+        one_class=not entry.needs_targets,
         features=features,
         levels=levels,
         held_out=held_out,
         labels=labels,
-        k=sizes,
+        k=(fold_size(counts[0], k), fold_size(counts[1], k)),
         confidence=None if confidence is None else float(confidence),
         notes=tuple(notes),
         codes=glitches.codes,
+        kinds=kinds,
+        classes=data.classes,
+        normal=None if normal is None else as_name(normal),
     )
+
+
+def _fit_plain(
+    data: Labelled, classes: list[Floats], finite: Mask, glitches: Glitches, folding: Folding
+) -> tuple[Model, list[Mask], _Pair, _Pair]:
+    """The model; which rows of each class count; and their held-out and served scores. It empties `classes`."""
+    X, labels, entry = data.X, data.y, folding.entry
+    # Targets that no fit sees are held out already.
+    model, held = folding.fit(classes[0], classes[1] if entry.needs_targets else classes[1][:0])
+    scorer = Scorer(model, entry.name)
+    served = scorer(classes.pop(0)), scorer(classes.pop())
+    if not entry.needs_targets:
+        held = held[0], served[1]
+    masks = [finite & ~glitches.unfitted & wanted for wanted in (~labels, labels)]
+    _require_finite(entry.name, [*held, *served], [*masks, *masks])
+    if (wild := finite & glitches.unfitted & ~glitches.left_out).any():  # So are these.
+        scores = np.full((2, len(X)), np.nan)
+        scores[:, wild] = scorer(X[wild])
+        for mask, own in zip(masks, zip(held, served, strict=True), strict=True):
+            scores[:, mask] = own
+        masks = [np.isfinite(scores[0]) & wanted for wanted in (~labels, labels)]
+        held, served = ((own[masks[0]], own[masks[1]]) for own in scores)
+    return model, masks, held, served
 
 
 def _left_out(X: Samples, finite: Mask, features: Sequence[str]) -> list[str]:

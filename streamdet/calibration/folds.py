@@ -1,6 +1,6 @@
 """Folds are consecutive rows of one class, never shuffled: neighbours in a feed are near copies."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
@@ -10,6 +10,7 @@ import numpy as np
 from streamdet.calibration.scoring import blaming, checked_scores, read_only
 from streamdet.densities.contract import Density, Floats, Model
 from streamdet.densities.moments import tenth
+from streamdet.densities.registry import Entry
 from streamdet.errors import StreamdetError
 
 if TYPE_CHECKING:
@@ -23,6 +24,48 @@ def fold_size(n: int, k: int | None = None) -> int:
     elif isinstance(k, bool) or not isinstance(k, Integral) or k < 1:
         raise StreamdetError(f"k is {k!r}. Give a whole number of rows from 1 up, or leave it out.")
     return max(1, min(int(k), n // 2))
+
+
+@dataclass(frozen=True)
+class Folding:
+    """How a density is fitted, and its rows held out."""
+
+    entry: Entry
+    options: Mapping[str, Any]
+    k: int | None
+    seed: int
+    executor: "Executor | None"
+    progress: Callable[[int, int], None] | None
+
+    def fit(self, nontargets: Floats, targets: Floats) -> tuple[Model, tuple[Floats, Floats]]:
+        """The model of all the rows, and each class's held-out scores."""
+        name, density, options = self.entry.name, self.entry.density, self.options
+        k = fold_size(len(nontargets), self.k), fold_size(len(targets), self.k)
+        with blaming(name, "fit"):
+            model = density.fit(nontargets, targets, rng=np.random.default_rng(self.seed), **options)
+        if not (fast := getattr(density, "held_out", None)):
+            return model, refit_held_out(
+                density,
+                model,
+                nontargets,
+                targets,
+                k,
+                options,
+                self.seed,
+                self.executor,
+                self.progress,
+                name=name,
+            )
+        with blaming(name, "hold rows out"):
+            first, second = fast(model, nontargets, targets, k)
+            return model, (
+                checked_scores(name, first, len(nontargets)),
+                checked_scores(name, second, len(targets)),
+            )
+
+    def notes(self, model: Model, features: Sequence[str]) -> list[str]:
+        with blaming(self.entry.name, "fit"):
+            return list(map(str, model.notes(features))) if hasattr(model, "notes") else []
 
 
 @dataclass(frozen=True)

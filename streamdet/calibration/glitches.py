@@ -39,8 +39,10 @@ class Glitches:
     notes: tuple[str, ...] = ()
 
 
-def coded(X: NDArray[Any], codes: Floats) -> Mask:
+def coded(X: NDArray[Any], codes: Floats | None) -> Mask:
     """Which rows hold a code. `codes` has shape (c, d), or (c, n, d) with each row's own."""
+    if codes is None:
+        return np.zeros(len(X), bool)
     with np.errstate(over="ignore"):  # As float32, which a feed may send what a file had as text.
         narrow, found = X.astype(np.float32), np.zeros(X.shape, bool)
         for own in codes.astype(np.float32):

@@ -34,9 +34,18 @@ class Level:
     detections: Rate | None
 
 
-def nontargets_needed(pfa: float) -> int:
+def nontargets_needed(pfa: float, memory: int = 0) -> int:
     """The fewest non-targets that can set a threshold for `pfa`."""
-    return max(1, math.ceil(1 / (pfa * _NUDGE)) - 1)
+    return max(1, math.ceil(_burst(memory) / (pfa * _NUDGE)) - 1)
+
+
+def _burst(memory: int) -> float:
+    """About how many samples in a row a mean of `memory` independent ones stays in its tail, once it is there.
+
+    A threshold with c held-out scores above it has c + 1 above it on average among as many new ones. When they
+    come in bursts, that 1 is a burst.
+    """
+    return max(1.0, memory / 4)
 
 
 def requested(pfa: Any, confidence: float | None = None) -> tuple[float, ...]:
@@ -54,11 +63,21 @@ def requested(pfa: Any, confidence: float | None = None) -> tuple[float, ...]:
     return tuple(sorted(set(map(float, values)), reverse=True))
 
 
-def require_nontargets(n: int, pfa: float) -> None:
-    if n < (needed := nontargets_needed(pfa)):
-        instead = f", or ask for {_rounded_up(1 / (n + 1)):g}" if n > 1 else ""
+def nearest(levels: Sequence[float], pfa: float = 0.01) -> float:
+    return min(levels, key=lambda level: abs(math.log(level / pfa)))
+
+
+def loosest_needed(n: int, memory: int = 0) -> float:
+    """A round P_FA that n non-targets can set a threshold for, and little stricter."""
+    return _rounded_up(_burst(memory) / (n + 1))
+
+
+def require_nontargets(n: int, pfa: float, memory: int = 0) -> None:
+    if n < (needed := nontargets_needed(pfa, memory)):
+        instead = f", or ask for {loosest_needed(n, memory):g}" if n > _burst(memory) else ""
+        asked = f"P_FA {pfa:g} with a memory of {memory}" if _burst(memory) > 1 else f"P_FA {pfa:g}"
         raise NotEnoughData(
-            f"P_FA {pfa:g} needs at least {needed} non-targets, and there are {n}. Label more{instead}."
+            f"{asked} needs at least {needed} non-targets, and there are {n}. Label more{instead}."
         )
 
 
@@ -74,6 +93,7 @@ def find_levels(
     target_sources: ArrayLike | None = None,
     target_served: Floats | None = None,
     rounding: Callable[[int], float] | None = None,
+    memory: int = 0,
 ) -> tuple[Level, ...]:
     """The levels, loosest first, from finite scores in time order.
 
@@ -83,7 +103,7 @@ def find_levels(
     """
     n, targets = len(nontarget_held_out), len(target_held_out)
     asked = requested(pfa, confidence)
-    require_nontargets(n, asked[0 if pfa is None else -1])
+    require_nontargets(n, asked[0 if pfa is None else -1], memory)
     whole = _Scores(nontarget_held_out, nontarget_served, 0, rounding)
     newest = _Scores(nontarget_held_out, nontarget_served, n // 2, rounding) if recent else None
     effective = effective_size(highest(nontarget_held_out, TAIL, whole.held_out), nontarget_sources)
@@ -92,7 +112,7 @@ def find_levels(
 
     levels: list[Level] = []
     for p in asked:
-        allowed = _allowed(n, p)
+        allowed = _allowed(n, p, memory)
         if confidence is not None:
             allowed = _allowed_with_confidence(n, effective, p, confidence, allowed)
         if allowed < 0:
@@ -100,7 +120,7 @@ def find_levels(
                 break
             raise _unsure(n, effective, p, confidence or 0.0)
         threshold, tie = whole.threshold(allowed)
-        if newest and (allowed := _allowed(n - n // 2, p)) >= 0:
+        if newest and (allowed := _allowed(n - n // 2, p, memory)) >= 0:
             threshold, tie = max((threshold, tie), newest.threshold(allowed))
         if levels:
             threshold = max(threshold, levels[-1].threshold)
@@ -147,9 +167,9 @@ class _Scores:
         return max(raised, float(self.held_out[rank])), (low, high)
 
 
-def _allowed(n: int, pfa: float) -> int:
+def _allowed(n: int, pfa: float, memory: int) -> int:
     """How many of n scores lie above the ceil((n + 1)(1 - pfa))-th smallest; -1 if there is no such score."""
-    return min(math.floor((n + 1) * pfa * _NUDGE), n) - 1
+    return min(math.floor((n + 1) * pfa * _NUDGE - _burst(memory)), n - 1)
 
 
 def _allowed_with_confidence(n: int, effective: float, pfa: float, confidence: float, most: int) -> int:

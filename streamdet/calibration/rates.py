@@ -60,7 +60,7 @@ def highest(scores: Floats, share: float, ordered: Floats | None = None) -> Mask
     return marks if marks.any() else scores >= edge
 
 
-def effective_size(marks: Mask, sources: ArrayLike | None = None) -> float:
+def effective_size(marks: Mask | Floats, sources: ArrayLike | None = None) -> float:
     """n / tau, where tau is the integrated autocorrelation time of `marks` within their sources.
 
     tau = 1 + 2 (rho(1) + rho(2) + ...), summed in pairs while those are positive (Geyer's rule). Far
@@ -71,7 +71,7 @@ def effective_size(marks: Mask, sources: ArrayLike | None = None) -> float:
         return float(n)
     z = marks.astype(np.float32)
     if sources is None:
-        z -= np.float32(np.count_nonzero(marks) / n)
+        z -= np.float32((np.count_nonzero(marks) if marks.dtype == bool else marks.sum()) / n)
     else:
         codes = source_codes(sources)
         z -= (np.bincount(codes, z) / np.maximum(np.bincount(codes), 1))[codes]

@@ -1,7 +1,7 @@
 """A calibration is a plain, immutable value: a model, its levels, and the evidence for them."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from numbers import Real
@@ -10,12 +10,25 @@ from typing import Any, TypedDict
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from streamdet.calibration.centred import Centred
+from streamdet.calibration.classes import TARGET, UNFAMILIAR, Classes
+from streamdet.calibration.composite import Composite
+from streamdet.calibration.explaining import composite_shares, shares
 from streamdet.calibration.glitches import coded
-from streamdet.calibration.inputs import Mask, as_samples
+from streamdet.calibration.inputs import Mask, Samples, as_samples
 from streamdet.calibration.levels import Level, requested
-from streamdet.calibration.scoring import Scorer, read_only
+from streamdet.calibration.memory import reach
+from streamdet.calibration.rates import Rate, effective_size, highest
+from streamdet.calibration.runs import Runs, Series, plain
+from streamdet.calibration.scoring import Scorer, blaming, read_only, usable_rows
 from streamdet.densities.contract import Floats, Model
 from streamdet.errors import StreamdetError
+
+
+class KindSummary(TypedDict):
+    pd: float
+    pd_interval: list[float]
+    targets: int
 
 
 class LevelSummary(TypedDict):
@@ -24,12 +37,16 @@ class LevelSummary(TypedDict):
     pd: float | None
     pfa_interval: list[float]
     pd_interval: list[float] | None
+    kinds: dict[str, KindSummary]
 
 
 class Summary(TypedDict):
     version: int
     density: str
     options: dict[str, Any]
+    memory: int
+    unfamiliar: bool
+    kinds: list[str]
     features: list[str]
     nontargets: int
     targets: int
@@ -55,6 +72,9 @@ class Calibration:
     notes: tuple[str, ...]
     version: int = 0
     codes: Floats | None = field(default=None, repr=False)  # For each feature, values that mean "no reading".
+    kinds: tuple[str, ...] = (TARGET,)  # Those that it can name.
+    classes: Classes | None = field(default=None, repr=False)  # Of the rows, if their labels have names...
+    normal: str | None = None  # ...and the name of the non-targets.
 
     def __getstate__(self) -> dict[str, Any]:
         return {f.name: getattr(self, f.name) for f in fields(self)} | {"options": dict(self.options)}
@@ -62,6 +82,20 @@ class Calibration:
     @cached_property
     def _scorer(self) -> Scorer:
         return Scorer(self.model, self.density)
+
+    @cached_property
+    def composite(self) -> Composite | None:
+        model = self.model.lent if isinstance(self.model, Centred) else self.model
+        return model if isinstance(model, Composite) else None
+
+    @property
+    def memory(self) -> int:
+        return self.composite.memory.span if self.composite and self.composite.memory else 0
+
+    @property
+    def unfamiliar(self) -> bool:
+        """Whether it adds a one-class model to a density that needs targets."""
+        return not self.one_class and UNFAMILIAR in self.kinds
 
     @cached_property
     def thresholds(self) -> Floats:
@@ -82,9 +116,63 @@ class Calibration:
         return detections.total if detections else 0
 
     def score(self, X: Any) -> Floats:
-        """The log likelihood ratio of each sample; NaN for one that cannot be judged."""
-        scores = self._scorer(X := as_samples(X, self.features))
+        """The log likelihood ratio of each sample; NaN for one that cannot be judged.
+
+        With memory, X is one source's consecutive samples, from a cold start.
+        """
+        if self.composite:
+            return self._over(X, self.composite.follow, ())
+        scores = self._scorer(X := plain(X) if isinstance(X, Series) else as_samples(X, self.features))
         return scores if self.codes is None else np.where(coded(X, self.codes), np.nan, scores)
+
+    def score_kinds(self, X: Any) -> Floats:
+        """Each kind's log likelihood ratio against the non-targets, shape (n, kinds)."""
+        if self.composite:
+            return self._over(X, self.composite.likelihoods, (len(self.kinds),))
+        return self.score(X)[:, None]
+
+    def kind(self, X: Any) -> NDArray[np.str_]:
+        """The likeliest kind of each sample, if it is a target; "" for one that cannot be judged."""
+        scores = self.score_kinds(X)
+        return np.where(np.isnan(scores).any(axis=1), "", np.array(self.kinds).take(scores.argmax(axis=1)))
+
+    def shares(self, X: Samples | Series, normal: Floats) -> Floats:
+        """Each feature's share of each score. `normal` is a typical non-target."""
+        if composite := self.composite:
+            seen = self._centred(normal)
+            return self._over(X, lambda X, runs: composite_shares(composite, X, runs, seen), normal.shape)
+        with blaming(self.density, "explain a score"):
+            return shares(self.model, self.density, plain(X), normal)
+
+    def usable(self, X: Samples) -> Mask:
+        """Which samples a composite model judges. The others leave no trace in its memory."""
+        return usable_rows(X) if self.codes is None else usable_rows(X) & ~coded(X, self.codes)
+
+    def follow(self, X: Samples, runs: Runs) -> Floats:
+        """A composite model's scores of `usable` samples."""
+        assert self.composite
+        return self._guarded(self.composite.follow, X, runs)
+
+    def _over(self, X: Any, function: Callable[[Samples, Runs], Floats], shape: tuple[int, ...]) -> Floats:
+        assert self.composite
+        memory = self.composite.memory
+        series = (
+            X.within(reach(self.memory)) if isinstance(X, Series) else Series.of(as_samples(X, self.features))
+        )
+        series = series.keeping(self.usable(series.X))
+        found = np.full((len(series.X) + 1, *shape), np.nan)
+        if len(series.X):
+            runs = Runs.starting(series.starts(memory.gap_s) if memory else series.breaks)
+            found[:-1] = self._guarded(function, series.X, runs)
+        return found.take(series.at, axis=0)
+
+    def _guarded(self, function: Callable[[Samples, Runs], Floats], X: Samples, runs: Runs) -> Floats:
+        with blaming(self.density, "score"):
+            found = function(self._centred(X), runs)
+        return found if np.isfinite(found).all() else np.where(np.isfinite(found), found, np.nan)
+
+    def _centred(self, X: Samples) -> Samples:
+        return X - self.model.centre if isinstance(self.model, Centred) else X
 
     def level(self, scores: ArrayLike) -> NDArray[np.int8]:
         """How many of the thresholds each score is above; -1 for NaN."""
@@ -118,14 +206,35 @@ class Calibration:
 
     def classify(self, X: Any, prior: float = 0.5) -> Mask:
         """Which samples Bayes' rule calls targets, when a share `prior` of all samples are."""
-        if self.one_class:
-            raise StreamdetError(
-                f'The density "{self.density}" has no model of targets, which Bayes\' rule needs. '
-                "Use `detect`."
-            )
+        self.require_likelihood_ratio("Use `detect`.")
         if not (isinstance(prior, Real) and 0 < prior < 1):
             raise StreamdetError(f"prior is {prior!r}. Give the share of targets, between 0 and 1.")
         return self._judged(X) >= math.log((1 - prior) / prior)
+
+    def require_likelihood_ratio(self, remedy: str) -> None:
+        if self.one_class:
+            raise StreamdetError(
+                f'The density "{self.density}" has no model of targets, which Bayes\' rule needs. {remedy}'
+            )
+        if len(self.kinds) > 1 or self.unfamiliar:
+            raise StreamdetError(
+                f"Bayes' rule needs one likelihood ratio, and each kind has its own. {remedy}"
+            )
+
+    def detections_by_kind(self, threshold: float) -> dict[str, Rate]:
+        """Of the held-out rows of each named kind."""
+        return {
+            kind: Rate(int(np.count_nonzero(scores > threshold)), len(scores), effective)
+            for kind, (scores, effective) in self._held_out_kinds.items()
+        }
+
+    @cached_property
+    def _held_out_kinds(self) -> dict[str, tuple[Floats, float]]:
+        members = self.classes.members() if self.classes else {}
+        scores = {
+            kind: self.held_out[rows[np.isfinite(self.held_out[rows])]] for kind, rows in members.items()
+        }
+        return {kind: (own, effective_size(highest(own, 0.5))) for kind, own in scores.items() if len(own)}
 
     def summary(self) -> Summary:
         """All but the model and the rows' scores, as values that JSON can hold."""
@@ -133,6 +242,9 @@ class Calibration:
             "version": self.version,
             "density": self.density,
             "options": dict(self.options),
+            "memory": self.memory,
+            "unfamiliar": self.unfamiliar,
+            "kinds": list(self.kinds),
             "features": list(self.features),
             "nontargets": self.nontargets,
             "targets": self.targets,
@@ -145,6 +257,14 @@ class Calibration:
                     "pd": level.pd,
                     "pfa_interval": list(level.pfa_interval),
                     "pd_interval": list(level.pd_interval) if level.pd_interval else None,
+                    "kinds": {
+                        kind: {
+                            "pd": rate.value or 0.0,
+                            "pd_interval": list(rate.interval),
+                            "targets": rate.total,
+                        }
+                        for kind, rate in self.detections_by_kind(level.threshold).items()
+                    },
                 }
                 for level in self.levels
             ],

@@ -13,6 +13,7 @@ from streamdet.densities.contract import Floats, Model
 from streamdet.densities.moments import block_rows, blocks
 from streamdet.errors import PluginError, StreamdetError
 
+LARGEST = 1e150  # The square of a much larger value is not finite.
 _TWO_THREADS = 1 << 22  # Values.
 
 
@@ -49,6 +50,14 @@ def read_only(rows: Samples) -> Floats:
 def finite_rows(X: Samples) -> Mask:
     """Which rows are wholly finite. Half their mean says so, cannot overflow, and runs at BLAS speed."""
     return np.isfinite(X @ np.full(X.shape[1], 0.5 / X.shape[1], X.dtype))
+
+
+@np.errstate(all="ignore")
+def usable_rows(X: Samples) -> Mask:
+    """Which rows can be squared, and so summed with others, without overflow."""
+    if math.isfinite((flat := X.ravel("K")).dot(flat)):
+        return np.ones(len(X), bool)
+    return np.asarray((abs(X) < np.float64(LARGEST)).all(axis=1))
 
 
 class Scorer:

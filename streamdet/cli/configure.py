@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import wraps
 from pathlib import Path
 from typing import Any
 
 import click
 
+from streamdet.calibration.choosing import Comparison, flags
 from streamdet.calibration.cluster import open_executor
 from streamdet.cli.flags import (
     Command,
@@ -20,6 +21,7 @@ from streamdet.cli.flags import (
     plugin_flag,
 )
 from streamdet.cli.output import progress, say
+from streamdet.cli.show import say_comparison
 from streamdet.densities import registry
 from streamdet.densities.contract import FastHeldOut
 from streamdet.errors import StreamdetError
@@ -27,6 +29,7 @@ from streamdet.folder import settings as settings_file
 from streamdet.learning.fitting import Fitter
 from streamdet.model.limits import check_limits
 from streamdet.model.overrides import with_data, with_method
+from streamdet.model.rows import Rows
 from streamdet.model.settings import Settings, changed
 from streamdet.tables.read import Table, read_labelled
 
@@ -87,5 +90,17 @@ def fitter_for(features: Sequence[str], settings: Settings) -> Iterator[Fitter]:
     """Local processes are used only for a density that is refitted for each fold: others finish sooner."""
     scheduler = settings.recalibration.scheduler
     quick = isinstance(registry.find(settings.calibration.density).density, FastHeldOut)
+    quick &= "density" not in settings.calibration.left_to_choose
     with open_executor(scheduler) as executor:
         yield Fitter.first(features, settings, None if quick and not scheduler else executor)
+
+
+def settled(fitter: Fitter, rows: Rows, err: bool) -> tuple[Fitter, Comparison | None]:
+    """With the choices that `auto` leaves open made, and shown."""
+    if not fitter.method.calibration.auto:
+        return fitter, None
+    with progress("Walking forward") as report:
+        comparison = replace(fitter, progress=report).compare(rows)
+    say_comparison(comparison, err)
+    say(f"Chose {flags(comparison.chosen.choice)}.", err=err)
+    return fitter.settled_on(comparison.chosen.choice), comparison

@@ -69,6 +69,7 @@ _DATA: dict[str, _Flag] = {
     "--label": ("COL", str, "The label column. Default: `label`, or else the last."),
     "--no-label": (None, bool, "The file has no label column."),
     "--target": ("VALUE", _values, "A label that marks a target. Repeatable. Default: 1, true or yes."),
+    "--normal": ("VALUE", str, "The label of the non-targets. Every other label is then a kind of target."),
     "--time": ("COL", str, "The time column. Default: the one named so, or that holds times."),
     "--source-column": ("COL", str, "The column naming each row's source. Default: `source`."),
     "--features": ("A,B", _names, "Default: every other column of numbers."),
@@ -101,6 +102,9 @@ _METHOD: dict[str, _Flag] = {
     "--confidence": ("C", parse_rate, "Hold each rate with this confidence, such as 0.95, not on average."),
     "--density": ("NAME", str, "One of those that `streamdet plugins` lists.  [default: lda]"),
     "--option options": ("NAME=VALUE", _pairs, "An option of the density. Repeatable."),
+    "--memory": ("N", click.IntRange(0, 1000), "Judge each sample in the light of its source's last N."),
+    "--unfamiliar/--no-unfamiliar": (None, bool, "Also detect targets like none that are labelled."),
+    "--auto": (None, bool, "Choose the density, the memory and --unfamiliar, unless they are given."),
     "--per-source": (None, bool, "Give each source its own calibration."),
     "--scheduler": ("ADDRESS", str, "Fit on this Dask scheduler's cluster."),
 }
@@ -128,8 +132,10 @@ def _group(argument: str, flags: dict[str, _Flag], command: Command) -> Command:
             given |= {} if value is None or value == () else {option.name: parse(value) if parse else value}
         except StreamdetError as error:
             raise click.BadParameter(str(error)) from None
-        if given.keys() >= {"label", "no_label"}:
-            raise click.UsageError("Give --label or --no-label, not both.", context)
+        for pair in ({"label", "no_label"}, {"normal", "no_label"}, {"normal", "target"}):
+            if given.keys() >= pair:
+                first, second = (f"--{name.replace('_', '-')}" for name in sorted(pair))
+                raise click.UsageError(f"Give {first} or {second}, not both.", context)
 
     for names, (metavar, kind, text) in reversed(flags.items()):
         typed = isinstance(kind, type | click.ParamType)

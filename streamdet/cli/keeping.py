@@ -10,15 +10,17 @@ from streamdet.cli.output import say
 from streamdet.errors import StreamdetError
 from streamdet.model.overrides import with_method
 from streamdet.model.settings import CalibrationSettings, DataChoices, Settings, changed
-from streamdet.tables.cells import Cells, fold, quoted
+from streamdet.tables.cells import Cells
 from streamdet.tables.formats import read_cells
 from streamdet.tables.read import ONE_FILE, Table
+from streamdet.text import fold, quoted
 
 _MOST_CLASSES = 10
 # What to do without, in turn, if the files cannot be read.
 _DISPENSABLE = {
     "data.features": ("features",),
     "data.target": ("target", "other_labels"),
+    "data.normal": ("normal",),
     "[data]": tuple(name for name in DataChoices.__struct_fields__ if name not in ("missing", "hold")),
 }
 
@@ -62,7 +64,13 @@ def _fitted(kept: Settings, files: Sequence[Path], asked: Asked, err: bool) -> S
     if heads and not data.tag_column:
         data = structs.replace(data, ignore=tuple(n for n in data.ignore if heads[0].find(n) is not None))
     if data.no_label and not given.no_label:
-        if given.label or given.target or not heads or any(_has_labels(head, data) for head in heads):
+        if (
+            given.label
+            or given.target
+            or given.normal
+            or not heads
+            or any(_has_labels(head, data) for head in heads)
+        ):
             data = structs.replace(data, no_label=False)
             # The density that --no-label brought with it goes too.
             implied = with_method(Settings(data=old), {}, {}).calibration.density

@@ -18,11 +18,11 @@ def say_json(value: object) -> None:
     click.echo(json.dumps(value, allow_nan=False))
 
 
-def say_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def say_table(header: Sequence[str], rows: Iterable[Sequence[object]], *, err: bool = False) -> None:
     cells = [[printable(str(cell)) for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
-        click.echo(("  " + "   ".join(map(str.ljust, row, widths))).rstrip())
+        click.echo(("  " + "   ".join(map(str.ljust, row, widths))).rstrip(), err=err)
 
 
 @contextmanager

@@ -1,15 +1,20 @@
 """Calibrations, alarms and times, as the commands show them to people."""
 
+import math
+
+from streamdet.calibration.choosing import Comparison, flags
+from streamdet.calibration.classes import TARGET
 from streamdet.calibration.result import Summary
 from streamdet.cli.output import say, say_table
 from streamdet.model.events import Alarm, Driver
+from streamdet.model.settings import DEFAULT_ALARM_PFA
 from streamdet.model.version import AlarmRule
-from streamdet.text import alarm_rule, when, with_interval
+from streamdet.text import alarm_rule, method_words, percent, percent_range, when, with_interval
 
 
 def say_calibration(summary: Summary) -> None:
     say(
-        f"Version {summary['version']}: {summary['density']} on {len(summary['features'])} features, "
+        f"Version {summary['version']}: {method_words(summary)} on {len(summary['features'])} features, "
         f"from {summary['nontargets']:,} non-targets and {summary['targets']:,} targets."
     )
     rows = [
@@ -17,8 +22,48 @@ def say_calibration(summary: Summary) -> None:
         for number, level in enumerate(summary["levels"], 1)
     ]
     say_table(["level", "P_FA", "95% interval", "threshold", "P_D", "95% interval"], rows)
+    if summary["levels"][0]["kinds"]:
+        header = [f"P_D at {percent(own['pfa'])}" for own in summary["levels"]]
+        shown = min(summary["levels"], key=lambda own: abs(math.log(own["pfa"] / DEFAULT_ALARM_PFA)))
+        cells = [
+            [
+                kind,
+                f"{own['targets']:,}",
+                *(percent(each["kinds"][kind]["pd"]) for each in summary["levels"]),
+                percent_range(own["pd_interval"]),
+            ]
+            for kind, own in shown["kinds"].items()
+        ]
+        say_table(["kind", "targets", *header, f"95% interval at {percent(shown['pfa'])}"], cells)
     for note in summary["notes"]:
         say(note)
+
+
+def say_comparison(comparison: Comparison, err: bool = False) -> None:
+    chosen, rows = comparison.chosen, []
+    say(
+        f"Walking forward at P_FA {percent(chosen.pfa)}, with each stretch judged by the rows before it:",
+        err=err,
+    )
+    for own in comparison.summary():
+        if not own["error"]:
+            choice = own["density"], own["memory"] or "-", "yes" if own["unfamiliar"] else "-"
+            mark = (
+                "best simple choice"
+                if own["chosen"]
+                else ""
+                if own["keeps_rate"]
+                else "too many false alarms"
+            )
+            rates = percent(own["achieved_pfa"]), *with_interval(own, "achieved_pd", "pd_interval")
+            rows.append((*choice, *rates, mark))
+    say_table(["density", "memory", "unfamiliar", "P_FA", "P_D", "95% interval", ""], rows, err=err)
+    failures = {own.error: own.choice for own in reversed(comparison.tried) if own.error}
+    for note in (
+        *(f"{flags(choice)} could not be tried: {why}" for why, choice in failures.items()),
+        *comparison.notes,
+    ):
+        say(note, err=err)
 
 
 def say_alarm_rule(alarms: AlarmRule) -> None:
@@ -33,6 +78,8 @@ def alarm_line(alarm: Alarm, timezone: str) -> str:
     words = [when(alarm["t"], timezone), f"alarm {alarm['id']} {alarm['state']}"]
     if alarm["source"]:
         words.append(f'source "{alarm["source"]}"')
+    if (kind := alarm.get("kind", TARGET)) != TARGET:
+        words.append(f'kind "{kind}"')
     if alarm["state"] == "raised":
         words += [f"score {alarm['score']:.3g}", *map(driver, alarm["features"][:2])]
     if alarm.get("expired"):

@@ -11,13 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamdet.calibration import Calibration, as_labels, as_samples, codec
+from streamdet.calibration.classes import distinct_labels
+from streamdet.calibration.times import as_times
 from streamdet.densities.contract import Floats, Mask
 from streamdet.errors import StreamdetError
 from streamdet.model import packing
 from streamdet.model.events import Alarm
 from streamdet.model.limits import MAX_NAME_LENGTH
 from streamdet.model.replies import Explanation, Greeting, ListedLabel, Outcome, Receipt, Status
-from streamdet.model.times import as_times
 from streamdet.model.version import Version
 from streamdet.wire import control as ops
 
@@ -46,6 +47,7 @@ class BufferRows:
     features: tuple[str, ...]
     pfa: list[float]
     version: int
+    kind: NDArray[np.object_]  # Each row's label by name.
 
 
 def checked_source(source: object) -> str:
@@ -112,7 +114,7 @@ class Control(Closing):
 
         Say `selected=True` if the rows were picked because they alarmed. An id of "" is made from the rows.
         """
-        X, labels = as_samples(X, self.features), as_labels(y)
+        X, labels = as_samples(X, self.features), self._classes(y)
         if np.ndim(y) == 0:
             labels = labels.repeat(len(X))
         if not np.iterable(source):
@@ -122,7 +124,8 @@ class Control(Closing):
             x=msgspec.Raw(msgspec.msgpack.encode(X.astype(f"<f{X.itemsize}", copy=False).tobytes())),
             dtype="f4" if X.itemsize == 4 else "f8",
             features=X.shape[1],
-            y=labels.tobytes(),
+            y=labels.tobytes() if labels.dtype == bool else None,
+            kind=None if labels.dtype == bool else labels.tolist(),
             t=times.astype("<f8").tobytes() if isinstance(times, np.ndarray) else times,
             source=str(source) if isinstance(source, str) else list(map(str, source)),
             id=uuid.uuid4().hex[:16] if id is None else str(id) or None,
@@ -135,11 +138,11 @@ class Control(Closing):
     ) -> Receipt:
         """Label every sample of `source` in the history from `start` to `end`, both included."""
         first, last = np.ravel([as_times(start, 1), as_times(end, 1)]).tolist()
-        return self._receipt(ops.LabelInterval(first, last, bool(as_labels(y)[0]), source, id))
+        return self._receipt(ops.LabelInterval(first, last, self._classes(y).item(0), source, id))
 
     def verdict(self, alarm: int, y: Any) -> Receipt:
-        """Say whether an alarm was a target. It is kept as a selected label."""
-        return self._receipt(ops.Verdict(alarm, bool(as_labels(y)[0])))
+        """Say whether an alarm was a target, or of which kind. It is kept as a selected label."""
+        return self._receipt(ops.Verdict(alarm, self._classes(y).item(0)))
 
     def withdraw(self, id: str) -> Receipt:
         return self._receipt(ops.Withdraw(str(id)))
@@ -164,6 +167,7 @@ class Control(Closing):
             features,
             reply["pfa"],
             reply["version"],
+            np.array(reply["kinds"], object)[np.frombuffer(reply["kind"], "u1")],
         )
 
     def recalibrate(self, source: str | None = None, force: bool = False) -> Outcome:
@@ -180,6 +184,13 @@ class Control(Closing):
 
     def rollback(self, to: int | None = None, source: str | None = None) -> Outcome:
         return self.call(ops.Rollback(source, to))
+
+    def _classes(self, y: Any) -> NDArray[Any]:
+        """Booleans; or, for a detector with kinds, the labels' names."""
+        if "normal" not in self.greeting["data"] or np.asarray(y).dtype == bool:
+            return as_labels(y)
+        names, which = distinct_labels(y)
+        return np.array(names, object)[which]
 
     def _receipt(self, request: ops.Request[object]) -> Receipt:
         return msgspec.convert(self.call(request), Receipt)

@@ -13,13 +13,13 @@ import msgpack
 import numpy as np
 
 from streamdet.calibration import as_samples
+from streamdet.calibration.times import as_times
 from streamdet.client.control import Closing, Control, Decisions, checked_source
 from streamdet.client.cursor import Cursor
 from streamdet.errors import StreamdetError
 from streamdet.folder.layout import Folder
 from streamdet.folder.store import open_store
 from streamdet.model.events import Alarm, Event
-from streamdet.model.times import as_times
 from streamdet.service.detector import Detector
 from streamdet.service.host import Host
 from streamdet.wire import control as ops

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from streamdet.calibration import as_samples
+from streamdet.calibration.times import as_times
 from streamdet.client.control import Closing, Decisions, checked_source
 from streamdet.client.link import Link, Unreachable
-from streamdet.model.times import as_times
 from streamdet.wire.replies import encode, raise_if_error
 
 _WINDOW = 128  # Messages in flight: below the server's queue limits, so that it never drops a reply.

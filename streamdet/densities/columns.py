@@ -74,10 +74,13 @@ def residuals(A: Floats, classes: Sequence[Moments], columns: Mask) -> Floats:
 
 def own_scatter(classes: Sequence[Moments]) -> tuple[Floats, Mask]:
     """Each column's scatter beyond the earlier ones' (zero: leave it out), and which are constant."""
-    first, last = classes[0], classes[-1]
-    n = sum(c.n for c in classes)
-    between = np.sqrt(first.n * last.n / n) * (last.mean - first.mean)
-    total = sum((c.scatter for c in classes), between[:, None] * between)
+    n, mean, between = classes[0].n, classes[0].mean, np.zeros((len(classes) - 1, len(classes[0].mean)))
+    for row, c in zip(
+        between, classes[1:], strict=True
+    ):  # What each class adds by lying apart from those before.
+        row[:] = np.sqrt(n * c.n / (n + c.n)) * (c.mean - mean)
+        n, mean = n + c.n, mean + c.n / (n + c.n) * (c.mean - mean)
+    total = sum((c.scatter for c in classes), between.T @ between)
     columns = varies(total.diagonal(), classes)
     total = square(total, columns)
     if (R := healthy_root(total)) is not None:

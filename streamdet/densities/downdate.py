@@ -14,12 +14,12 @@ Where a fold holds nearly all of some direction's scatter, digits cancel and it 
 """
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from streamdet.densities.columns import square
-from streamdet.densities.contract import Floats, Mask, Model
+from streamdet.densities.contract import Floats, Mask
 from streamdet.densities.covariance import Covariance, whiten
 from streamdet.densities.moments import Sums, stacks, tenth
 
@@ -49,15 +49,15 @@ def held_out_scores(
     tenths: Sequence[Sums],
     k: int,
     score: Callable[[Floats, Folds], Floats],
-    refit: Callable[[Floats], Model],
+    refit: Callable[[Floats], Any],
 ) -> Floats:
-    """Each row's score without its fold.
+    """Each row's score, or row of scores, without its fold.
 
     `tenths` are the class's, if the fit kept them. `score` is given a stack of f folds, (f, k, d), with
     their algebra. `refit` is given the class without a fold that is not safe.
     """
     n, start, low_rank = len(rows), 0, not covariance.shrinkage
-    scores = np.empty(n)
+    scores = np.empty(0)
     for i, stack in enumerate(stacks(rows, k, square=not low_rank)):
         f, size, d = stack.shape
         folds: Folds
@@ -67,7 +67,9 @@ def held_out_scores(
         else:
             folds, unsafe = _from_rows(stack, n, mean, covariance)
             unsafe |= not low_rank
-        scores[start : start + f * size] = score(stack, folds).ravel()
+        found = score(stack, folds)
+        scores = scores if start else np.empty((n, *found.shape[2:]))
+        scores[start : start + f * size] = found.reshape(-1, *found.shape[2:])
         for first in start + size * unsafe.nonzero()[0]:
             fold = slice(first, first + size)
             scores[fold] = refit(np.delete(rows, fold, axis=0)).score(rows[fold])

@@ -7,7 +7,7 @@ With class means m0 and m1 and one covariance S,
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import cast
+from typing import Self, cast
 
 import numpy as np
 
@@ -21,6 +21,20 @@ from streamdet.densities.moments import Moments
 @dataclass(frozen=True, eq=False)
 class LinearModel(GaussianModel):
     coefficients: Floats
+
+    @classmethod
+    def between(
+        cls,
+        quiet: Moments,
+        targets: Moments,
+        covariance: Covariance,
+        choices: Choices,
+        work: list[list[Work]],
+    ) -> Self:
+        means, T = np.array([quiet.mean, targets.mean]), covariance.whitener
+        coefficients = covariance.dof * (T @ ((means[1] - means[0]) @ T))
+        coefficients.setflags(write=False)
+        return cls(means, choices, work, coefficients)
 
     @property
     def intercept(self) -> float:
@@ -51,10 +65,8 @@ class LDA(Gaussian[LinearModel]):
     def _fit(self, classes: list[Floats], shrinkage: float | None, choices: Choices | None) -> LinearModel:
         moments = [Moments.of(rows) for rows in classes]
         choices, (covariance,) = estimate([moments], shrinkage, choices)
-        means, T = np.array([c.mean for c in moments]), covariance.whitener
-        coefficients = covariance.dof * (T @ ((means[1] - means[0]) @ T))
-        coefficients.setflags(write=False)
-        return LinearModel(means, choices, [[Work(covariance, c.tenths) for c in moments]], coefficients)
+        work = [[Work(covariance, c.tenths) for c in moments]]
+        return LinearModel.between(moments[0], moments[1], covariance, choices, work)
 
     def _fold_scores(
         self, model: LinearModel, label: int, n: int, covariance: Covariance, stack: Floats, folds: Folds

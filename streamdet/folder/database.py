@@ -44,13 +44,15 @@ CREATE INDEX labels_by_id ON labels (id);
 CREATE TABLE row_groups (
     number INTEGER PRIMARY KEY AUTOINCREMENT, serial INTEGER, source TEXT, target INTEGER, state TEXT,
     received REAL, changed INTEGER, rows INTEGER, first INTEGER, last INTEGER, batch INTEGER,
-    archived INTEGER DEFAULT 0, row_index BLOB, head INTEGER DEFAULT 0, restored INTEGER DEFAULT 0
+    archived INTEGER DEFAULT 0, row_index BLOB, head INTEGER DEFAULT 0, restored INTEGER DEFAULT 0,
+    target_kind TEXT DEFAULT ''
 );
 CREATE INDEX row_groups_by_serial ON row_groups (serial);
 CREATE INDEX row_groups_by_batch ON row_groups (source, target, batch);
 CREATE INDEX row_groups_by_position ON row_groups (source, last);
 CREATE INDEX row_groups_by_state ON row_groups (state, source);
 CREATE TABLE samples (row_group INTEGER, piece INTEGER, x BLOB, PRIMARY KEY (row_group, piece));
+CREATE TABLE lead_ins (row_group INTEGER, piece INTEGER, x BLOB, PRIMARY KEY (row_group, piece));
 CREATE TABLE alarms (cursor INTEGER PRIMARY KEY, id INTEGER, alarm BLOB);
 CREATE TABLE open_alarms (source TEXT PRIMARY KEY, id INTEGER);
 CREATE TABLE keys (name TEXT PRIMARY KEY, public TEXT UNIQUE, roles TEXT);

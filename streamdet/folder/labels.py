@@ -4,15 +4,16 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamdet.densities.contract import Floats
 from streamdet.folder.database import AMONG, Database, listed
-from streamdet.labels.stored import Label, LabelIdentity, LabelState, RowGroup
+from streamdet.labels.stored import Label, LabelIdentity, LabelState, RowGroup, index_of, with_samples
 from streamdet.model.replies import ListedLabel
 from streamdet.stream.history import Positions
 
 _PIECE_BYTES = 1 << 26  # SQLite refuses a value of a gigabyte.
-_GROUP = "serial, source, target, state, received, changed, head, row_index"
+_GROUP = "serial, source, target, state, received, changed, head, row_index, target_kind"
 
 
 class Labels:
@@ -33,14 +34,15 @@ class Labels:
         insert = self._database.append
         serial = insert("labels (id, kind, subject, digest, selected)", *identity)
         changed, groups = self._count(len(label.rows)), []
-        for source, target, index, X in label.split():
-            fields = serial, source, target, identity.state, now, changed, head, index.tobytes()
+        for i, ((source, target, kind), members) in enumerate(label.groups()):
+            index = label.index.take(members)
+            fields = serial, source, target, identity.state, now, changed, head, index.tobytes(), kind
             placed = index["position"][index["position"] >= 0]
             span = (int(placed.min()), int(placed.max())) if len(placed) else (-1, -1)
             number = insert(f"row_groups ({_GROUP}, rows, first, last)", *fields, len(index), *span)
-            data = X.astype("<f8", copy=False).data.cast("B")
-            pieces = [(number, at, data[at : at + _PIECE_BYTES]) for at in range(0, len(data), _PIECE_BYTES)]
-            self._database.insert("samples", pieces)
+            self._put("samples", number, label.rows.X.take(members, axis=0).astype("<f8", copy=False))
+            if label.lead:
+                self._put("lead_ins", number, label.lead[i])
             groups.append(RowGroup(number, *fields))
         return groups
 
@@ -73,6 +75,18 @@ class Labels:
         sql = f"SELECT x FROM samples WHERE row_group {AMONG} ORDER BY row_group, piece"
         data = b"".join(self._database.column(sql, listed(group.number for group in groups)))
         return np.frombuffer(data, "<f8").reshape(-1, self._features)
+
+    def leads(self, groups: Sequence[RowGroup]) -> list[NDArray[np.void]]:
+        sql = f"SELECT row_group, x FROM lead_ins WHERE row_group {AMONG} ORDER BY row_group, piece"
+        pieces: dict[int, list[bytes]] = {group.number: [] for group in groups}
+        for number, piece in self._run(sql, listed(pieces)):
+            pieces[number].append(piece)
+        records = with_samples(index_of([]), np.empty((0, self._features))).dtype
+        return [np.frombuffer(b"".join(own), records) for own in pieces.values()]
+
+    def kinds(self) -> list[str]:
+        sql = "SELECT DISTINCT target_kind FROM row_groups WHERE target_kind != '' AND +state != ?"
+        return self._database.column(sql, LabelState.WITHDRAWN)
 
     def sources(self, among: Collection[str] | None = None) -> set[str]:
         if among is None:
@@ -127,8 +141,14 @@ class Labels:
 
     def delete(self, numbers: Iterable[int]) -> None:
         self._run(f"DELETE FROM samples WHERE row_group {AMONG}", unwanted := listed(numbers))
+        self._run(f"DELETE FROM lead_ins WHERE row_group {AMONG}", unwanted)
         self._run(f"DELETE FROM row_groups WHERE number {AMONG}", unwanted)
         self._run("DELETE FROM labels WHERE serial NOT IN (SELECT serial FROM row_groups)")
+
+    def _put(self, table: str, number: int, values: NDArray[Any]) -> None:
+        data = values.reshape(-1).view(np.uint8).data
+        pieces = [(number, at, data[at : at + _PIECE_BYTES]) for at in range(0, len(data), _PIECE_BYTES)]
+        self._database.insert(table, pieces)
 
     def _set(self, column: str, value: object, numbers: Iterable[int]) -> None:
         sql = f"UPDATE row_groups SET {column} = ?1 WHERE {column} IS NOT ?1 AND number {AMONG}"

@@ -26,6 +26,8 @@ ALTER TABLE versions RENAME parts TO row_groups;
 ALTER TABLE samples RENAME part TO row_group;
 ALTER TABLE row_groups ADD head INTEGER DEFAULT 0;
 ALTER TABLE row_groups ADD restored INTEGER DEFAULT 0;
+ALTER TABLE row_groups ADD target_kind TEXT DEFAULT '';
+CREATE TABLE lead_ins (row_group INTEGER, piece INTEGER, x BLOB, PRIMARY KEY (row_group, piece));
 CREATE INDEX row_groups_by_serial ON row_groups (serial);
 CREATE INDEX row_groups_by_batch ON row_groups (source, target, batch);
 CREATE INDEX row_groups_by_position ON row_groups (source, last);
@@ -46,6 +48,18 @@ def _to_format_2(run: Run) -> None:
         entry["refusals"] = [{"source": source, "check": "", "message": why} for _, source, why in found]
         run("UPDATE log SET entry = ? WHERE number = ?", json.dumps(entry).encode(), number)
     _note_undone(run)
+    _add_kinds(run)
+
+
+def _add_kinds(run: Run) -> None:
+    """To the calibrations in the log."""
+    for number, text in run("SELECT number, entry FROM log WHERE instr(entry, ?)", b'"candidate":'):
+        with suppress(ValueError, KeyError):
+            candidate = (entry := json.loads(text))["candidate"]
+            kind = "unfamiliar" if candidate["density"] == "novelty" or not candidate["targets"] else "target"
+            candidate |= {"memory": 0, "unfamiliar": False, "kinds": [kind]}
+            candidate["levels"] = [level | {"kinds": {}} for level in candidate["levels"]]
+            run("UPDATE log SET entry = ? WHERE number = ?", json.dumps(entry).encode(), number)
 
 
 def _note_undone(run: Run) -> None:

@@ -2,13 +2,18 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
+from streamdet.calibration.classes import TARGET, Classes, check_kinds
+from streamdet.calibration.scoring import usable_rows
 from streamdet.densities.contract import Mask
 from streamdet.errors import StreamdetError
 from streamdet.labels import matching
 from streamdet.labels.buffer import Buffer, buffers
+from streamdet.labels.kinds import kind_of
+from streamdet.labels.lead_in import with_lead_in
 from streamdet.labels.screening import ADVICE, Screen
 from streamdet.labels.stored import (
     INDEX,
@@ -29,9 +34,8 @@ from streamdet.model.settings import Method
 from streamdet.model.version import Scope, Version
 from streamdet.policy import Policy
 from streamdet.stream.history import History, Positions
-from streamdet.text import instant
+from streamdet.text import instant, quoted
 
-_LARGEST = 1e150  # The square of a larger value is not finite.
 _IN_BUFFER = LabelState.FAIR, LabelState.SELECTED, LabelState.SUSPECT
 _WHY_ASIDE = {
     LabelState.SELECTED: f"are selected, so they count towards neither the thresholds nor P_D. {ADVICE}",
@@ -50,6 +54,7 @@ class LabelBook:
     version: Version
     policy: Policy
     timezone: str
+    normal: str | None  # The name of the non-targets, if the targets have kinds.
     now: float
 
     def buffers(self, method: Method | None = None) -> dict[Scope, Buffer]:
@@ -59,7 +64,7 @@ class LabelBook:
         """The fair rows of all buffers, or with those `set_aside`; and which are fair."""
         chosen = [own for scope, own in self.buffers().items() if source in (None, scope) or scope is None]
         rows = Rows.joined(
-            [own.rows(self.store.samples, not set_aside) for own in chosen], len(self.version.features)
+            [own.rows(self.store, not set_aside) for own in chosen], len(self.version.features)
         )
         fair = np.concatenate([rows.y[:0], *(own.fair[own.fair | set_aside] for own in chosen)])
         if source is None:
@@ -68,8 +73,11 @@ class LabelBook:
         return rows[own], fair[own]
 
     def add_rows(self, rows: Rows, id: str | None, selected: bool) -> Receipt:
+        if rows.classes:
+            classes = Classes.named(["", *map(self._kind, rows.classes.kinds)], rows.classes.codes)
+            rows = replace(rows, y=classes.codes > 0, classes=None if self.normal is None else classes)
         identity = LabelIdentity.of_rows(id, rows, selected)
-        usable = rows[np.flatnonzero((np.abs(rows.X) < _LARGEST).all(axis=1))]
+        usable = rows[np.flatnonzero(usable_rows(rows.X))]
         if not len(usable):
             raise StreamdetError(
                 "Every row has a missing or non-finite value, so none can be labelled.", "no_match"
@@ -87,28 +95,32 @@ class LabelBook:
         label = matching.from_rows(fitting, self.history, self.version)
         return replace(self._add(identity, label, " ".join(notes)), matched=len(usable))
 
-    def add_interval(self, source: str, start: float, end: float, target: bool, id: str | None) -> Receipt:
+    def add_interval(
+        self, source: str, start: float, end: float, said: bool | str, id: str | None
+    ) -> Receipt:
         """Every judged sample of `source` with start <= t <= end."""
         span = f"{instant(start, self.timezone)} to {instant(end, self.timezone)} ({self.timezone})"
         if end < start:
             raise StreamdetError(f"The interval {span} ends before it starts.")
+        kind = self._kind(said)
         identity = LabelIdentity.of(
-            id, "interval", digest_of(repr((source, start, end)).encode()), np.array(target)
+            id, "interval", digest_of(repr((source, start, end)).encode()), _stated(kind)
         )
         positions, repeated = matching.in_interval(self.history, source, start, end)
         note = f" The clock was set back. Left out {repeated} other samples that had the same times."
         note = note if repeated else ""
-        return self._add_served(identity, positions, source, target, span, (start, end), note)
+        return self._add_served(identity, positions, source, kind, span, (start, end), note)
 
-    def add_verdict(self, raised: Alarm, cleared: Alarm | None, target: bool) -> Receipt:
+    def add_verdict(self, raised: Alarm, cleared: Alarm | None, said: bool | str) -> Receipt:
         """The detections of an alarm, so far."""
-        identity = LabelIdentity.of(f"alarm-{raised['id']}", "verdict", b"", np.array(target), selected=True)
+        kind = self._kind(said)
+        identity = LabelIdentity.of(f"alarm-{raised['id']}", "verdict", b"", _stated(kind), selected=True)
         feed = self.history.feed(raised["source"])
         feed = feed[
             (feed >= raised["cursor"] - 1) & (feed < (cleared["cursor"] if cleared else self.history.head))
         ]
         detections = feed[self.history.values("detected", feed)]
-        return self._add_served(identity, detections, raised["source"], target, f"alarm {raised['id']}")
+        return self._add_served(identity, detections, raised["source"], kind, f"alarm {raised['id']}")
 
     def withdraw(self, id: str) -> Receipt:
         receipt = _receipt(id, self._existing(id)[1])
@@ -153,7 +165,20 @@ class LabelBook:
             self.store.delete(idle.difference(of_kept_versions))
             self.store.set_archived(idle, True)
 
+    def _kind(self, said: bool | str) -> str:
+        """Empty for a non-target."""
+        return kind_of(said, self.normal, self._kinds) if isinstance(said, str) else TARGET * said
+
+    @cached_property
+    def _kinds(self) -> list[str]:
+        return [] if self.normal is None else self.store.kinds()
+
     def _add(self, identity: LabelIdentity, label: Label, note: str) -> Receipt:
+        named = label.rows.classes.members() if label.rows.classes else {}
+        if new := [kind for kind in named if kind not in (TARGET, *self._kinds)]:
+            check_kinds({TARGET, *self._kinds, *new})
+            note = f"{note} New kinds of target: {quoted(new)}.".lstrip()
+        label = with_lead_in(label, self.history, self.version.reach)
         screen = Screen(self.store, self.history, self.version, self.policy)
         with self.store.transaction():
             self._withdraw(identity.id)
@@ -171,13 +196,13 @@ class LabelBook:
         identity: LabelIdentity,
         positions: Positions,
         source: str,
-        y: bool,
+        kind: str,
         what: str,
         asked: tuple[float, float] | None = None,
         note: str = "",
     ) -> Receipt:
         """Samples matched before stay labelled when it is sent again, even if they have since left the history."""
-        label = matching.from_history(self.history, positions, source, y)
+        label = matching.from_history(self.history, positions, source, y := bool(kind))
         if (found := self.store.find(identity.id)) and found[0].subject == identity.subject:
             earlier, groups = found
             fresh = label.index["position"] > index_of(groups)["position"].max()
@@ -193,6 +218,10 @@ class LabelBook:
             label = Label(Rows.of(X, np.full(len(X), y), index["t"], np.zeros(len(X)), (source,)), index)
         if not len(label.rows):
             raise self._no_match(source, what)
+        if kind not in ("", TARGET):
+            label = replace(
+                label, rows=replace(label.rows, classes=Classes(label.rows.y.astype(np.int16), (kind,)))
+            )
         return self._add(identity, label, self._matched(label.index, what, asked) + note)
 
     def _matched(self, index: Index, what: str, asked: tuple[float, float] | None) -> str:
@@ -237,6 +266,10 @@ class LabelBook:
             "or send the rows themselves with their labels.",
             "no_match",
         )
+
+
+def _stated(kind: str) -> bytes:
+    return bytes([bool(kind)]) if kind in ("", TARGET) else kind.encode()
 
 
 def _receipt(id: str, groups: Iterable[RowGroup], note: str = "", resent: bool = False) -> Receipt:

@@ -5,14 +5,17 @@ rolling back brings back the rows that it pushed out.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streamdet.calibration import nontargets_needed
+from streamdet.calibration.classes import TARGET, Classes
 from streamdet.densities.contract import Floats, Mask
-from streamdet.labels.stored import INDEX, Index, LabelState, RowGroup, index_of
+from streamdet.labels.lead_in import series_of
+from streamdet.labels.stored import INDEX, Index, LabelState, LabelStore, RowGroup, index_of, served
 from streamdet.model.rows import Rows, indexes_by
 from streamdet.model.settings import Method
 from streamdet.model.version import Scope
@@ -31,8 +34,8 @@ class Buffer:
 
     def __init__(self, groups: Sequence[RowGroup], method: Method, now: float) -> None:
         self._groups, index, capacity = groups, index_of(groups), method.buffer.rows
-        numbers, serials, sources, targets, states, received, _, heads, indexes = (
-            list(zip(*groups, strict=True)) or [()] * 9
+        numbers, serials, sources, targets, states, received, _, heads, indexes, kinds = (
+            list(zip(*groups, strict=True)) or [()] * 10
         )
         codes = {name: code for code, name in enumerate(dict.fromkeys(sources))}
         self.source_names = tuple(codes)
@@ -41,6 +44,11 @@ class Buffer:
         serial, y = np.array(serials, np.int64).take(owner), np.array(targets, bool).take(owner)
         fair = np.fromiter(map(LabelState.FAIR.__eq__, states), bool).take(owner)
         source = np.fromiter(map(codes.__getitem__, sources), np.int32).take(owner)
+        classes = None
+        if any(kinds):
+            classes = Classes.named(
+                [kind or TARGET * own for kind, own in zip(kinds, targets, strict=True)], owner
+            )
         came = np.array(received, float).take(owner)
 
         rows = _by_arrival(index, serial, np.array(heads, np.int64).take(owner))
@@ -48,7 +56,7 @@ class Buffer:
         if len(set(serials)) > 1:
             stands = _unsuperseded(index["key"], serial, y, fair)[rows]
             rows, replaced = rows[stands], rows[~stands]
-        kept = _still_held(y[rows], fair[rows], now - came[rows], method)
+        kept = _still_held((classes.codes if classes else y)[rows], fair[rows], now - came[rows], method)
         self._reserve = owner[np.concatenate([replaced[-2 * capacity :], rows[~kept][-capacity:]])]
         rows = rows[kept]
         self._rows = rows = rows[_by_time(index.take(rows), source[rows], came[rows])]
@@ -56,6 +64,7 @@ class Buffer:
         self._owner = owner[rows]
         self.index: Index = index.take(rows)
         self.y, self.fair, self.source = y[rows], fair[rows], source[rows]
+        self.classes = classes and classes[rows]
         self.group = np.array(numbers, np.int64).take(self._owner)
 
     def groups(self, fair_only: bool = False) -> list[RowGroup]:
@@ -70,13 +79,19 @@ class Buffer:
         """The groups whose rows would come back if the labels that replaced or pushed them out were withdrawn."""
         return self._of(self._reserve)
 
-    def rows(self, samples_of: Callable[[Sequence[RowGroup]], Floats], fair_only: bool = True) -> Rows:
+    def rows(self, store: LabelStore, fair_only: bool = True, lead_in: bool = False) -> Rows:
         chosen = np.flatnonzero(self.fair) if fair_only else np.arange(len(self.y))
         owners = self._owner[chosen]
         unread = (self._sizes * (np.bincount(owners, minlength=len(self._sizes)) == 0)).cumsum()
-        X = samples_of(self._of(owners)).take(self._rows[chosen] - unread[owners], axis=0)
+        X = store.samples(groups := self._of(owners)).take(self._rows[chosen] - unread[owners], axis=0)
         t = np.where(self.index["key"] != 0, self.index["t"], np.nan)
-        return Rows(X, self.y[chosen], t[chosen], self.source[chosen], self.source_names, self.group[chosen])
+        source, classes, series = self.source[chosen], self.classes and self.classes[chosen], None
+        if lead_in:
+            which = np.unique(owners, return_inverse=True)[1]
+            series = series_of(X, self.index.take(chosen), which, source, groups, store.leads(groups))
+        return Rows(
+            X, self.y[chosen], t[chosen], source, self.source_names, self.group[chosen], None, classes, series
+        )
 
     def _of(self, owners: NDArray[np.intp]) -> list[RowGroup]:
         return [self._groups[owner] for owner in np.flatnonzero(np.bincount(owners)).tolist()]
@@ -92,25 +107,36 @@ def buffers(groups: Sequence[RowGroup], method: Method, now: float) -> dict[Scop
     return {source: Buffer(own, method, now) for source, own in by_source.items()}
 
 
-def _served(index: Index) -> Mask:
-    return np.asarray((index["key"] != 0) & (index["version"] > 0))
-
-
 def _by_arrival(index: Index, serial: NDArray[np.int64], head: NDArray[np.int64]) -> NDArray[np.intp]:
     """A row that was never served came with its label, just before the sample that was then next."""
-    arrival = np.where(_served(index), index["position"], head - 0.5)
+    arrival = np.where(served(index), index["position"], head - 0.5)
     return np.lexsort((index["order"], serial, arrival))
 
 
-def _still_held(y: Mask, fair: Mask, age_s: Floats, method: Method) -> Mask:
+def newest_of_each_kind(kinds: NDArray[Any], capacity: int) -> NDArray[np.intp]:
+    """The newest `capacity` rows. The commonest kinds give way first, so that a rare one is never pushed out."""
+    if len(kinds) <= capacity:
+        return np.arange(len(kinds))
+    members = [own for _, own in indexes_by(kinds)]
+    sizes = np.sort(list(map(len, members)))
+    shares = (capacity - (sizes.cumsum() - sizes)) // np.arange(len(sizes), 0, -1)
+    share = max(int(shares[(sizes > shares).argmax()]), 1)
+    return np.sort(np.concatenate([own[-share:] for own in members]))
+
+
+def _still_held(kinds: NDArray[Any], fair: Mask, age_s: Floats, method: Method) -> Mask:
     """Which rows, in order of arrival, have not rolled out."""
+    y = kinds > 0
     kept, most_s = np.zeros(len(y), bool), (method.buffer.max_age_days or 0) * 86_400
-    at_any_age = max([_KEPT_AT_ANY_AGE, *map(nontargets_needed, method.calibration.pfa)])
+    at_any_age = max(
+        [_KEPT_AT_ANY_AGE, *(nontargets_needed(p, method.calibration.memory) for p in method.calibration.pfa)]
+    )
     for queue in (y & fair, y & ~fair, ~y & fair, ~y & ~fair):
-        members = np.flatnonzero(queue)[-method.buffer.rows :]
-        kept[members] = True
+        members = np.flatnonzero(queue)
+        members = members[newest_of_each_kind(kinds[members], method.buffer.rows)]
+        kept[members] = age_s[members] <= most_s if most_s else True
         if most_s:
-            kept[members[:-at_any_age]] = age_s[members[:-at_any_age]] <= most_s
+            kept[members[newest_of_each_kind(kinds[members], at_any_age)]] = True
     return kept
 
 
@@ -118,9 +144,9 @@ def _by_time(index: Index, source: NDArray[np.int32], received: Floats) -> NDArr
     """The order in which to fit rows that are in order of arrival. That stands wherever a clock cannot be believed."""
     t = np.where(index["key"] != 0, np.minimum(index["t"], received), -np.inf)
     latest = np.maximum.accumulate(t)
-    when, served = np.where(t > latest - _RESET_S, t, latest), _served(index)
+    when, was_served = np.where(t > latest - _RESET_S, t, latest), served(index)
     for _, own in indexes_by(source):
-        when[own] = np.where(served[own], np.maximum.accumulate(when[own]), when[own])
+        when[own] = np.where(was_served[own], np.maximum.accumulate(when[own]), when[own])
     return when.argsort(kind="stable")
 
 

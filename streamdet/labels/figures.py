@@ -27,6 +27,7 @@ class Labelled:
     nontargets: Index
     targets: Index
     received: float | None  # When the newest of their labels came.
+    kinds: list[str] | None  # Of the newest targets, if they have names.
 
     @classmethod
     def by_source(cls, buffers: Iterable[Buffer], version: Version, policy: Policy) -> dict[str, Self]:
@@ -40,8 +41,10 @@ class Labelled:
                 current = index["version"] >= _since_last_cure(index[~y], step, version.pfa[step], policy)
                 counts = np.bincount(queues[members], minlength=4).reshape(2, 2)
                 received = buffer.received(rows) if len(rows) else None
+                newest = buffer.classes and buffer.classes[rows[y & current][-policy.newest_targets :]]
+                kinds = newest.names().tolist() if newest else None
                 found[buffer.source_names[code]] = cls(
-                    counts, index[~y & current], index[y & current], received
+                    counts, index[~y & current], index[y & current], received, kinds
                 )
         return found
 

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from streamdet.calibration.runs import Series
 from streamdet.densities.contract import Floats, Mask
+from streamdet.labels.buffer import newest_of_each_kind
 from streamdet.labels.stored import INDEX, Label
 from streamdet.model.feature_limits import FeatureLimits
 from streamdet.model.rows import Rows, indexes_by
@@ -26,7 +28,7 @@ def that_fit(rows: Rows, method: Method) -> Rows:
         return rows
     fit = np.zeros(len(rows), bool)
     for _, members in indexes_by(2 * rows.source + rows.y if method.calibration.per_source else rows.y):
-        fit[members[-method.buffer.rows :]] = True
+        fit[members[newest_of_each_kind(rows.class_codes[members], method.buffer.rows)]] = True
     return rows if fit.all() else rows[np.flatnonzero(fit)]
 
 
@@ -48,7 +50,11 @@ def from_rows(rows: Rows, history: History, version: Version) -> Label:
         feeds, whole = history.feeds(set(rows.source_names)), history.feed()
         for source, members in rows[rest].indexes_by_source():
             own, deployment = rest[members], version.deployment(source)
-            index["level"][own] = deployment.calibration.level(deployment.calibration.score(rows.X[own]))
+            index["level"][own] = deployment.calibration.level(
+                deployment.calibration.score(
+                    Series.of(rows.X[own], rows.t[own]) if version.reach else rows.X[own]
+                )
+            )
             at_that_time[own] = _by_time(history, feeds.get(source, whole), rows.t[own])
             if source in feeds:
                 same = own[_rounded(rows[own], at_that_time[own], history, deployment.limits)]

@@ -13,7 +13,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamdet.calibration import Calibration
+from streamdet.calibration import Calibration, Rate
+from streamdet.calibration.classes import TARGET
 from streamdet.densities.contract import Floats, Mask
 from streamdet.labels.stored import Index, LabelState, LabelStore, RowGroup, index_of
 from streamdet.model.rows import indexes_by
@@ -48,7 +49,7 @@ class Screen:
                 elif picked and index_of([group])["level"].min() > 0:
                     batch = [group]  # They were picked in the same way as the non-targets.
                 else:
-                    picked = self._picked_targets(index_of(batch), feed, calibration)
+                    picked = self._picked_targets(batch, feed, calibration)
                 self.store.set_state(
                     [g.number for g in batch], LabelState.SUSPECT if picked else LabelState.FAIR
                 )
@@ -234,13 +235,17 @@ class Screen:
         fed = self.history.values("level", feed[_stretches(placed, len(feed), self.policy.batch_rows)])
         return any(self._far_more_often(levels, fed, level) for level in range(int(levels.max())))
 
-    def _picked_targets(self, rows: Index, feed: Positions, calibration: Calibration) -> bool:
+    def _picked_targets(self, batch: list[RowGroup], feed: Positions, calibration: Calibration) -> bool:
         """Whether they were served, and every one passed a level that should have missed some."""
-        passed = int(rows["level"].min())
+        passed = int((rows := index_of(batch))["level"].min())
         if passed < 1 or 2 * len(_ordinals(rows, feed)) <= len(rows):
             return False
-        interval = calibration.levels[min(passed, len(calibration.levels)) - 1].pd_interval
-        return interval is not None and interval[1] ** len(rows) < self.policy.chance
+        level = calibration.levels[min(passed, len(calibration.levels)) - 1]
+        by_kind: dict[str, Rate | None] = {**calibration.detections_by_kind(level.threshold)} or {
+            TARGET: level.detections
+        }
+        rates = [(by_kind.get(group.kind or TARGET), group.size) for group in batch]
+        return math.prod(rate.interval[1] ** size for rate, size in rates if rate) < self.policy.chance
 
     def _cut_off(self, batch: list[RowGroup], calibration: Calibration) -> bool:
         """For rows that cannot be found in the feed: whether their scores start right at a threshold.

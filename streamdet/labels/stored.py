@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from streamdet.densities.contract import Floats
+from streamdet.densities.contract import Floats, Mask
 from streamdet.model.rows import Rows, indexes_by
 from streamdet.stream.history import Positions
 
@@ -54,7 +54,8 @@ class LabelIdentity(NamedTuple):
     @classmethod
     def of_rows(cls, id: str | None, rows: Rows, selected: bool = False, kind: str = "rows") -> Self:
         subject = digest_of(rows.X, rows.t, rows.source, repr(tuple(rows.source_names)).encode())
-        return cls.of(id, kind, subject, rows.y, selected)
+        classes = rows.classes and digest_of(rows.classes.codes, repr(rows.classes.kinds).encode())
+        return cls.of(id, kind, subject, classes or rows.y, selected)
 
     @property
     def state(self) -> LabelState:
@@ -66,12 +67,15 @@ class LabelIdentity(NamedTuple):
 class Label:
     rows: Rows
     index: Index
+    lead: Sequence[NDArray[np.void]] = ()  # For each of its groups, as `with_samples` gives.
 
-    def split(self) -> Iterator[tuple[str, bool, Index, Floats]]:
-        """By source and class."""
-        for key, members in indexes_by(2 * self.rows.source + self.rows.y):
-            name = self.rows.source_names[key // 2]
-            yield name, bool(key % 2), self.index.take(members), self.rows.X.take(members, axis=0)
+    def groups(self) -> Iterator[tuple[tuple[str, bool, str], NDArray[np.intp]]]:
+        """The rows of each source and class, by their source, whether they are targets, and any kind's name."""
+        rows = self.rows
+        kinds = ("", *rows.classes.kinds) if rows.classes else ("", "")
+        for key, members in indexes_by(len(kinds) * rows.source + rows.class_codes):
+            source, code = divmod(key, len(kinds))
+            yield (rows.source_names[source], code > 0, kinds[code]), members
 
 
 class RowGroup(NamedTuple):
@@ -86,6 +90,7 @@ class RowGroup(NamedTuple):
     changed: int  # The store's count of label changes when its state was last set.
     head: int  # The history's, when it was received.
     index_bytes: bytes
+    kind: str = ""  # Of targets that were given one.
 
     @property
     def size(self) -> int:
@@ -119,6 +124,12 @@ class LabelStore(Protocol):
 
     def samples(self, groups: Sequence[RowGroup]) -> Floats: ...
 
+    def leads(self, groups: Sequence[RowGroup]) -> list[NDArray[np.void]]:
+        """Each one's lead-in, as `with_samples` gives."""
+
+    def kinds(self) -> list[str]:
+        """The names that targets have been given, but in withdrawn labels."""
+
     def sources(self, among: Collection[str] | None = None) -> set[str]: ...
 
     def sources_in(self, state: LabelState) -> set[str]: ...
@@ -142,6 +153,16 @@ def digest_of(*pieces: Any) -> bytes:
     for piece in pieces:
         digest.update(piece if isinstance(piece, bytes) else np.ascontiguousarray(piece).data)
     return digest.digest()[:16]
+
+
+def served(index: Index) -> Mask:
+    return np.asarray((index["key"] != 0) & (index["version"] > 0))
+
+
+def with_samples(index: Index, X: Floats) -> NDArray[np.void]:
+    records = np.empty(len(X), [("index", INDEX), ("x", "<f8", X.shape[1:])])
+    records["index"], records["x"] = index, X
+    return records
 
 
 def index_of(groups: Iterable[RowGroup]) -> Index:

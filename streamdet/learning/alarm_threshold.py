@@ -29,10 +29,7 @@ def alarm_threshold(
         period_s = 1 / rule.samples_per_second if rule.samples_per_second else period_s
         threshold = _within_budget(calibration, rows, period_s, rule, rule.budget_hours, recent)
     elif rule.prior:
-        if calibration.one_class:
-            raise StreamdetError(
-                f'Bayes\' rule needs a model of targets, and "{calibration.density}" has none.'
-            )
+        calibration.require_likelihood_ratio("Alarm by a level or a budget, in place of a prior.")
         # Bayes' rule includes its threshold, and a detection is strictly above one.
         threshold = math.nextafter(math.log((1 - rule.prior) / (rule.prior * rule.miss_cost)), -math.inf)
     else:
@@ -64,7 +61,7 @@ def _within_budget(
         )
     counted = np.isfinite(calibration.held_out) if len(calibration.held_out) == len(rows) else True
     quiet = rows[~rows.y & counted]
-    served = calibration.score(quiet.X)
+    served = calibration.score(quiet.samples)
     held_out = calibration.held_out[~calibration.labels]
     held_out = held_out[np.isfinite(held_out)]
     # A calibration from elsewhere may have been made of other rows, whose sources are not known.

@@ -7,14 +7,18 @@ from typing import Self
 
 import numpy as np
 
-from streamdet.calibration import Calibration, calibrate
+from streamdet.calibration import DEFAULT_PFA, Calibration, calibrate
+from streamdet.calibration.choosing import Comparison, compare
 from streamdet.calibration.glitches import Glitches, code_table
+from streamdet.calibration.levels import nearest
+from streamdet.calibration.walk import Choice
+from streamdet.densities.registry import installed
 from streamdet.errors import StreamdetError
 from streamdet.learning.alarm_threshold import alarm_threshold
 from streamdet.learning.repairs import Draft, Known, repaired
 from streamdet.model.feature_limits import FeatureLimits
 from streamdet.model.rows import Rows
-from streamdet.model.settings import Method, Settings
+from streamdet.model.settings import Method, Settings, changed
 from streamdet.model.version import Deployment, Scope
 from streamdet.policy import POLICY, Policy
 
@@ -28,13 +32,13 @@ class Fitter:
     progress: Callable[[int, int], None] | None = None
     policy: Policy = POLICY
     known: Mapping[Scope, Known] = field(default_factory=dict)
+    normal: str | None = None  # The name of the non-targets, if the targets have kinds.
 
     @classmethod
     def first(cls, features: Sequence[str], settings: Settings, executor: Executor | None = None) -> Self:
         """For version 1."""
-        return cls(
-            features, settings.method, executor=executor, known={None: Known(missing=settings.data.missing)}
-        )
+        known: dict[Scope, Known] = {None: Known(missing=settings.data.missing)}
+        return cls(features, settings.method, executor=executor, known=known, normal=settings.data.normal)
 
     def fit(self, rows: Rows, scope: Scope = None) -> Deployment:
         return self.deploy(self.draft(rows, scope))
@@ -44,6 +48,7 @@ class Fitter:
         known = self.known_of(scope)
         if tables := [own for own in (calibration.codes, known.codes_in(rows)) if own is not None]:
             calibration = replace(calibration, codes=code_table(list(np.vstack(tables))))
+        rows = rows.with_lead_in() if calibration.memory else rows
         draft = repaired(Draft(rows, self.features, lambda *_: calibration, known=known), self.policy)
         if draft.frozen and calibration.nontargets > np.count_nonzero(~rows.y[draft.sound]):
             raise StreamdetError(
@@ -52,7 +57,27 @@ class Fitter:
             )
         return self.deploy(replace(draft, notes=()))
 
+    def compare(self, rows: Rows) -> Comparison:
+        """Of the choices that `auto` leaves open."""
+        asked, data = self.method.calibration, rows.labelled(self.features)
+        given, pfa = Choice(asked.density, asked.memory, asked.unfamiliar), self.method.alarms.pfa
+        pfa, options = pfa or nearest(asked.pfa or DEFAULT_PFA), {asked.density: asked.options}
+        free, densities = {*asked.left_to_choose}, []
+        if self.method.alarms.prior:  # Bayes' rule needs one likelihood ratio.
+            free, densities = free - {"unfamiliar"}, [own.name for own in installed()[0] if own.needs_targets]
+        return compare(data, pfa, given, free, options, self.executor, self.progress, densities)
+
+    def settled_on(self, choice: Choice) -> Self:
+        asked = self.method.calibration
+        options = asked.options if choice.density == asked.density else {}
+        settled = changed(asked, **choice._asdict(), options=options, auto=False)
+        return replace(self, method=changed(self.method, calibration=settled))
+
+    def with_lead_in(self, rows: Rows) -> Rows:
+        return rows.with_lead_in() if self.method.calibration.memory else rows
+
     def draft(self, rows: Rows, scope: Scope = None) -> Draft:
+        rows = self.with_lead_in(rows)
         return repaired(
             Draft(rows, self.features, self._calibrate, self.rolling, self.known_of(scope)), self.policy
         )
@@ -68,6 +93,8 @@ class Fitter:
             targets = draft.lent_targets
         alarm = alarm_threshold(calibration, rows, period_s, self.method.alarms, targets, self.rolling)
         limits = FeatureLimits.learn(rows[draft.sound], draft.known.stuck_after)
+        if memory := calibration.composite and calibration.composite.memory:
+            limits = limits.free_to_drift(memory.wandering)
         probe = limits.probe(calibration)
         return Deployment(
             calibration, alarm, limits, period_s, rows.groups(), draft.lent_targets is not None, probe
@@ -76,8 +103,8 @@ class Fitter:
     def _calibrate(self, rows: Rows, glitches: Glitches) -> Calibration:
         settings = self.method.calibration
         return calibrate(
-            rows.X,
-            rows.y,
+            rows.samples,
+            rows.classes or rows.y,
             settings.pfa or None,
             settings.k,
             settings.confidence,
@@ -85,6 +112,9 @@ class Fitter:
             options=settings.options,
             features=self.features,
             sources=rows.source if len(rows.source_names) > 1 else None,
+            normal=self.normal,
+            memory=settings.memory,
+            unfamiliar=settings.unfamiliar,
             recent=self.rolling,
             glitches=glitches,
             executor=self.executor,

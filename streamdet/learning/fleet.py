@@ -18,6 +18,7 @@ from streamdet.errors import NotEnoughData, StreamdetError
 from streamdet.learning.fitting import Fitter
 from streamdet.learning.repairs import Draft, repaired
 from streamdet.model.rows import Rows
+from streamdet.model.settings import CalibrationSettings
 from streamdet.model.version import Deployment, Scope
 from streamdet.policy import Policy
 
@@ -68,11 +69,13 @@ def fleet_rows(by_source: Mapping[str, Rows], capacity: int) -> Rows:
     return _joined(by_source, _shares(by_source, capacity))
 
 
-def default_levels(by_source: Mapping[str, Rows], levels: Collection[float]) -> tuple[float, ...]:
+def default_levels(
+    by_source: Mapping[str, Rows], levels: Collection[float], memory: int
+) -> tuple[float, ...]:
     """Those of `levels` that the typical source supports, but never fewer than those down to 1%."""
     typical = np.median([np.count_nonzero(~rows.y) for rows in by_source.values()])
     total = sum(np.count_nonzero(~rows.y) for rows in by_source.values())
-    return tuple(p for p in levels if nontargets_needed(p) <= (total if p >= 0.01 else typical))
+    return tuple(p for p in levels if nontargets_needed(p, memory) <= (total if p >= 0.01 else typical))
 
 
 def _fit_source(
@@ -109,14 +112,18 @@ def _joined(by_source: Mapping[str, Rows], shares: Mapping[str, Indexes]) -> Row
     return Rows.joined(pieces, pieces[0].X.shape[1])
 
 
-def _centres(rows: Rows, quiet: Indexes, k: int | None) -> tuple[Floats, Indexes]:
-    """Means of the `quiet` rows without each fold and, last, of all; and which of them each row is seen from."""
-    size = fold_size(len(quiet), k)
+def _centres(rows: Rows, quiet: Indexes, settings: CalibrationSettings) -> tuple[Floats, Indexes]:
+    """Means of the `quiet` rows without each fold and, last, of all; and which of them each row is seen from.
+
+    Memory would take a change of centre for a change in the samples, so with it they are all seen from the last.
+    """
+    size = fold_size(len(quiet), settings.k)
     starts = np.arange(0, len(quiet), size)
     sums = np.add.reduceat(rows.X.take(quiet, axis=0), starts)
     total, rest = sums.sum(axis=0), len(quiet) - np.diff(starts, append=len(quiet))
     which = np.full(len(rows), len(starts))
-    which[quiet] = np.arange(len(quiet)) // size
+    if not settings.memory:
+        which[quiet] = np.arange(len(quiet)) // size
     return np.vstack([(total - sums) / rest[:, None], total / len(quiet)]), which
 
 
@@ -132,10 +139,11 @@ def _lender(by_source: Mapping[str, Rows], fitter: Fitter) -> _Lender:
     usable = {name: own for name, own in usable.items() if name not in odd}
     shares = _shares(usable, fitter.method.buffer.rows)
     rows, cuts = _joined(usable, shares), np.cumsum([len(share) for share in shares.values()])[:-1]
-    for (name, share), X in zip(shares.items(), np.split(rows.X, cuts), strict=True):
-        centres, which = _centres(usable[name], np.flatnonzero(~usable[name].y), fitter.method.calibration.k)
-        X -= centres[which[share]]
-    draft = replace(fitter, known={}).draft(rows)
+    shifts = []
+    for name, share in shares.items():
+        centres, which = _centres(usable[name], np.flatnonzero(~usable[name].y), fitter.method.calibration)
+        shifts.append(-centres[which[share]])
+    draft = replace(fitter, known={}).draft(rows.moved(np.concatenate(shifts)))
     if odd:
         names = ", ".join(f'"{name}"' for name in odd[:5])
         note = (
@@ -165,21 +173,24 @@ def _out_of_scale(by_source: Mapping[str, Rows], policy: Policy) -> list[str]:
 def _borrow(source: str, lender: _Lender, fitter: Fitter, rows: Rows, glitches: Glitches) -> Calibration:
     settings, lent, policy = fitter.method.calibration, lender.calibration, fitter.policy
     sound, quiet = (np.flatnonzero(~rows.y & ~rest) for rest in (glitches.unfitted, glitches.left_out))
-    require_nontargets(len(sound), min(*settings.pfa, 1 / (policy.fewest_to_centre + 1)))
-    centres, which = _centres(rows, sound, settings.k)
-    held_out = np.where(glitches.left_out, np.nan, lent.score(rows.X - centres.take(which, axis=0)))
+    require_nontargets(len(sound), min(*settings.pfa, 1 / (policy.fewest_to_centre + 1)), settings.memory)
+    centres, which = _centres(rows, sound, settings)
+    held_out = np.where(
+        glitches.left_out, np.nan, lent.score(rows.moved(-centres.take(which, axis=0)).samples)
+    )
     if source in lender.seen:
         fitted, moves = lender.seen[source]
         held_out[fitted] += moves
     model = centred(lent.model, centres[-1])
-    scorer = Scorer(model, lent.density)
+    scorer, borrowed = Scorer(model, lent.density), replace(lent, model=model, codes=glitches.codes)
     levels_with = partial(
         find_levels,
         held_out[quiet],
-        scorer(rows.X)[quiet],
+        borrowed.score(rows.samples)[quiet],
         pfa=settings.pfa,
         confidence=settings.confidence,
         recent=fitter.rolling,
+        memory=settings.memory,
         rounding=lambda i: scorer.rounding(rows.X[quiet[i]]),
     )
     levels, targets = levels_with(lender.targets), held_out[rows.y & np.isfinite(held_out)]
@@ -195,12 +206,11 @@ def _borrow(source: str, lender: _Lender, fitter: Fitter, rows: Rows, glitches: 
             break
     k, notes = (fold_size(len(sound), settings.k), lent.k[1]), (note, *glitches.notes, *lent.notes)
     return replace(
-        lent,
-        model=model,
+        borrowed,
+        classes=rows.classes,
         levels=levels,
         held_out=held_out,
         labels=rows.y,
         k=k,
         notes=notes,
-        codes=glitches.codes,
     )

@@ -14,7 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamdet.calibration import Rate
+from streamdet.calibration.classes import TARGET
 from streamdet.calibration.glitches import coded
+from streamdet.calibration.runs import Series
 from streamdet.densities.contract import Floats
 from streamdet.model.rows import Rows, indexes_by
 from streamdet.model.version import AlarmThreshold, Deployment, nearest_level
@@ -38,7 +40,7 @@ class Trial:
     incumbent: Deployment
     reference: Deployment  # The incumbent, or its anchor.
     same_rule: bool  # Whether the alarm settings ask the same of both.
-    feed: Callable[[], Floats] | None  # The newest samples of the feed that have no fair label.
+    feed: Callable[[], Floats | Series] | None  # The newest samples of the feed that have no fair label.
 
     @cached_property
     def old(self) -> AlarmThreshold:
@@ -53,8 +55,20 @@ class Trial:
         return AlarmThreshold(threshold, pfa, float(np.mean(held_out[y] > threshold)))
 
     @cached_property
+    def new(self) -> AlarmThreshold:
+        """The candidate's, with its P_D on the reference's mix of kinds. A new kind that is hard to see is no loss."""
+        alarm, calibration = self.candidate.alarm, self.candidate.calibration
+        was = self.reference.calibration.detections_by_kind(self.old.threshold)
+        was = was or {TARGET: Rate(0, 1, 1)}
+        now = calibration.detections_by_kind(alarm.threshold) if self.candidate.has_own_pd else {}
+        if not (both := [kind for kind in was if kind in now]):
+            return alarm
+        pd = np.average([now[kind].value or 0 for kind in both], weights=[was[kind].total for kind in both])
+        return replace(alarm, pd=float(pd))
+
+    @cached_property
     def old_scores(self) -> Floats:
-        return _scores(self.reference, self.rows.X)
+        return _scores(self.reference, self.rows.samples)
 
     @cached_property
     def old_rates(self) -> tuple[float, float | None]:
@@ -63,13 +77,13 @@ class Trial:
         return float(detected[~y].mean()), float(detected[y].mean()) if y.any() else None
 
     @cached_property
-    def unlabelled(self) -> Floats:
+    def unlabelled(self) -> Floats | Series:
         return self.feed() if self.feed else self.rows.X[:0]
 
     def on_old_scale(self) -> tuple[float, float]:
         """Scores of two models cannot be compared. So, by the reference's: the threshold needed, and its median."""
         old, quiet = self.reference.calibration, self.old_scores[~self.rows.y]
-        new = self.candidate.calibration.score(self.rows.X[~self.rows.y])
+        new = self.candidate.calibration.score(self.rows.samples[~self.rows.y])
         share = min(self.candidate.alarm.pfa, float(np.mean(new > self.candidate.alarm.threshold)))
         needed = np.quantile(np.nan_to_num(quiet, nan=self.old.threshold), 1 - share, method="lower")
         return float(needed), float(np.nanmedian(old.held_out[~old.labels]))
@@ -91,7 +105,7 @@ def tells_samples_apart(trial: Trial, policy: Policy) -> Objection | None:
 
 def keeps_detecting(trial: Trial, policy: Policy) -> Objection | None:
     """Faults labelled as normal lift the threshold above them."""
-    new, was = trial.candidate.alarm, trial.old.pd
+    new, was = trial.new, trial.old.pd
     if new.pd is None or (was is not None and new.pd >= policy.least_pd_share * was):
         return None
     pfa, pd = trial.old_rates
@@ -183,9 +197,8 @@ def keeps_the_feed_quiet(trial: Trial, policy: Policy) -> Objection | None:
 def does_as_it_claims(trial: Trial, policy: Policy) -> Objection | None:
     """For a calibration that was made elsewhere, perhaps from other rows."""
     rows, calibration = trial.rows, trial.candidate.calibration
-    scores = calibration.score(rows.X)
-    expected = np.False_ if calibration.codes is None else coded(rows.X, calibration.codes)
-    if unjudged := np.count_nonzero(np.isnan(scores) & ~expected):
+    scores = calibration.score(rows.samples)
+    if unjudged := np.count_nonzero(np.isnan(scores) & ~coded(rows.X, calibration.codes)):
         return Objection("unscored_rows", len(rows), float(unjudged))
     quiet = np.flatnonzero(~rows.y)
     for level in calibration.levels:
@@ -211,7 +224,7 @@ CHECKS = (
 )
 
 
-def _scores(deployment: Deployment, X: Floats) -> Floats:
+def _scores(deployment: Deployment, X: Floats | Series) -> Floats:
     """NaN if its density is gone or has changed. It is then held only to the rates that it claimed."""
     return np.full(len(X), np.nan) if deployment.unusable else deployment.calibration.score(X)
 
@@ -234,7 +247,7 @@ def _floods_now(trial: Trial, policy: Policy) -> bool:
 def _floods_both_classes(trial: Trial, policy: Policy) -> bool:
     """Whether the incumbent alarms on most of each class labelled since. Whoever labelled did tell faults apart."""
     new = trial.rows[_newer_than(trial.incumbent, trial.rows)]
-    detected = _scores(trial.incumbent, new.X) > trial.incumbent.alarm.threshold
+    detected = _scores(trial.incumbent, new.samples) > trial.incumbent.alarm.threshold
     classes = detected[new.y], detected[~new.y]
     return all(len(own) >= policy.fewest_targets and own.mean() > 0.5 for own in classes)
 
@@ -275,8 +288,8 @@ def _swapped(anchor: Deployment, rows: Rows, targets: NDArray[np.intp]) -> bool:
     old, quiet = anchor.calibration, np.flatnonzero(~rows.y)
     since = quiet[min(int(quiet.searchsorted(targets[0])), max(len(quiet) - len(targets), 0)) :]
     low, high = np.nanmin(old.held_out[~old.labels]), nearest_level(old, anchor.alarm.pfa).threshold
-    scores = _scores(anchor, rows.X[targets])
+    scores = _scores(anchor, rows.samples[targets])
     return bool(
         np.mean((low <= scores) & (scores <= high)) > 0.5
-        and np.mean(_scores(anchor, rows.X[since]) > high) > 0.5
+        and np.mean(_scores(anchor, rows.samples[since]) > high) > 0.5
     )

@@ -9,6 +9,8 @@ import numpy as np
 
 from streamdet.calibration import DEFAULT_PFA, Calibration, nontargets_needed
 from streamdet.calibration.inputs import numbered
+from streamdet.calibration.runs import Series
+from streamdet.calibration.walk import Choice
 from streamdet.densities.contract import Floats
 from streamdet.errors import NotEnoughData, StreamdetError
 from streamdet.learning import gate, wording
@@ -33,14 +35,18 @@ class Proposal:
 
 
 def first_version(rows: Rows, fitter: Fitter) -> Version:
+    if fitter.method.calibration.auto:
+        fitter = fitter.settled_on(fitter.compare(rows).chosen.choice)
     if not fitter.method.calibration.per_source:
         return version_of({None: fitter.fit(rows)}, fitter.method)
     by_source = {
-        name: replace(rows[members], source=np.zeros(len(members), np.int32), source_names=(name,))
+        name: fitter.with_lead_in(
+            replace(rows[members], source=np.zeros(len(members), np.int32), source_names=(name,))
+        )
         for name, members in rows.indexes_by_source()
     }
     if not fitter.method.calibration.pfa:
-        pfa = default_levels(by_source, DEFAULT_PFA) or DEFAULT_PFA[:1]
+        pfa = default_levels(by_source, DEFAULT_PFA, fitter.method.calibration.memory) or DEFAULT_PFA[:1]
         fitter = replace(fitter, method=fitter.method.with_levels(pfa))
     fitted = fit_fleet(
         by_source, fleet_rows(by_source, fitter.method.buffer.rows), {None, *by_source}, fitter
@@ -66,7 +72,9 @@ class Recalibration:
     fitter: Fitter
     force: bool = False
     changes: int = 0  # The store's count of label changes when the rows were read.
-    unlabelled: Callable[[Scope], Floats] | None = None  # The newest samples of a feed that have no label.
+    unlabelled: Callable[[Scope], Floats | Series] | None = (
+        None  # The newest samples of a feed that have no label.
+    )
 
     def refit(self, scopes: Collection[Scope]) -> Proposal:
         method, rows = self.fitter.method, self.rows
@@ -74,6 +82,8 @@ class Recalibration:
         try:
             if not any(map(len, rows.values())):
                 raise NotEnoughData("The buffer holds no fair labels.")
+            if method.calibration.auto:
+                fitter = fitter.settled_on(self._choice())
             if not method.calibration.per_source:
                 return self._through(gate.CHECKS, {None: fitter.fit(rows[None])})
             by_source = {source: own for source, own in rows.items() if source is not None}
@@ -81,6 +91,14 @@ class Recalibration:
             return whole._through(gate.CHECKS, fit_fleet(by_source, whole.rows[None], scopes, fitter))
         except NotEnoughData as error:
             return Proposal(None, str(error))
+
+    def _choice(self) -> Choice:
+        """It is made when `auto` is new or a fit is forced, and then stands."""
+        if self.fitter.method == self.serving.method and not self.force:
+            made = self.serving.calibration()
+            return Choice(made.density, made.memory, made.unfamiliar)
+        whole = self._with_fleet_rows() if self.fitter.method.calibration.per_source else self
+        return self.fitter.compare(whole.rows[None]).chosen.choice
 
     def install(self, calibration: Calibration, scope: Scope) -> Proposal:
         """Put a calibration made elsewhere through the gate."""
@@ -136,7 +154,8 @@ class Recalibration:
         for scope, candidate in fitted.items():
             had_own, incumbent = scope in serving.deployments, serving.deployment(scope)
             if isinstance(candidate, StreamdetError):
-                if had_own and np.count_nonzero(~self.rows[scope].y) < nontargets_needed(serving.pfa[-1]):
+                needed = nontargets_needed(serving.pfa[-1], incumbent.calibration.memory)
+                if had_own and np.count_nonzero(~self.rows[scope].y) < needed:
                     emptied.add(scope)
                 # A source that never had enough labels is no news, unless it is all that was asked for.
                 elif had_own or len(fitted) == 1 or not isinstance(candidate, NotEnoughData):

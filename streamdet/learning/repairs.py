@@ -18,7 +18,7 @@ from streamdet.calibration.glitches import (
     looks_like_code,
 )
 from streamdet.densities.contract import Floats, Mask
-from streamdet.learning.step import brought_forward, find_steps
+from streamdet.learning.step import find_steps, shifts_forward
 from streamdet.learning.surge import meeting_surges
 from streamdet.model.feature_limits import frozen
 from streamdet.model.rows import Rows
@@ -67,7 +67,7 @@ class Draft:
 
     @cached_property
     def scores(self) -> Floats:
-        return self.calibration.score(self.rows.X)
+        return self.calibration.score(self.rows.samples)
 
     @property
     def sound(self) -> slice | NDArray[np.intp]:
@@ -107,13 +107,13 @@ def follow_steps(draft: Draft, policy: Policy) -> Draft:
     sound = draft.rows[draft.sound]
     if not (draft.rolling and (steps := find_steps(sound, draft.scores[draft.sound], policy))):
         return draft
-    X = draft.rows.X.copy()
-    X[draft.sound] = brought_forward(sound, steps)
+    shifts = np.zeros(draft.rows.X.shape)
+    shifts[draft.sound] = shifts_forward(sound, steps)
     note = (
         f"Both classes shifted together before the newest {len(sound) - steps[-1]} rows, "
         "so the older rows were moved by as much."
     )
-    return replace(draft, rows=replace(draft.rows, X=X), notes=(*draft.notes, note))
+    return replace(draft, rows=draft.rows.moved(shifts), notes=(*draft.notes, note))
 
 
 def drop_outlived_targets(draft: Draft, policy: Policy) -> Draft:
@@ -124,8 +124,15 @@ def drop_outlived_targets(draft: Draft, policy: Policy) -> Draft:
     """
     y = draft.rows.y & ~draft.glitches.left_out
     old = y & np.logical_and.accumulate(draft.rows.y)
-    new = y & ~old
-    if not (draft.rolling and old.any() and np.count_nonzero(new) >= policy.own_model_targets):
+    if not (draft.rolling and old.any()):
+        return draft
+    kinds = draft.rows.class_codes
+    renewed = (np.bincount(kinds, y & ~old) >= policy.own_model_targets)[
+        kinds
+    ]  # A rare kind stays, however old.
+    renewed &= (np.bincount(kinds, old) > 0)[kinds]
+    old, new = old & renewed, y & ~old & renewed
+    if not old.any():
         return draft
 
     def detected(fit: Draft) -> tuple[float, float]:

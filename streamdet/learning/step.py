@@ -29,16 +29,14 @@ def find_steps(rows: Rows, scores: Floats, policy: Policy) -> list[int]:
     return sorted(steps)
 
 
-def brought_forward(rows: Rows, steps: list[int]) -> Floats:
-    """The samples, with the stretches between `steps` moved so that their non-targets have the last one's mean."""
-    X, origin = rows.X.copy(), rows.X[-1]  # Measured from a row, a constant feature moves by exactly nothing.
-    stretches = np.split(X, steps)
+def shifts_forward(rows: Rows, steps: list[int]) -> Floats:
+    """What moves each row, so that the stretches between `steps` all have the last one's mean of non-targets."""
+    origin = rows.X[-1]  # Measured from a row, a constant feature moves by exactly nothing.
+    stretches = np.split(rows.X, steps)
     means = [
         (own[~y] - origin).mean(axis=0) for own, y in zip(stretches, np.split(rows.y, steps), strict=True)
     ]
-    for stretch, mean in zip(stretches, means, strict=True):
-        stretch += means[-1] - mean
-    return X
+    return np.asarray((means[-1] - np.array(means)).repeat(list(map(len, stretches)), axis=0))
 
 
 def _clearest(scores: Floats, y: Mask, policy: Policy) -> int | None:

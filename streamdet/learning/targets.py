@@ -14,6 +14,17 @@ def detected(deployment: Deployment, which: slice) -> Rate:
     return Rate(int(np.count_nonzero(hits)), len(hits), len(hits))
 
 
+def claimed(deployment: Deployment, which: slice) -> float:
+    """The P_D that those same targets should have, given their kinds."""
+    calibration, alarm = deployment.calibration, deployment.alarm
+    classes = (
+        calibration.classes and calibration.classes[calibration.labels & np.isfinite(calibration.held_out)]
+    )
+    return deployment.claimed_pd(
+        alarm.threshold, alarm.pd or 0, classes[which].names().tolist() if classes else None
+    )
+
+
 def baseline_holds(deployment: Deployment, policy: Policy) -> bool:
     """Whether the newest non-targets score as the oldest did. Drift is then no reason to miss the oldest targets."""
     quiet, n = _nontargets(deployment, slice(None)), policy.fewest_judged_samples

@@ -34,6 +34,7 @@ class Alarm(TypedDict):
     cursor: int
     previous: int
     stored: bool
+    kind: NotRequired[str]  # The first release stored none.
     features: NotRequired[list[Driver]]
     expired: NotRequired[bool]  # On a clear that no sample made: the source was dropped.
 

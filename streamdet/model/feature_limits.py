@@ -62,6 +62,10 @@ class FeatureLimits(NamedTuple):
             centre, low, high, least - reach, most + reach, lowest - slack, highest + slack, stuck_after
         )
 
+    def free_to_drift(self, features: Mask) -> Self:
+        low, high = np.where(features, -np.inf, self.drift_low), np.where(features, np.inf, self.drift_high)
+        return self._replace(drift_low=low, drift_high=high)
+
     def probe(self, calibration: Calibration) -> Floats:
         """Its scores of a few samples in and around the normal range, which show whether a plugin has changed."""
         mixed = np.where(np.arange(len(self.low)) % 2, self.low, self.high)

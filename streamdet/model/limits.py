@@ -7,7 +7,6 @@ from streamdet.errors import StreamdetError
 MAX_FEATURES = 4096
 MAX_SOURCES = 16_384
 MAX_NAME_LENGTH = 256
-LATEST_TIME = 1e11  # The year 5138 in seconds, and 1973 in milliseconds.
 
 
 def check_limits(features: Collection[str], sources: Collection[str]) -> None:

@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from streamdet.calibration.fitting import CHOSEN
 from streamdet.densities import options, registry
 from streamdet.model.settings import AlarmSettings, CalibrationSettings, DataChoices, Settings, changed
 
@@ -12,9 +13,11 @@ def with_data(saved: DataChoices, data: dict[str, Any]) -> DataChoices:
     """Words for a missing value add to those saved: naming a new one must not make readings of the old."""
     if "missing" in data:
         data = data | {"missing": tuple(dict.fromkeys((*saved.missing, *data["missing"])))}
-    if "target" in data:
-        saved = replace(saved, other_labels=())
-    return changed(replace(saved, no_label=False) if "label" in data else saved, **data)
+    if "target" in data or "normal" in data:
+        saved = replace(saved, target=None, normal=None, other_labels=())
+    if data.get("no_label"):
+        saved = replace(saved, normal=None)
+    return changed(replace(saved, no_label=False) if data.keys() & {"label", "normal"} else saved, **data)
 
 
 def with_method(base: Settings, method: dict[str, Any], alarms: dict[str, Any]) -> Settings:
@@ -32,6 +35,12 @@ def with_method(base: Settings, method: dict[str, Any], alarms: dict[str, Any]) 
 
 def _calibration(base: Settings, method: dict[str, Any]) -> CalibrationSettings:
     saved = base.calibration
+    given = {*method, *["density"] * bool(method.get("options"))}
+    if (
+        method.get("auto", saved.auto) is True
+        and (free := tuple(name for name in CHOSEN if name not in given)) != CHOSEN
+    ):
+        method["auto"] = free  # What is given beside it stands.
     if base.data.no_label and "density" not in method and registry.find(saved.density).needs_targets:
         method["density"] = next(entry.name for entry in registry.installed()[0] if not entry.needs_targets)
     kept = saved.options if method.get("density", saved.density) == saved.density else {}

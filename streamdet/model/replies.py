@@ -69,6 +69,7 @@ class Neighbour(TypedDict):
 class Explanation(TypedDict):
     alarm: Alarm
     cleared: Alarm | None
+    kind: str
     features: list[str]
     samples: list[Neighbour]
 

@@ -7,9 +7,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from streamdet.calibration.classes import Classes
 from streamdet.calibration.inputs import one_per_row
+from streamdet.calibration.labelled import Labelled
+from streamdet.calibration.runs import Series
+from streamdet.calibration.times import LATEST_TIME, as_times
 from streamdet.densities.contract import Floats, Mask
-from streamdet.model.limits import LATEST_TIME
 from streamdet.text import instant
 
 
@@ -22,6 +25,8 @@ class Rows:
     source_names: Sequence[str] = ("",)
     group: NDArray[np.int64] | None = None  # The stored row group that each row is from, if it is stored.
     line: NDArray[np.int64] | None = None  # In its file, if it is read from one.
+    classes: Classes | None = None  # If the targets' kinds have names.
+    series: Series | None = None  # The same samples with their lead-in, if memory needs it.
 
     @classmethod
     def of(
@@ -42,6 +47,12 @@ class Rows:
         )
 
     @classmethod
+    def given(cls, X: Floats, y: Mask | None, t: Any, sources: Any) -> Self:
+        """With the times and sources that a caller gave, or None."""
+        times = None if t is None else np.full(len(X), as_times(t, len(X), allow_missing=True))
+        return cls.of(X, y, times, *named_sources("" if sources is None else sources, len(X)))
+
+    @classmethod
     def joined(cls, pieces: Sequence["Rows"], features: int) -> Self:
         """One after the other. No two of them share a source."""
         names = [name for piece in pieces for name in piece.source_names]
@@ -49,7 +60,13 @@ class Rows:
         columns = [(p.X, p.y, p.t, p.source + offset) for p, offset in zip(pieces, offsets, strict=False)]
         empty = np.empty((0, features)), np.empty(0, bool), np.empty(0), offsets[:0]
         X, y, t, source = map(np.concatenate, zip(empty, *columns, strict=True))
-        return cls(X, y, t, source, tuple(names))
+        classes = None
+        if any(piece.classes for piece in pieces):
+            classes = Classes.joined([piece.classes or Classes.unnamed(piece.y) for piece in pieces])
+        series = [piece.series for piece in pieces if piece.series is not None]
+        return cls(
+            X, y, t, source, tuple(names), None, None, classes, Series.joined(series) if series else None
+        )
 
     def __len__(self) -> int:
         return len(self.y)
@@ -64,7 +81,31 @@ class Rows:
             source=self.source[rows],
             group=group,
             line=line,
+            classes=self.classes and self.classes[rows],
+            series=None if self.series is None else self.series[rows],
         )
+
+    @property
+    def samples(self) -> Floats | Series:
+        """What a calibration scores."""
+        return self.X if self.series is None else self.series
+
+    @property
+    def class_codes(self) -> NDArray[Any]:
+        return self.classes.codes if self.classes else self.y.view(np.int8)
+
+    def with_lead_in(self) -> Self:
+        """If they have none, they are taken for all that their sources sent."""
+        return replace(self, series=Series.of(self.X, self.t, self.source)) if self.series is None else self
+
+    def moved(self, shifts: Floats) -> Self:
+        return replace(
+            self, X=self.X + shifts, series=None if self.series is None else self.series.moved(shifts)
+        )
+
+    def labelled(self, features: Sequence[str]) -> Labelled:
+        sources = self.source if len(self.source_names) > 1 else None
+        return Labelled(self.X, self.y, tuple(features), self.classes, sources, self.t, self.series)
 
     def place(self, row: int) -> str:
         """Where a person can find a row."""

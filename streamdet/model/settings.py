@@ -8,7 +8,9 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 import msgspec
 from msgspec.structs import replace
 
+from streamdet.calibration.fitting import CHOSEN
 from streamdet.calibration.levels import MAX_LEVELS
+from streamdet.calibration.memory import MAX_SPAN
 from streamdet.densities.contract import DEFAULT_DENSITY
 from streamdet.errors import StreamdetError
 from streamdet.model.limits import MAX_NAME_LENGTH
@@ -33,6 +35,7 @@ class DataChoices(Section, frozen=True):
     label: str | None = None
     no_label: bool = False
     target: str | tuple[str, ...] | None = None
+    normal: str | None = None  # In place of `target`: every other label is then a kind of target.
     other_labels: tuple[str, ...] = ()  # Those that stood beside the `target` at calibration.
     time: str | None = None
     source_column: str | None = None
@@ -60,6 +63,12 @@ class DataChoices(Section, frozen=True):
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
     time_unit: Literal["s", "ms", "us", "ns", "excel", "labview", "dotnet"] | None = None
 
+    def __post_init__(self) -> None:
+        if self.normal is not None and (self.targets or self.no_label or not self.normal.strip()):
+            raise ValueError(
+                "`normal` names the label of the non-targets, and cannot go with `target` or `no_label`"
+            )
+
     @property
     def targets(self) -> tuple[str, ...]:
         return (self.target,) if isinstance(self.target, str) else self.target or ()
@@ -78,7 +87,14 @@ class CalibrationSettings(Section, frozen=True):
     confidence: Probability | None = None
     density: str = DEFAULT_DENSITY
     options: dict[str, Any] = {}
+    memory: Annotated[int, msgspec.Meta(ge=0, le=MAX_SPAN)] = 0
+    unfamiliar: bool = False
+    auto: bool | tuple[Literal["density", "memory", "unfamiliar"], ...] = False  # All three, or these.
     per_source: bool = False
+
+    @property
+    def left_to_choose(self) -> tuple[str, ...]:
+        return CHOSEN if self.auto is True else self.auto or ()
 
 
 class AlarmSettings(Section, frozen=True):

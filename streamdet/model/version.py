@@ -1,7 +1,6 @@
 """What a detector serves: for each source a calibration, with what alarms and health checks need beside it."""
 
-import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Literal, TypeAlias, TypedDict, cast
@@ -11,6 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamdet.calibration import Calibration, Level
+from streamdet.calibration.levels import nearest
+from streamdet.calibration.memory import reach
 from streamdet.densities.contract import Floats
 from streamdet.errors import PluginError
 from streamdet.model.feature_limits import FeatureLimits
@@ -66,6 +67,13 @@ class Deployment:
         scores = self.calibration.held_out[self.calibration.labels]
         return scores.compress(np.isfinite(scores))
 
+    def claimed_pd(self, threshold: float, overall: float, kinds: Sequence[str] | None) -> float:
+        """For some targets of these `kinds`. What is not known of a kind is held to the `overall` figure."""
+        by_kind = self.calibration.detections_by_kind(threshold) if self.has_own_pd else {}
+        if kinds is None or not len(kinds):
+            return overall
+        return float(np.mean([by_kind[kind].value or 0 if kind in by_kind else overall for kind in kinds]))
+
     @property
     def has_own_pd(self) -> bool:
         """A borrower's P_D is the fleet's, unless its own targets belie that."""
@@ -90,6 +98,18 @@ class Version:
     @property
     def per_source(self) -> bool:
         return self.method.calibration.per_source
+
+    @cached_property
+    def kinds(self) -> list[str]:
+        """All that it can name."""
+        return list(
+            dict.fromkeys(kind for own in self.deployments.values() for kind in own.calibration.kinds)
+        )
+
+    @cached_property
+    def reach(self) -> int:
+        """How many earlier samples any of its scores depends on."""
+        return reach(max(deployment.calibration.memory for deployment in self.deployments.values()))
 
     @cached_property
     def alarm_step(self) -> int:
@@ -132,4 +152,4 @@ class Version:
 
 
 def nearest_level(calibration: Calibration, pfa: float) -> Level:
-    return min(calibration.levels, key=lambda level: abs(math.log(level.pfa / pfa)))
+    return calibration.levels[calibration.pfa.index(nearest(calibration.pfa, pfa))]

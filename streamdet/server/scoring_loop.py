@@ -109,28 +109,34 @@ class ScoringLoop:
         codes, resent = admission.codes, admission.resent
         for index, error in admission.refused.items():
             requests.refuse(envelopes[index], frames[index], error)
+        new, new_codes, senders = batch, codes, envelopes
+        if dropped := resent | admission.refused.keys():
+            new, new_codes, senders = (
+                batch.without(dropped),
+                _without(codes, dropped),
+                _without(envelopes, dropped),
+            )
+        decided = self._decide(new, new_codes, admission.receipts) if new_codes else None
         if resent:  # Answered again, and neither recorded nor published again.
             others = set(range(len(codes))) - resent
             again = batch.without(others)
             _, block = self._decide(again, _without(codes, others), None)
             requests.reply(_without(envelopes, others), again.messages, block)
-        if resent or admission.refused:
-            dropped = resent | admission.refused.keys()
-            batch = batch.without(dropped)
-            codes, envelopes = _without(codes, dropped), _without(envelopes, dropped)
-        if codes:
-            samples, block = self._decide(batch, codes, admission.receipts)
-            requests.reply(envelopes, batch.messages, block)
-            self._follow(samples, block)
+        if decided:
+            requests.reply(senders, new.messages, decided[1])
+            self._follow(*decided)
         requests.look_ahead(len(frames))
 
     def _decide(self, batch: Batch, codes: list[int], receipts: list[int] | None) -> tuple[Samples, Block]:
-        """With `receipts` of None, the samples are not recorded."""
+        """With `receipts` of None, the messages are resends."""
         pipeline, messages, rows = self._pipeline, batch.messages, batch.rows()
         first_t, t = batch.times(rows, time.time())
         by_message = np.array(codes, np.int16)
         X, by_sample = batch.samples(), by_message if batch.single else by_message.repeat(rows)
-        samples = pipeline.decide(X, t, by_sample, receipts)
+        if receipts is None:
+            samples = pipeline.decide_again(X, t, by_sample, messages, rows)
+        else:
+            samples = pipeline.decide(X, t, by_sample, receipts)
         return samples, Block(
             pipeline.version.number,
             pipeline.version.pfa,

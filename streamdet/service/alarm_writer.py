@@ -55,7 +55,11 @@ class AlarmWriter:
             return
         batches = list(self._waiting.copy())
         self.busy = bool(batches)
-        alarms = [alarm for changes in merged(batches) for alarm in self.episodes.alarms(changes)]
+        alarms = [
+            alarm
+            for changes in merged(batches)
+            for alarm in self.episodes.alarms(changes, self._store.history)
+        ]
         packed = [encode(alarm) for alarm in alarms]
         self._settled = batches[-1].through if batches else self._settled
         if alarms or (self._settled != self._stored_settled and self._clock.monotonic() >= self._retry_at):

@@ -53,6 +53,14 @@ class Timing:
         own = every == BY_SETTINGS
         return cls(rows_in(warmup, n), rows_in("1%" if own else every, n), rows_in(delay, n), own)
 
+    def warm_up_of(self, rows: Rows) -> Rows:
+        if not 0 < self.warmup < len(rows):
+            raise StreamdetError(
+                f"The warm-up is {self.warmup} rows, of {len(rows)}. "
+                "It must leave rows to calibrate on and rows to test: try 25%."
+            )
+        return rows[np.flatnonzero(finite_rows(rows.X[: self.warmup]))]
+
 
 @dataclass(frozen=True)
 class Replay:
@@ -90,11 +98,7 @@ def replay(
     progress: Callable[[int, int], None] | None = None,
 ) -> Replay:
     warmup, n, usable = timing.warmup, len(rows), finite_rows(rows.X)
-    if not 0 < warmup < n:
-        raise StreamdetError(
-            f"The warm-up is {warmup} rows, of {n}. It must leave rows to calibrate on and rows to test: try 25%."
-        )
-    first = rows[np.flatnonzero(usable[:warmup])]
+    first = timing.warm_up_of(rows)
     try:
         version = first_version(first, fitter)
     except NotEnoughData as error:

@@ -2,20 +2,19 @@
 
 from collections.abc import Sequence
 from concurrent.futures import Executor
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from streamdet.calibration.inputs import as_labels, as_table, one_per_row
+from streamdet.calibration.classes import as_name
+from streamdet.calibration.labelled import Labelled
 from streamdet.calibration.levels import requested
 from streamdet.folder import settings as settings_file
 from streamdet.learning.fitting import Fitter
 from streamdet.model.limits import check_limits
 from streamdet.model.overrides import with_method
-from streamdet.model.rows import Rows, named_sources
-from streamdet.model.settings import AlarmSettings, Settings, changed
-from streamdet.model.times import as_times
+from streamdet.model.rows import Rows
+from streamdet.model.settings import AlarmSettings, DataChoices, Settings, changed
 from streamdet.service.backtest import Timing, replay
 from streamdet.service.scorecard import Figures, scorecard
 
@@ -31,6 +30,7 @@ def backtest(
     delay: int | str = "1%",
     *,
     features: Sequence[str] | None = None,
+    normal: object = None,
     source: str | None = None,
     config: str | Path | None = None,
     alarm_pfa: float | None = None,
@@ -40,20 +40,19 @@ def backtest(
     """What a detector would have done on a recording: the mapping that `streamdet backtest --json` prints.
 
     With a `y` of None every row is a non-target. `pfa` is 0.01 unless it is given here or in the settings file
-    `config`. Each further keyword is a setting of [calibration] or [alarms], such as `density` or `budget_hours`.
+    `config`. Each further keyword is a setting of [calibration] or [alarms], such as `memory` or `budget_hours`.
     """
-    X, features = as_table(X, features)
-    labels = None if y is None else one_per_row(as_labels(y), len(X), "labels")
-    times = as_times(np.full(len(X), np.nan) if t is None else t, len(X), allow_missing=True)
-    rows = Rows.of(
-        X.astype(float, copy=False),
-        labels,
-        np.full(len(X), times),
-        *named_sources("" if sources is None else sources, len(X)),
-    )
+    data = Labelled.of(X, y, features, None, None, normal)
+    X, features = data.X.astype(float, copy=False), data.features
+    rows = replace(Rows.given(X, data.y, t, sources), classes=data.classes)
     check_limits(features, rows.source_names)
     base = settings_file.read(Path(config)) if config else Settings()
-    base = changed(base, data=changed(base.data, no_label=y is None))
+    base = changed(
+        base,
+        data=DataChoices(
+            no_label=y is None, missing=base.data.missing, normal=as_name(normal) if data.classes else None
+        ),
+    )
     method["pfa"] = base.calibration.pfa or (0.01,) if pfa is None else requested(pfa)
     alarms = {name: method.pop(name, None) for name in AlarmSettings.__struct_fields__ if name != "pfa"}
     settings = with_method(base, method, alarms | {"pfa": alarm_pfa})

@@ -13,6 +13,7 @@ from streamdet.calibration import Calibration, as_samples
 from streamdet.errors import StreamdetError
 from streamdet.folder.database import Database
 from streamdet.folder.store import Store, creating, kept_settings
+from streamdet.labels.lead_in import with_lead_in
 from streamdet.labels.matching import that_fit, unserved
 from streamdet.labels.stored import LabelIdentity
 from streamdet.learning.fitting import Fitter
@@ -40,7 +41,7 @@ def in_memory(settings: Settings, version: Version, rows: Rows | None = None, no
 
 def _fill(store: Store, rows: Rows, now: float) -> None:
     version = store.version
-    label = unserved(that_fit(rows, version.method))
+    label = with_lead_in(unserved(that_fit(rows, version.method)), None, version.reach)
     # Those with a time are recognised by it if they are labelled again; the others only as this very label.
     identity = LabelIdentity.of_rows(None, rows if np.isnan(rows.t).any() else label.rows, kind="calibration")
     numbers: dict[Scope, list[int]] = {}
@@ -64,11 +65,13 @@ def save(
     X: Any,
     *,
     k: int | None = None,
+    sources: Any = None,
+    t: Any = None,
     overwrite: bool = False,
 ) -> None:
-    """Make a detector of a calibration. X, the rows that it was made from, start its buffer.
+    """Make a detector of a calibration. X, the rows that it was made from, start its buffer with any `sources` and `t`.
 
-    Recalibrations use its density, options, levels and confidence, and folds of `k` rows (default: a tenth).
+    Recalibrations use its method, levels and confidence, and folds of `k` rows (default: a tenth).
     A detector that is overwritten keeps its keys, and its other settings but for how files are read.
     """
     X = as_samples(X, calibration.features).astype(np.float64, copy=False)
@@ -76,7 +79,8 @@ def save(
         raise StreamdetError(
             f"The calibration was made from {len(calibration.labels)} rows, and X has {len(X)}."
         )
-    rows = Rows.of(X, calibration.labels)[np.isfinite(X).all(axis=1)]
+    rows = replace(Rows.given(X, calibration.labels, t, sources), classes=calibration.classes)
+    rows = rows[np.isfinite(X).all(axis=1)]
     options = {name: value for name, value in calibration.options.items() if value is not None}
     asked = changed(
         CalibrationSettings(),
@@ -84,8 +88,14 @@ def save(
         confidence=calibration.confidence,
         density=calibration.density,
         options=options,
+        memory=calibration.memory,
+        unfamiliar=calibration.unfamiliar,
     )
-    settings = changed(kept_settings(Path(directory), overwrite), data=DataChoices(), calibration=asked)
+    settings = changed(
+        kept_settings(Path(directory), overwrite),
+        data=DataChoices(normal=calibration.normal),
+        calibration=asked,
+    )
     if settings.alarms.pfa not in [level.pfa for level in calibration.levels]:
         settings = changed(settings, alarms=msgspec.structs.replace(settings.alarms, pfa=None))
     deployment = Fitter(calibration.features, settings.method).adopt(calibration, rows)

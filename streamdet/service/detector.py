@@ -13,6 +13,7 @@ from typing import Any, Unpack
 import numpy as np
 from numpy.typing import NDArray
 
+from streamdet.calibration.classes import TARGET
 from streamdet.densities.contract import Floats, Mask
 from streamdet.errors import StreamdetError
 from streamdet.folder.store import Store
@@ -29,7 +30,9 @@ from streamdet.service.job import InThisThread, Job, Runner
 from streamdet.service.lookout import Lookout
 from streamdet.service.recalibrator import Recalibrator
 from streamdet.stream.history import Codes, Levels, Samples
+from streamdet.stream.naming import Span, kinds_of
 from streamdet.stream.pipeline import TICK_S, Pipeline
+from streamdet.stream.recall import Recall
 from streamdet.stream.scorer import VersionScorer
 
 _BATCH = 65_536
@@ -60,7 +63,13 @@ class Detector:
     def labels(self) -> LabelBook:
         store, now = self.store, self.clock.time()
         return LabelBook(
-            store.labels, store.history, store.version, self.policy, store.settings.timezone, now
+            store.labels,
+            store.history,
+            store.version,
+            self.policy,
+            store.settings.timezone,
+            store.settings.data.normal,
+            now,
         )
 
     def start(self) -> Pipeline:
@@ -108,10 +117,12 @@ class Detector:
             self.alarm_writer.write()
             yield samples
 
-    def preview(self, X: Floats, codes: NDArray[np.intp], sources: Sequence[str]) -> tuple[Floats, Levels]:
-        """The scores and levels that samples would get. Nothing is recorded, and a density's failure is raised."""
-        scorer = self._previewer
-        scores, levels, _ = scorer(X, codes, scorer.slots(sources))
+    def preview(
+        self, X: Floats, codes: NDArray[np.intp], sources: Sequence[str], t: Floats | None = None
+    ) -> tuple[Floats, Levels]:
+        """The scores and levels that samples would get, from a cold start. A density's failure is raised."""
+        scorer, t = self._previewer, np.full(len(X), np.nan) if t is None else t
+        scores, levels, _ = scorer(X, t, codes, scorer.slots(sources), Recall())
         if scorer.failure:
             raise scorer.failure
         return scores, levels
@@ -154,11 +165,11 @@ class Detector:
         return self._noted(self.labels.add_rows(rows, id, selected))
 
     def label_interval(
-        self, source: str, start: float, end: float, target: bool, id: str | None = None
+        self, source: str, start: float, end: float, target: bool | str, id: str | None = None
     ) -> Receipt:
         return self._noted(self.labels.add_interval(source, start, end, target, id))
 
-    def verdict(self, alarm: int, target: bool) -> Receipt:
+    def verdict(self, alarm: int, target: bool | str) -> Receipt:
         return self._noted(self.labels.add_verdict(*self.store.alarms.episode(alarm), target))
 
     def buffer(self, source: str | None = None, set_aside: bool = False) -> tuple[Rows, Mask]:
@@ -183,6 +194,17 @@ class Detector:
         log = self.store.alarms
         return log.newest(most) if after is None else log.after(after, most)
 
+    def as_named_now(self, raises: list[Alarm]) -> list[Alarm]:
+        """The raises of open alarms, each with the kind that all its samples so far point to."""
+        history = self.store.history
+        kinds = kinds_of(
+            [Span(own["source"], own["id"] - 1, history.head) for own in raises], self.version, history
+        )
+        return [
+            {**own, "kind": own.get("kind", kind) if kind == TARGET else kind}
+            for own, kind in zip(raises, kinds, strict=True)
+        ]
+
     def explain(self, alarm: int, around: int) -> Explanation:
         (raised, cleared), history = self.store.alarms.episode(alarm), self.store.history
         feed, position = history.feed(raised["source"]), raised["cursor"] - 1
@@ -195,6 +217,7 @@ class Detector:
         )
         return {
             "alarm": raised,
+            "kind": (cleared or self.as_named_now([raised])[0]).get("kind", TARGET),
             "cleared": cleared,
             "features": list(self.version.features),
             "samples": [

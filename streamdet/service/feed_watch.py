@@ -11,6 +11,7 @@ from streamdet.folder.store import Store
 from streamdet.model.version import Deployment, Scope
 from streamdet.policy import Policy
 from streamdet.stream.feed_rates import RECENT_ROWS, Expectation, Feed, FeedState, expected_rate, floods
+from streamdet.stream.lead_in import series_at
 
 _MOST_RESCORED = 20_000  # Samples, in one look. The next look goes on from there.
 
@@ -46,7 +47,9 @@ class FeedWatch:
         """What the serving calibration makes of the earlier samples that came after the source's labels."""
         store, deployment = self._store, self._store.version.deployment(source)
         earlier = feed.earlier[-2 * self._policy.fewest_judged_samples :]
-        X = store.history.take(earlier[earlier > store.labels.last_position(source)])[1].X
+        X = series_at(
+            store.history, earlier[earlier > store.labels.last_position(source)], store.version.reach
+        )
         with suppress(StreamdetError):  # The pipeline reports a density that fails.
             if len(X) and not deployment.unusable:
                 scores = deployment.calibration.score(X)

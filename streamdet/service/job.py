@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Protocol, TypeAlias
 import msgspec
 import numpy as np
 
-from streamdet.calibration import codec
+from streamdet.calibration import Calibration, codec
+from streamdet.calibration.choosing import MEMORIES
 from streamdet.calibration.cluster import open_executor
-from streamdet.densities.contract import Floats
+from streamdet.calibration.memory import reach
+from streamdet.calibration.runs import Series
 from streamdet.errors import StreamdetError
 from streamdet.labels.buffer import Buffer
 from streamdet.labels.screening import ADVICE
@@ -21,7 +23,8 @@ from streamdet.learning.repairs import Known
 from streamdet.learning.schedule import has_news, newly_set_aside
 from streamdet.model.packing import Packed
 from streamdet.model.settings import Method
-from streamdet.model.version import Scope
+from streamdet.model.version import Scope, Version
+from streamdet.stream.lead_in import series_at
 
 if TYPE_CHECKING:
     from streamdet.service.detector import Detector
@@ -70,15 +73,24 @@ class InThisThread:
     def kill(self) -> None: ...
 
 
+def _reach(serving: Version, method: Method, offered: Calibration | None) -> int:
+    """The most lead-in that any calibration in a job can need."""
+    deployments = [own for each in serving.deployments.values() for own in (each, each.anchor) if own]
+    memories = [own.calibration.memory for own in deployments] + [offered.memory if offered else 0]
+    return reach(max(*memories, method.calibration.memory, MEMORIES[-1] * bool(method.calibration.auto)))
+
+
 def run(detector: "Detector", job: Job, executor: Executor | None = None) -> Result:
     store, serving = detector.store, detector.version
+    offered = None if job.calibration is None else codec.loads(job.calibration)
+    lead = _reach(serving, job.method, offered)
     with store.transaction():
         changes, buffers = store.labels.changes, detector.labels.buffers(job.method)
         if job.method.calibration.per_source:  # A source may have lost every label that it had.
             buffers |= {
                 s: Buffer([], job.method, 0) for s in serving.deployments.keys() - buffers.keys() - {None}
             }
-        rows = {scope: buffer.rows(store.labels.samples) for scope, buffer in buffers.items()}
+        rows = {scope: buffer.rows(store.labels, lead_in=lead > 0) for scope, buffer in buffers.items()}
         _, fitted_changes = store.versions.last_fit()
     missing = store.settings.data.missing
     known = {
@@ -87,18 +99,20 @@ def run(detector: "Detector", job: Job, executor: Executor | None = None) -> Res
         else Known(own.limits.stuck_after, own.calibration.codes, missing)
         for scope, own in serving.deployments.items()
     }
-    fitter = Fitter(serving.features, job.method, policy=detector.policy, known=known)
-    if job.calibration is not None:
+    fitter = Fitter(
+        serving.features, job.method, policy=detector.policy, known=known, normal=store.settings.data.normal
+    )
+    if offered:
         installing = Recalibration(serving, rows, fitter, job.force, changes)
-        return Result(installing.install(codec.loads(job.calibration), job.source), changes)
+        return Result(installing.install(offered, job.source), changes)
 
-    def unlabelled(scope: Scope) -> Floats:
+    def unlabelled(scope: Scope) -> Series:
         most = detector.policy.most_feed_samples
         labelled = [
             buffer.index["position"][buffer.fair] for own, buffer in buffers.items() if scope in (None, own)
         ]
         newest = store.history.feed(scope)[-2 * most :]
-        return store.history.take(newest[~np.isin(newest, np.concatenate(labelled))][-most:])[1].X
+        return series_at(store.history, newest[~np.isin(newest, np.concatenate(labelled))][-most:], lead)
 
     edited = job.method != serving.method or bool(serving.unusable)  # Then every source must follow.
     asked = {scope: buffer for scope, buffer in buffers.items() if job.source in (None, scope)}

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamdet.calibration import Rate
+from streamdet.calibration.fitting import CHOSEN
 from streamdet.calibration.rates import effective_size
 from streamdet.densities.contract import Mask
 from streamdet.errors import StreamdetError
@@ -51,6 +52,7 @@ def scorecard(replay: Replay, source: str | None = None) -> Figures:
         "warmup": replay.timing.warmup,
         "every": replay.timing.every,
         "delay": replay.timing.delay,
+        "calibration": {name: getattr(replay.last.method.calibration, name) for name in CHOSEN},
         "by_settings": replay.timing.by_settings,
         "unjudged": int(np.count_nonzero(~judged)),
         **whole.figures(source),
@@ -95,6 +97,7 @@ class _Span:
         self._y, self._t, self._source = rows.y[members], rows.t[members], rows.source[members]
         self._score, self._level = replay.score[members], replay.level[members]
         self._quiet = np.flatnonzero(~self._y)
+        self._kinds = rows.classes[members].members() if rows.classes else {}
         self._by_source = self._source.argsort(kind="stable")
         rate = replay.last.method.alarms.samples_per_second
         period_s = 1 / rate if rate else rows[members].period_s() if len(members) else None
@@ -142,6 +145,10 @@ class _Span:
             "achieved_pd": detections.value,
             "pfa_interval": list(false_alarms.interval) if false_alarms.total else None,
             "pd_interval": list(detections.interval) if detections.total else None,
+            "kinds": {
+                kind: {"achieved_pd": float(detected[own].mean()), "targets": len(own)}
+                for kind, own in self._kinds.items()
+            },
             "worst_stretch": self._worst_stretch(pfa, detected[self._quiet]),
             **self._events(change),
             **self._time_in_alarm(change),

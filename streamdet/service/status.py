@@ -68,7 +68,7 @@ class StatusReader:
             "newest_fair_label_age_s": self.label_age_s(source),
             "health": conditions[:_LISTED],
             "health_counts": {kind: kinds[kind] for kind in get_args(HealthKind)},
-            "open_alarms": store.alarms.open(source, _LISTED),
+            "open_alarms": detector.as_named_now(store.alarms.open(source, _LISTED)),
             "open_alarm_count": store.alarms.open_count()
             if source is None
             else len(store.alarms.open(source, 1)),

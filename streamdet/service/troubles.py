@@ -14,7 +14,7 @@ from streamdet.learning.wording import naming_source
 from streamdet.model.replies import SourceStatus, Status, Trouble
 from streamdet.model.version import Scope
 from streamdet.stream.feed_rates import Feed, FeedState
-from streamdet.text import percent, versions_named
+from streamdet.text import duration, percent, versions_named
 
 if TYPE_CHECKING:
     from streamdet.service.detector import Detector
@@ -61,6 +61,7 @@ def find(
         lambda entry: _of_false_alarms(entry["source"], detector, labelled.get(entry["source"])),
         lambda entry: _of_misses(entry["source"], detector, labelled.get(entry["source"])),
         lambda entry: _of_alarm_rule(entry["source"], detector, feeds.get(entry["source"])),
+        lambda entry: _of_memory(entry["source"], detector, feeds.get(entry["source"])),
     ):
         yield from islice(chain.from_iterable(map(rule, report["sources"])), _NAMED)
     version = detector.version
@@ -164,9 +165,12 @@ def _of_false_alarms(source: str, detector: "Detector", labelled: Labelled | Non
 
 def _of_misses(source: str, detector: "Detector", labelled: Labelled | None) -> Iterator[Trouble]:
     version, policy = detector.version, detector.policy
-    claimed = version.deployment(source).calibration.levels[version.alarm_step].pd or 0
-    rate = labelled and labelled.rate(version.alarm_step, True, policy.newest_targets)
-    if rate and rate.surely_under(policy.least_claim_share * claimed):
+    if not labelled:
+        return
+    level = (deployment := version.deployment(source)).calibration.levels[version.alarm_step]
+    claimed = deployment.claimed_pd(level.threshold, level.pd or 0, labelled.kinds)
+    rate = labelled.rate(version.alarm_step, True, policy.newest_targets)
+    if rate.surely_under(policy.least_claim_share * claimed):
         yield _misses(source, rate, "newest", claimed, f"Check those labels. {_RELABEL}")
 
 
@@ -177,8 +181,9 @@ def _of_targets(source: Scope, detector: "Detector") -> Iterator[Trouble]:
     calibration, claimed = deployment.calibration, deployment.alarm.pd or 0
     if not len(deployment.targets):
         return
-    newest = targets.detected(deployment, slice(-policy.newest_targets, None))
-    oldest = targets.detected(deployment, slice(policy.newest_targets))
+    ends = slice(-policy.newest_targets, None), slice(policy.newest_targets)
+    newest, oldest = (targets.detected(deployment, end) for end in ends)
+    of_newest, of_oldest = (targets.claimed(deployment, end) for end in ends)
     if deployment.borrowed and deployment.has_own_pd and calibration.targets < version.calibration().targets:
         found = (
             f"borrows the fleet's model, which detects {percent(claimed)} of its own {newest.total} targets"
@@ -186,11 +191,15 @@ def _of_targets(source: Scope, detector: "Detector") -> Iterator[Trouble]:
         yield Trouble(
             kind="misses", source=source, message=f"{subject} {found}. Label more, for its own model."
         )
-    elif newest.surely_under(policy.least_claim_share * claimed):
-        yield _misses(source, newest, "newest", claimed, f"Check those labels. {_RELABEL}")
-    elif oldest.surely_under(policy.least_pd_share * claimed) and targets.baseline_holds(deployment, policy):
-        advice = "They may be another kind of fault, which `streamdet compare` can find a density for."
-        yield _misses(source, oldest, "oldest", claimed, advice)
+    elif newest.surely_under(policy.least_claim_share * of_newest):
+        yield _misses(source, newest, "newest", of_newest, f"Check those labels. {_RELABEL}")
+    elif oldest.surely_under(policy.least_pd_share * of_oldest) and targets.baseline_holds(
+        deployment, policy
+    ):
+        advice = (
+            "They may be another kind of fault. Name the kinds with --normal, or try `streamdet compare`."
+        )
+        yield _misses(source, oldest, "oldest", of_oldest, advice)
     if targets.are_outdated(deployment, version.method.buffer.rows, policy):
         found = "has hardly any targets from how it runs now, so its P_D may not hold."
         advice = "Check the sensors, and label a recent fault."
@@ -201,6 +210,18 @@ def _misses(source: Scope, rate: Rate, which: str, claimed: float, advice: str) 
     found = f"detects {percent(rate.value)} of the {which} {rate.total} labelled targets"
     message = f"{_subject(source)} {found}, where {percent(claimed)} is claimed. {advice}"
     return Trouble(kind="misses", source=source, message=message)
+
+
+def _of_memory(source: str, detector: "Detector", feed: Feed | None) -> Iterator[Trouble]:
+    model, n = detector.version.deployment(source).calibration.composite, detector.policy.fewest_targets
+    if model and model.memory and feed:
+        steps = abs(np.diff(detector.store.history.values("t", np.concatenate(feed)[-n:])))
+        if np.count_nonzero(steps > model.memory.gap_s) > n / 2:
+            found = (
+                f"sends less often than every {duration(model.memory.gap_s)}, so its memory is always empty"
+            )
+            advice = "Send each sample's own time, or calibrate on rows at this pace."
+            yield Trouble(kind="misses", source=source, message=f"{_subject(source)} {found}. {advice}")
 
 
 def _of_alarm_rule(source: str, detector: "Detector", feed: Feed | None) -> Iterator[Trouble]:

@@ -1,18 +1,20 @@
-"""Puts raises and clears into words: which episode each belongs to, and which features drove it."""
+"""Puts raises and clears into words: which episode each belongs to, its kind, and which features drove it."""
 
 from collections.abc import Iterable, Iterator
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from streamdet.calibration.scoring import blaming
+from streamdet.calibration.runs import Series, plain
 from streamdet.densities.contract import Floats
 from streamdet.errors import StreamdetError
 from streamdet.model.events import Alarm, Driver
 from streamdet.model.rows import indexes_by
 from streamdet.model.version import Deployment, Version
-from streamdet.stream.history import BLANK, Samples
+from streamdet.stream.history import BLANK, History, Samples
+from streamdet.stream.lead_in import series_at
+from streamdet.stream.naming import Span, kinds_of
 
 _DRIVERS = 3
 
@@ -51,9 +53,9 @@ class Episodes:
         self.open = open  # For each source with an open alarm, its id.
         self.cursor = cursor
 
-    def alarms(self, changes: Changes) -> list[Alarm]:
+    def alarms(self, changes: Changes, history: History) -> list[Alarm]:
         samples, alarms = changes.samples, []
-        drivers, codes = _drivers_of_raises(changes), samples.code.tolist()
+        drivers, codes = _drivers_of_raises(changes, history), samples.code.tolist()
         columns = changes.position, changes.raised, changes.source, samples.t.tolist(), samples.score.tolist()
         for row, (position, raised, source, t, score) in enumerate(zip(*columns, strict=True)):
             previous, self.cursor = self.cursor, position + 1
@@ -75,23 +77,32 @@ class Episodes:
             elif codes[row] == BLANK:
                 alarm["expired"] = True
             alarms.append(alarm)
+        if len(kinds := changes.version.kinds) == 1:
+            kinds = kinds * len(alarms)
+        else:
+            kinds = kinds_of(
+                [Span(a["source"], a["id"] - 1, a["cursor"]) for a in alarms], changes.version, history
+            )
+        for alarm, kind in zip(alarms, kinds, strict=True):
+            alarm["kind"] = kind
         return alarms
 
 
-def _drivers_of_raises(changes: Changes) -> dict[int, list[Driver]]:
+def _drivers_of_raises(changes: Changes, history: History) -> dict[int, list[Driver]]:
     raises = np.flatnonzero(changes.raised)
     version, found = changes.version, dict[int, list[Driver]]()
+    samples: Floats | Series = changes.samples.X[raises].astype(float)
+    if version.reach:
+        samples = series_at(history, np.array(changes.position, np.int64)[raises], version.reach)
     for _, members in indexes_by(changes.samples.code[raises] * version.per_source):
-        rows = raises[members]
-        deployment = version.deployment(changes.source[rows[0]])
-        X = changes.samples.X[rows].astype(float)
-        found.update(zip(rows.tolist(), drivers(deployment, X), strict=True))
+        deployment = version.deployment(changes.source[raises[members[0]]])
+        found.update(zip(raises[members].tolist(), drivers(deployment, samples[members]), strict=True))
     return found
 
 
-def drivers(deployment: Deployment, X: Floats) -> list[list[Driver]]:
+def drivers(deployment: Deployment, samples: Floats | Series) -> list[list[Driver]]:
     """For each sample, the features that lifted its score most, with their values and normal ranges."""
-    shares = _shares(deployment, X)
+    X, shares = plain(samples), _shares(deployment, samples)
     top = (-shares).argsort(axis=1)[:, :_DRIVERS]
     rows = np.arange(len(X))[:, None]
     names = deployment.calibration.features
@@ -106,20 +117,9 @@ def drivers(deployment: Deployment, X: Floats) -> list[list[Driver]]:
     ]
 
 
-def _shares(deployment: Deployment, X: Floats) -> Floats:
-    """The model's own account or, without one, how far the score falls when a feature is put back to normal."""
-    calibration, centre = deployment.calibration, deployment.limits.centre
-    model: Any = calibration.model
+def _shares(deployment: Deployment, samples: Floats | Series) -> Floats:
     try:
-        with blaming(calibration.density, "explain a score"):
-            if hasattr(model, "contributions"):
-                shares = np.array(model.contributions(X), float).reshape(X.shape)
-            elif hasattr(model, "coefficients"):
-                shares = (X - centre) * model.coefficients
-            else:
-                features = np.arange(len(centre))
-                mended = (np.where(features == feature, centre, X) for feature in features)
-                shares = (calibration.score(X) - np.array([calibration.score(Z) for Z in mended])).T
+        shares = deployment.calibration.shares(samples, deployment.limits.centre)
     except StreamdetError:
-        return np.zeros(X.shape)  # The alarm matters more than its explanation.
+        return np.zeros(plain(samples).shape)  # The alarm matters more than its explanation.
     return np.where(np.isfinite(shares), shares, 0)

@@ -20,6 +20,7 @@ from streamdet.model.rows import indexes_by
 from streamdet.stream.seals import Seals
 
 RECEIPTS = 262_144  # Messages remembered, for recognising a resend.
+RECEIPT_SIZE = 4
 BLANK = MAX_SOURCES
 CONDITION = np.dtype([("value", "f8"), ("code", "i2"), ("feature", "i2"), ("kind", "i2"), ("left", "i2")])
 _CONDITIONS = 65_536
@@ -78,7 +79,7 @@ def _layout(features: int, capacity: int) -> dict[str, tuple[np.dtype[Any], tupl
         "tag": ("u4", (BLANK + 2,)),  # A checksum of the name. The spare one keeps the rest aligned.
         "name_size": ("i2", (MAX_SOURCES,)),  # One more than its bytes; 0 marks a free code.
         "name": ("u1", (MAX_SOURCES, 4 * MAX_NAME_LENGTH)),
-        "receipts": ("u8", (3, RECEIPTS)),
+        "receipts": ("u8", (RECEIPT_SIZE, RECEIPTS)),
         "X": ("f8", (places, features)),
         "t": ("f8", (places,)),
         "score": ("f8", (places,)),
@@ -149,7 +150,10 @@ class History:
         self.missed_by_code[code] += messages
 
     def append(self, samples: Samples, version: Any, receipts: Sequence[int] = ()) -> None:
-        """Add samples, and in the same step the `receipts` of their messages, as three numbers each."""
+        """Add samples, and in the same step the `receipts` of their messages.
+
+        The last number of each is its message's first row here. It is kept as one more than that row's position.
+        """
         counters, places = self._counters, self._places
         n = len(samples.t)
         head = counters[_HEAD] + n
@@ -166,7 +170,8 @@ class History:
             counters[_HEAD] = head
             return
         count = counters[_RECEIPT_COUNT]
-        new = np.array(receipts, np.uint64).reshape(-1, 3)
+        new = np.array(receipts, np.uint64).reshape(-1, RECEIPT_SIZE)
+        new[:, -1] += np.uint64(head - n + 1)
         counters[_RECEIPT_TAIL] = max(counters[_RECEIPT_TAIL], count + len(new) - RECEIPTS)
         self.arrays["receipts"][:, np.arange(count, count + len(new)) % RECEIPTS] = new.T
         # One 16-byte copy, so that a kill cannot leave samples without their receipts.
@@ -179,7 +184,7 @@ class History:
         return self._blanks(n)
 
     def receipts(self) -> list[Receipts]:
-        """Those of the newest messages that had a `run`, oldest first, in two views of shape (3, n)."""
+        """Those of the newest messages that had a `run`, oldest first, in two views of shape (RECEIPT_SIZE, n)."""
         count, ring = self._counters[_RECEIPT_COUNT], self.arrays["receipts"]
         # The tail is ahead if a kill came after receipts were written over the oldest, and before they were counted.
         held = max(count - self._counters[_RECEIPT_TAIL], 0)

@@ -6,15 +6,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamdet.densities.contract import Floats
+from streamdet.calibration.runs import newest_of_each
+from streamdet.densities.contract import Floats, Mask
 from streamdet.errors import StreamdetError
 from streamdet.model.events import Event, EventKind
 from streamdet.model.limits import MAX_SOURCES
 from streamdet.stream.alarms import Alarms
 from streamdet.stream.episodes import Changes
 from streamdet.stream.health import MEANING, Onset
-from streamdet.stream.history import Codes, History, Samples
-from streamdet.stream.resends import Resends
+from streamdet.stream.history import Codes, History, Levels, Positions, Samples
+from streamdet.stream.lead_in import around
+from streamdet.stream.recall import Recall
+from streamdet.stream.resends import Numbered, Resends
 from streamdet.stream.scorer import VersionScorer
 from streamdet.stream.sensors import Sensors
 
@@ -61,15 +64,28 @@ class Pipeline:
         self._examine()
         self._use(scorer)
 
-    def decide(
-        self, X: NDArray[Any], t: Floats, codes: Codes, receipts: Sequence[int] | None = ()
-    ) -> Samples:
-        """Score and record; once the senders have their answers, call `follow`. Resends have no `receipts`."""
-        score, level, detected = self._scorer(X, codes, self._slots)
+    def decide(self, X: NDArray[Any], t: Floats, codes: Codes, receipts: Sequence[int] = ()) -> Samples:
+        """Score and record. Once the senders have their answers, call `follow`."""
+        score, level, detected = self._scorer(X, t, codes, self._slots, self._recall)
         samples = Samples(X, t, score, codes, level, detected)
-        if receipts is not None:
-            self.history.append(samples, self.version.number, receipts)
+        self.history.append(samples, self.version.number, receipts)
         return samples
+
+    def decide_again(
+        self, X: NDArray[Any], t: Floats, codes: Codes, messages: Sequence[Numbered], rows: Sequence[int]
+    ) -> Samples:
+        """For `messages` that were resent. Nothing is recorded, and memory is as it was when they first came."""
+        history, scorer = self.history, self._scorer
+        score, level, detected = scorer(X, t, codes, self._slots, Recall())
+        if self.version.reach:
+            firsts = np.array([self.resends.position_of(message) for message in messages])
+            positions = (firsts - np.cumsum([0, *rows[:-1]])).repeat(rows) + np.arange(len(X))
+            held = np.flatnonzero((firsts >= history.tail).repeat(rows) & (positions < history.head))
+            whole, at = around(history, positions[held], self.version.reach)
+            if len(held):
+                again = self._rescore(whole, Recall())
+                score[held], level[held], detected[held] = again[0][at], again[1][at], again[2][at]
+        return Samples(X, t, score, codes, level, detected)
 
     def follow(self, samples: Samples) -> None:
         self._unexamined.append(samples)
@@ -145,7 +161,15 @@ class Pipeline:
 
     def _use(self, scorer: VersionScorer) -> None:
         self._slots[list(self._names)] = scorer.slots(self._names.values())
-        self._scorer, self.version = scorer, scorer.version
+        self._scorer, self.version, self._recall = scorer, scorer.version, Recall()
+        if self.version.reach and len(feed := self.history.feed()):
+            self._rescore(
+                feed[newest_of_each(self.history.values("code", feed), self.version.reach)], self._recall
+            )
+
+    def _rescore(self, positions: Positions, recall: Recall) -> tuple[Floats, Levels, Mask]:
+        X, t, codes = (self.history.values(name, positions) for name in ("X", "t", "code"))
+        return self._scorer(X, t, codes, self._slots, recall)
 
     def _advance(self, samples: Samples) -> list[tuple[int, bool]]:
         return self._alarms.advance(samples.code, samples.level, samples.detected, self.version.method.alarms)
@@ -218,6 +242,7 @@ class Pipeline:
         self.history.forget_sources(codes)
         self.sensors.forget(codes)
         self.resends.forget(set(codes))
+        self._recall.forget(codes)
         for code in codes:
             del self._codes[self._names.pop(code)]
             self._alarms.forget(code)

@@ -2,13 +2,14 @@
 
 A resend repeats a message's source, `run`, `seq` and contents. A `seq` that goes back in any other message begins a
 new *lap*: the sender restarted, or its counter wrapped. Each message with a `run` leaves a receipt in the history:
-its stream's key, its `seq`, and a digest of its contents whose lowest bit says that it began a lap.
+its stream's key, its `seq`, a digest of its contents whose lowest bit says that it began a lap, and where it is.
 """
 
 import hashlib
 from array import array
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Any, Protocol
 
 import msgspec
@@ -16,7 +17,7 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from streamdet.errors import StreamdetError
-from streamdet.stream.history import History, Receipts
+from streamdet.stream.history import RECEIPT_SIZE, History, Receipts
 
 _MAX_STREAMS = 65_536  # Past this they are all dropped, to be rebuilt from the history's receipts.
 _MAX_HOLES = 1024
@@ -66,6 +67,11 @@ class Admission:
     receipts: list[int]
     resent: set[int]
     refused: dict[int, StreamdetError]
+
+
+def _key(message: Numbered) -> int:
+    hashed = hashlib.blake2b(repr((message.source, message.run)).encode(), digest_size=8).digest()
+    return int.from_bytes(hashed) | 1
 
 
 class Resends:
@@ -121,16 +127,29 @@ class Resends:
                 else:
                     digest |= self._begins_lap(stream, seq)
                 stream.recent[seq % _WINDOW] = digest >> 32
-                receipts += stream.key, seq, digest
+                receipts += stream.key, seq, digest, len(codes)
             codes.append(stream.code)
+        if receipts:
+            rows = [1 if type(block) is bytes else len(block) for block in blocks]
+            for index in (*admission.resent, *admission.refused):
+                rows[index] = 0
+            firsts = [0, *accumulate(rows)]
+            receipts[3::RECEIPT_SIZE] = [firsts[index] for index in receipts[3::RECEIPT_SIZE]]
         return admission
+
+    def position_of(self, message: Numbered) -> int:
+        """Where in the history a message that has been resent began; -1 if that is not known."""
+        key = _key(message)
+        for keys, seqs, _, places in self._receipts()[::-1]:
+            if len(found := places[(seqs == message.seq) & (keys == key)]):
+                return int(found[-1]) - 1
+        return -1
 
     def _open(self, code: int, message: Numbered) -> _Stream:
         if message.run is None:
             return _Stream(code)
-        hashed = hashlib.blake2b(repr((message.source, message.run)).encode(), digest_size=8).digest()
-        stream = _Stream(code, int.from_bytes(hashed) | 1, recent=array("I", bytes(4 * _WINDOW)))
-        known = [own[1:, np.flatnonzero(own[0] == stream.key)] for own in self._receipts()]
+        stream = _Stream(code, _key(message), recent=array("I", bytes(4 * _WINDOW)))
+        known = [own[1:3, np.flatnonzero(own[0] == stream.key)] for own in self._receipts()]
         seqs, digests = np.concatenate(known, axis=1)
         if len(seqs):
             seen = np.unique(seqs[np.flatnonzero(digests & 1).max(initial=0) :])
@@ -151,7 +170,10 @@ class Resends:
             return False
         if stream.recent[seq % _WINDOW] == digest >> 32:
             return True
-        for keys, seqs, digests in (np.array(pending, np.uint64).reshape(-1, 3).T, *self._receipts()[::-1]):
+        for keys, seqs, digests, _ in (
+            np.array(pending, np.uint64).reshape(-1, RECEIPT_SIZE).T,
+            *self._receipts()[::-1],
+        ):
             if len(known := digests[(seqs == seq) & (keys == stream.key)] >> 1 << 1):
                 known = known[-1:] if t is None else known
                 if digest in known or (known[-1] == _UNKNOWN and self._was_recorded(stream.code, block, t)):

@@ -1,20 +1,81 @@
 """Scores a batch of samples from many sources, each by the calibration that one version holds for it."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streamdet.calibration import Calibration
 from streamdet.calibration.glitches import coded
+from streamdet.calibration.memory import linear_scores
+from streamdet.calibration.scoring import usable_rows
 from streamdet.densities.contract import Floats, Mask
 from streamdet.errors import StreamdetError
 from streamdet.model.rows import indexes_by
 from streamdet.model.version import Version
 from streamdet.stream.history import Levels
+from streamdet.stream.recall import Recall
 
 _RETRIES = 64  # Calls spent on finding the samples that a density fails on, so that it spares the rest.
+
+
+@dataclass(slots=True)
+class _Batch:
+    X: NDArray[Any]
+    t: Floats
+    codes: NDArray[Any]
+    slots: NDArray[Any]
+
+    def __getitem__(self, rows: NDArray[np.intp]) -> "_Batch":
+        return _Batch(*(own.take(rows, axis=0) for own in (self.X, self.t, self.codes, self.slots)))
+
+
+def _by_source(batch: _Batch, usable: Mask, score: Callable[[_Batch], Floats]) -> Floats:
+    """Score the usable samples with each source's together, as they often are already."""
+    codes = batch.codes
+    heads = codes[np.append(True, codes[1:] != codes[:-1])]
+    if usable.all() and np.bincount(heads).max() == 1:
+        return score(batch)
+    scores, rows = np.full(len(codes), np.nan), np.flatnonzero(usable)
+    if len(rows := rows[codes[rows].argsort(kind="stable")]):
+        scores[rows] = score(batch[rows])
+    return scores
+
+
+class _Averaging(NamedTuple):
+    """A fleet's linear models with one span of memory, side by side, so that one product scores a mixed batch."""
+
+    weights: Floats
+    offsets: Floats
+    gap_s: Floats
+    span: int
+
+    @classmethod
+    def of(cls, calibrations: list[Calibration]) -> "_Averaging | None":
+        weights, offsets, gaps, span = [], [], [], calibrations[0].memory
+        for own in calibrations:
+            model = own.composite
+            if not (model and model.memory and model.linear and len(own.kinds) == 1 and own.memory == span):
+                return None
+            (P, offset), centre = model.linear, getattr(own.model, "centre", np.zeros(len(own.features)))
+            weights.append(P.T)
+            offsets.append(offset + (centre @ P) * (np.arange(6) < 3))  # A change has no centre.
+            gaps.append(model.memory.gap_s)
+        stacked, width = np.array(weights), len(offsets[0]) // 2
+        return cls(
+            stacked if stacked[:, width:].any() else stacked[:, :width].copy(),
+            np.array(offsets),
+            np.array(gaps),
+            span,
+        )
+
+    def scores(self, recall: Recall, batch: _Batch) -> Floats:
+        weights, offsets, gap_s = (own.take(batch.slots, axis=0) for own in self[:3])
+        projected = np.einsum("ikj,ij->ik", weights, batch.X)
+        return linear_scores(projected, offsets, recall.runs(batch.codes, batch.t, gap_s), self.span)[:, 0]
 
 
 class VersionScorer:
@@ -36,6 +97,7 @@ class VersionScorer:
         for slot, own in codes.items():
             self._codes[: len(own), slot] = own
         self._linear: tuple[Floats, Floats] | None = None
+        self._averaging = _Averaging.of(self._calibrations)
         models: list[Any] = [calibration.model for calibration in self._calibrations]
         if all(hasattr(model, "coefficients") and hasattr(model, "intercept") for model in models):
             self._linear = np.array([m.coefficients for m in models]), np.array([m.intercept for m in models])
@@ -50,7 +112,7 @@ class VersionScorer:
         return np.where(holds.any(axis=0), np.nan, X)
 
     def __call__(
-        self, X: NDArray[Any], codes: NDArray[Any], slots: NDArray[np.intp]
+        self, X: NDArray[Any], t: Floats, codes: NDArray[Any], slots: NDArray[np.intp], recall: Recall
     ) -> tuple[Floats, Levels, Mask]:
         """The scores, their levels, and which are detections. Sample i is for the slot `slots[codes[i]]`."""
         slot = 0
@@ -58,25 +120,47 @@ class VersionScorer:
             each = slots.take(codes)
             slot = each[0]
             if np.count_nonzero(each != slot):
-                return self._mixed(X, each)
+                return self._mixed(_Batch(X, t, codes, each), recall)
         calibration = self._calibrations[slot]
-        scores = self._scores(calibration, X)
+        if calibration.memory:
+            scores = self._remembering(calibration, _Batch(X, t, codes, codes), recall)
+        else:
+            scores = self._scores(calibration, X)
         return scores, calibration.level(scores), scores > self._alarm_at[slot]
 
     @np.errstate(all="ignore")
-    def _mixed(self, X: NDArray[Any], slots: NDArray[np.intp]) -> tuple[Floats, Levels, Mask]:
+    def _mixed(self, batch: _Batch, recall: Recall) -> tuple[Floats, Levels, Mask]:
+        X, slots = batch.X, batch.slots
         if self._linear:
             coefficients, intercepts = self._linear
             scores = np.einsum("ij,ij->i", X, coefficients.take(slots, axis=0)) + intercepts.take(slots)
             scores[np.isinf(scores)] = np.nan
             if len(self._codes):
                 scores[coded(X, self._codes.take(slots, axis=1))] = np.nan
+        elif self._averaging:
+            usable = usable_rows(X) & ~coded(X, self._codes.take(slots, axis=1) if len(self._codes) else None)
+            scores = _by_source(batch, usable, partial(self._averaging.scores, recall))
         else:
             scores = np.empty(len(X))
             for slot, rows in indexes_by(slots):
-                scores[rows] = self._scores(self._calibrations[slot], X[rows])
+                own = self._calibrations[slot]
+                scores[rows] = (
+                    self._remembering(own, batch[rows], recall) if own.memory else self._scores(own, X[rows])
+                )
         levels = (scores > self._thresholds.take(slots, axis=1)).sum(axis=0, dtype=np.int8) - np.isnan(scores)
         return scores, levels, scores > self._alarm_at.take(slots)
+
+    def _remembering(self, calibration: Calibration, batch: _Batch, recall: Recall) -> Floats:
+        assert calibration.composite and calibration.composite.memory
+        gap_s, usable = calibration.composite.memory.gap_s, calibration.usable(batch.X)
+        try:
+            return _by_source(
+                batch, usable, lambda own: calibration.follow(own.X, recall.runs(own.codes, own.t, gap_s))
+            )
+        except StreamdetError as error:
+            self.failure = error.detached()
+            recall.forget(batch.codes)  # It may hold some of this batch and not the rest.
+            return np.full(len(batch.X), np.nan)
 
     def _scores(self, calibration: Calibration, X: NDArray[Any]) -> Floats:
         try:

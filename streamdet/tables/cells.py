@@ -1,7 +1,6 @@
 """A block of rows as a file holds them. It knows where each cell came from, so that errors can say."""
 
 import re
-import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 
 from streamdet.densities.contract import Floats, Mask
 from streamdet.errors import StreamdetError
+from streamdet.text import fold, quoted
 
 BLOCK_CELLS = 1 << 22
 
@@ -99,11 +99,6 @@ class Cells:
         return index
 
 
-def fold(text: str) -> str:
-    """What two spellings of one name or label have in common."""
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
-
-
 def words(name: str) -> str:
     """A column's name as plain words: `_time`, `TagName` and `Time (s)` are "time", "tag name" and "time s"."""
     return " ".join(re.findall(r"[^\W_]+", fold(re.sub("(?<=[a-z])(?=[A-Z])", " ", name))))
@@ -126,12 +121,6 @@ def spans(total: int, width: int) -> Iterator[range]:
 def as_written(text: pl.Series) -> pl.Series:
     """Names, less their padding and the apostrophe that kept a spreadsheet from running them."""
     return text.fill_null("").str.strip_chars(" \0").str.replace(f"^'({FORMULA})", "$1").str.normalize("NFC")
-
-
-def quoted(texts: Iterable[str], most: int = 8) -> str:
-    texts = list(texts)
-    shown = ", ".join(f'"{text[:60]}"' for text in texts[:most])
-    return shown if len(texts) <= most else f"{shown} and {len(texts) - most:,} more"
 
 
 def count(n: int, noun: str) -> str:

@@ -24,8 +24,9 @@ from msgspec import structs
 
 from streamdet.errors import StreamdetError
 from streamdet.model.settings import DataChoices
-from streamdet.tables.cells import Cells, quoted, spans
+from streamdet.tables.cells import Cells, spans
 from streamdet.tables.text import read_text
+from streamdet.text import quoted
 
 FileName = str | os.PathLike[str]
 Progress = Callable[[int, int | None], None]

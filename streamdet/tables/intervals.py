@@ -10,7 +10,7 @@ from streamdet.errors import StreamdetError
 from streamdet.model.settings import DataChoices
 from streamdet.tables.cells import Cells, as_written, count
 from streamdet.tables.formats import FileName, read_cells
-from streamdet.tables.labels import meanings
+from streamdet.tables.labels import meanings, named_classes
 from streamdet.tables.sides import find_sides
 from streamdet.tables.times import Times
 from streamdet.tables.zones import Zones
@@ -25,7 +25,7 @@ Value = TypeVar("Value")
 class Interval:
     start: float  # Unix seconds.
     end: float
-    label: bool
+    label: bool | str  # A target's is the name of its kind, if it has one.
     source: str
     line: int
 
@@ -35,7 +35,7 @@ def read_intervals(
     timezone: str,
     choices: DataChoices,
     notes: list[str],
-    target: bool | None = None,
+    target: bool | str | None = None,
     source: str | None = None,
 ) -> list[Interval]:
     """The spans in a file, with `target` and `source` where it gives none. What is left out joins `notes`."""
@@ -70,11 +70,17 @@ def read_intervals(
         if bad.any():
             raise cells.error(column, bad, complaint)
 
-    labels: list[bool | None] = [None] * len(cells)
+    labels: list[bool | str | None] = [None] * len(cells)
     if (label := _chosen(cells, choices, choices.label, "label")) is not None and not choices.no_label:
         where = f'{cells.file}, column "{cells.names[label]}"'
-        meaning, _ = meanings(cells.text(label), choices, where, notes, must_occur=False)
-        labels = [None if value < 0 else value > 0 for value in meaning.tolist()]
+        if choices.normal is None:
+            meaning, _ = meanings(cells.text(label), choices, where, notes, must_occur=False)
+            labels = [None if value < 0 else value > 0 for value in meaning.tolist()]
+        else:
+            classes, known = named_classes(cells.text(label), choices, where, notes, must_occur=False)
+            labels = [
+                (name or False) if own else None for name, own in zip(classes.names(), known, strict=True)
+            ]
     named = _chosen(cells, choices, choices.source_column, "source")
     sources = [""] * len(cells) if named is None else as_written(cells.text(named)).to_list()
     labels = _filled(cells, labels, target, "--as", "--no-label", notes)
@@ -95,16 +101,17 @@ def standing_parts(intervals: list[Interval], notes: list[str]) -> list[list[Int
     One that lies inside another is an exception to it. Where two overlap in part, the target stands. Of two with
     the same start and end, the later is a correction.
     """
-    starts, ends, labels, sources = (
-        np.array([getattr(each, name) for each in intervals]) for name in ("start", "end", "label", "source")
+    starts, ends, sources = (
+        np.array([getattr(each, name) for each in intervals]) for name in ("start", "end", "source")
     )
+    labels = np.array([bool(each.label) for each in intervals])
     standing = []
     for i, own in enumerate(intervals):
         inside, around = (starts >= own.start) & (ends <= own.end), (starts <= own.start) & (ends >= own.end)
         overlaps = (starts < own.end) & (ends > own.start)
         wins = np.where(around, inside & (np.arange(len(intervals)) > i), inside | (overlaps & labels))
         rivals = [
-            intervals[j] for j in np.flatnonzero(wins & (labels != own.label) & (sources == own.source))
+            intervals[j] for j in np.flatnonzero(wins & (labels != bool(own.label)) & (sources == own.source))
         ]
         parts, start = [], own.start
         for rival in sorted(rivals, key=lambda rival: rival.start):

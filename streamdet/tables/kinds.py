@@ -7,10 +7,11 @@ import numpy as np
 import polars as pl
 
 from streamdet.densities.contract import Floats
-from streamdet.tables.cells import CLOCK, COMPACT, DATE, INDEX, NUMBER, Cells, fold, mostly, words
+from streamdet.tables.cells import CLOCK, COMPACT, DATE, INDEX, NUMBER, Cells, mostly, words
 from streamdet.tables.numbers import SWITCH
 from streamdet.tables.times import unix_unit
 from streamdet.tables.zones import ZONE_IN_NAME
+from streamdet.text import fold
 
 # These match a name's `words`.
 TIME_NAME = re.compile(

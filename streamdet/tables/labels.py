@@ -1,6 +1,5 @@
 """Which labels mean a target. Two spellings of one label, such as 1 and 1.0 or Yes and yes, are one label."""
 
-import re
 from typing import Any
 
 import numpy as np
@@ -8,12 +7,13 @@ import polars as pl
 from msgspec import structs
 from numpy.typing import NDArray
 
+from streamdet.calibration.classes import SOUND_NORMAL, TRUTH, Classes, kind_called
+from streamdet.densities.contract import Mask
 from streamdet.errors import StreamdetError
 from streamdet.model.settings import DataChoices
-from streamdet.tables.cells import MISSING, fold, quoted
+from streamdet.tables.cells import MISSING, as_written
+from streamdet.text import canonical, fold, is_number, quoted
 
-_TRUTH = {"0": False, "-1": False, "false": False, "no": False, "1": True, "true": True, "yes": True}
-_TRUTH |= {"non-target": False, "nontarget": False, "non target": False, "target": True}
 _MOST_SAVED = 100
 _CLASSES = {"none", "nil", "-", "missing"}  # As a label, each may be a class: a fault of "none".
 
@@ -25,15 +25,47 @@ def distinct(text: pl.Series) -> tuple[list[str], NDArray[np.intp]]:
     return values.to_list(), text.cast(pl.Enum(values)).to_physical().to_numpy().astype(np.intp)
 
 
-def canonical(label: str) -> str:
-    label = fold(label).replace("\u2212", "-")
-    return f"{float(label.replace(',', '.')) + 0.0:.17g}" if _is_number(label) else label
-
-
 def is_target(label: str, choices: DataChoices) -> bool:
     """For one label, without the rest of its column to go by."""
     wanted, key = set(map(canonical, choices.targets)), canonical(label)
-    return key in wanted if wanted else _TRUTH.get(key, False)
+    if choices.normal is not None:
+        return key not in MISSING and key != canonical(choices.normal)
+    return key in wanted if wanted else TRUTH.get(key, False)
+
+
+def named_classes(
+    labels: pl.Series, choices: DataChoices, where: str, notes: list[str], *, must_occur: bool
+) -> tuple[Classes, Mask]:
+    """With `choices.normal`: each row's class, and whether it is known. A detector has the last word on a name."""
+    values, codes = distinct(labels)
+    values = as_written(pl.Series(values, dtype=pl.String)).to_list()
+    keys, normal = list(map(canonical, values)), canonical(choices.normal or "")
+    unknown = (MISSING - _CLASSES | set(map(canonical, choices.missing)) - TRUTH.keys()) - {normal}
+    if must_occur and normal not in keys:
+        raise StreamdetError(
+            f'{where} never holds "{choices.normal}", only {quoted(filter(None, values))}. Check --normal and --label.'
+        )
+    names = [
+        ""
+        if key in (normal, *unknown)
+        else key
+        if is_number(key) and "." not in key
+        else kind_called(label.strip())
+        for key, label in zip(keys, values, strict=True)
+    ]
+    try:
+        classes = Classes.named(names, codes)
+    except StreamdetError as error:
+        raise StreamdetError(f"{where}: {error}") from None
+    if must_occur:
+        if doubtful := [kind for kind in classes.kinds if canonical(kind) in SOUND_NORMAL]:
+            notes.append(
+                f'{quoted(doubtful)} is taken for a fault. If it means normal, spell it "{choices.normal}".'
+            )
+        notes.append(
+            f'Taken as non-targets: "{choices.normal}". Kinds of target: {quoted(classes.kinds, 30) or "none"}.'
+        )
+    return classes, np.array([key not in unknown for key in keys])[codes]
 
 
 def meanings(
@@ -43,9 +75,9 @@ def meanings(
     values, codes = distinct(labels)
     keys = [canonical(label) for label in values]
     # A logger's "Bad" may stand among 0s and 1s too. Among words it may well be a class.
-    blank = MISSING | (set(map(canonical, choices.missing)) - _TRUTH.keys())
+    blank = MISSING | (set(map(canonical, choices.missing)) - TRUTH.keys())
     filled = set(keys) - blank
-    standard = filled <= _TRUTH.keys() and not {"0", "-1"} <= filled
+    standard = filled <= TRUTH.keys() and not {"0", "-1"} <= filled
     wanted = {canonical(target): target for target in choices.targets}
     unknown = (blank if standard else MISSING - _CLASSES) - wanted.keys()
     found = {key: label.strip() for key, label in zip(keys, values, strict=True) if key not in unknown}
@@ -53,7 +85,7 @@ def meanings(
     if not wanted and not standard:
         raise StreamdetError(
             f"{where} holds the labels {listed}. Say which marks a target with --target, once for each, "
-            "or name another column with --label, or give --no-label."
+            "or which is normal with --normal, or name another column with --label, or give --no-label."
         )
     if not wanted and found.keys() == {"-1", "1"}:
         minus, plus = (int(np.equal(keys, key)[codes].sum()) for key in ("-1", "1"))
@@ -65,12 +97,12 @@ def meanings(
         chosen = ("1",)
 
     targets = set(wanted)
-    worded = not any(key in _TRUTH or _is_number(key) for key in wanted)
+    worded = not any(key in TRUTH or is_number(key) for key in wanted)
     if plain := not wanted or (standard and not must_occur and worded):
         targets = {"true"}  # A detector whose target is "fault" can still be given 0s and 1s.
-    for target in targets & _TRUTH.keys() if standard else ():  # 1 is also yes and true, but 0 is not -1.
-        alike = {key for key in found if _TRUTH.get(key) == _TRUTH[target]}
-        alike = {key for key in alike if not (_is_number(key) and _is_number(target))}
+    for target in targets & TRUTH.keys() if standard else ():  # 1 is also yes and true, but 0 is not -1.
+        alike = {key for key in found if TRUTH.get(key) == TRUTH[target]}
+        alike = {key for key in alike if not (is_number(key) and is_number(target))}
         targets |= alike
         if alike:
             wanted.pop(target, None)
@@ -101,7 +133,7 @@ def _refuse_strangers(others: dict[str, str], choices: DataChoices, where: str, 
     if not (known or must_occur) and choices.targets == ("-1",):
         known = {"1"}
     new = [key for key in others if key not in known]
-    all_normal = len(others) == 1 and not any(_TRUTH.get(key, True) for key in new)
+    all_normal = len(others) == 1 and not any(TRUTH.get(key, True) for key in new)
     if known and new and not all_normal:
         raise StreamdetError(
             f"{where} holds {quoted(others[key] for key in new)}, and the saved target {quoted(choices.targets)} "
@@ -115,9 +147,5 @@ def as_read(y: NDArray[np.bool_], choices: DataChoices) -> NDArray[Any]:
     if not choices.targets or fold(choices.label or "label") != "label":
         return y
     wanted = set(map(canonical, choices.targets))
-    others = ("0", "1") if all(_TRUTH.get(key, True) for key in wanted) else ("1",)
+    others = ("0", "1") if all(TRUTH.get(key, True) for key in wanted) else ("1",)
     return np.where(y, choices.targets[0], next((key for key in others if key not in wanted), "non-target"))
-
-
-def _is_number(label: str) -> bool:
-    return re.fullmatch(r"[-+]?\d+([.,]\d*)?(e[-+]?\d+)?", label) is not None

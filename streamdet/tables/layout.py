@@ -12,7 +12,8 @@ import polars as pl
 
 from streamdet.errors import StreamdetError
 from streamdet.model.settings import DataChoices
-from streamdet.tables.cells import CLOCK, DATE, INDEX, MISSING, NUMBER, as_written, count, fold, quoted
+from streamdet.tables.cells import CLOCK, DATE, INDEX, MISSING, NUMBER, as_written, count
+from streamdet.text import fold, quoted
 
 if TYPE_CHECKING:
     from _csv import Reader

@@ -17,13 +17,14 @@ from msgspec import structs
 from streamdet.errors import StreamdetError
 from streamdet.model.limits import MAX_FEATURES
 from streamdet.model.settings import DataChoices
-from streamdet.tables.cells import Cells, as_written, fold, quoted, spans, words
+from streamdet.tables.cells import Cells, as_written, spans, words
 from streamdet.tables.kinds import Kind, kind_of, values_of
 from streamdet.tables.labels import distinct, is_target
 from streamdet.tables.roles import Roles, assign
 from streamdet.tables.sorting import ByTime
 from streamdet.tables.times import Times
 from streamdet.tables.when import When
+from streamdet.text import fold, quoted
 
 _TAG_NAME = re.compile(
     r"(tag|field|var(iable)?|metric|measure|param(eter)?|channel|signal|sensor|(data ?)?point|item|topic|key|entity"

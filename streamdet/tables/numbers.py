@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from streamdet.errors import StreamdetError
 from streamdet.model.settings import numbers_among
-from streamdet.tables.cells import Cells, quoted
+from streamdet.tables.cells import Cells
+from streamdet.text import quoted
 
 SWITCH = {"false": 0.0, "true": 1.0}
 _EITHER_MARK = "may hold a decimal mark or a thousands mark. Give --decimal . or --decimal ,"

@@ -11,15 +11,16 @@ import polars as pl
 from msgspec import structs
 from numpy.typing import NDArray
 
+from streamdet.calibration.classes import Classes
 from streamdet.densities.contract import Floats
 from streamdet.errors import StreamdetError
 from streamdet.model.overrides import with_data
 from streamdet.model.rows import Rows, indexes_by
 from streamdet.model.settings import DataChoices, Settings, changed
 from streamdet.stream.hold import Hold
-from streamdet.tables.cells import Cells, as_written, count, fold, is_missing, quoted
+from streamdet.tables.cells import Cells, as_written, count, is_missing
 from streamdet.tables.formats import FileName, Progress, read_cells
-from streamdet.tables.labels import distinct, meanings
+from streamdet.tables.labels import distinct, meanings, named_classes
 from streamdet.tables.long import LongForm, Widener, find_long_form, refuse_pooling
 from streamdet.tables.numbers import Numbers
 from streamdet.tables.remarks import (
@@ -33,7 +34,7 @@ from streamdet.tables.remarks import (
 from streamdet.tables.roles import Roles, assign
 from streamdet.tables.times import Times
 from streamdet.tables.zones import Zones
-from streamdet.text import parse_duration
+from streamdet.text import fold, parse_duration, quoted
 
 Scalar = TypeVar("Scalar", bound=np.generic)
 
@@ -52,14 +53,24 @@ class Table:
     notes: tuple[str, ...]
     lines: NDArray[np.int64]  # Each row's line in its own file, from 1.
     time_text: pl.Series | None = None  # The times as written, if they were asked for.
+    classes: Classes | None = None  # With `choices.normal`.
 
     @cached_property
     def source(self) -> NDArray[np.object_] | None:
         """Each row's source, by name."""
         return None if self.source_codes is None else np.array(self.source_names, object)[self.source_codes]
 
+    @property
+    def kind(self) -> NDArray[np.object_] | None:
+        """Each row's label by name, if `normal` was given."""
+        return self.classes.names(self.choices.normal or "") if self.classes else None
+
     def rows(self) -> Rows:
-        return replace(Rows.of(self.X, self.y, self.t, self.source_codes, self.source_names), line=self.lines)
+        return replace(
+            Rows.of(self.X, self.y, self.t, self.source_codes, self.source_names),
+            line=self.lines,
+            classes=self.classes,
+        )
 
 
 def read(*files: FileName, timezone: str = "UTC", **flags: Any) -> Table:
@@ -82,7 +93,11 @@ def _as_flag(name: str, value: Any) -> Any:
         )
     if name == "hold" and isinstance(value, str):
         return parse_duration(value)
-    return str(value) if name in ("label", "time", "value_column") and isinstance(value, int) else value
+    return (
+        str(value)
+        if name in ("label", "time", "value_column", "normal") and isinstance(value, int | float)
+        else value
+    )
 
 
 def read_chunks(
@@ -93,15 +108,23 @@ def read_chunks(
     progress: Progress | None = None,
     *,
     time_text: bool = False,
+    timed: bool = False,
 ) -> Iterator[Table]:
     """Every row of a file, a block at a time, with NaN for a missing value or time. Labels are not read.
 
     A source keeps its code from block to block, and each note comes once. With `time_text`, times are left
-    as written, and are read only to join rows.
+    as written, and are read only to join rows or if `timed`.
     """
     notes: list[str] = []
     reader = _Reader(
-        choices, features, Zones(timezone), notes, labelled=False, stream=True, time_text=time_text
+        choices,
+        features,
+        Zones(timezone),
+        notes,
+        labelled=False,
+        stream=True,
+        time_text=time_text,
+        timed=timed,
     )
     for table, _, _ in reader.blocks(path, {}, progress):
         yield replace(table, notes=tuple(notes))
@@ -169,7 +192,7 @@ def read_labelled(
             )
             keep[rows] = False
 
-    keep, y = np.ones(len(X), bool), None
+    keep, y, classes = np.ones(len(X), bool), None, None
     if labels:
         column, where = pl.concat(labels), f'{places[0].file}, column "{resolved.label}"'
         if guessed:
@@ -177,10 +200,14 @@ def read_labelled(
         # A target belongs to its column: it does not carry over to a plain `label` column in its place.
         same = choices.label is None or fold(choices.label) == fold(resolved.label or "")
         asked = choices if same else structs.replace(choices, target=None)
-        meaning, found = meanings(column, asked, where, notes, must_occur=not features)
-        resolved = structs.replace(resolved, target=found.target, other_labels=found.other_labels)
-        leave_out(meaning < 0, "no label")
-        y = meaning > 0
+        if choices.normal is None:
+            meaning, found = meanings(column, asked, where, notes, must_occur=not features)
+            resolved = structs.replace(resolved, target=found.target, other_labels=found.other_labels)
+            y, known = meaning > 0, meaning >= 0
+        else:
+            classes, known = named_classes(column, choices, where, notes, must_occur=not features)
+            y = classes.codes > 0
+        leave_out(~known, "no label")
     if not (finite := np.isfinite(X)).all():
         gaps = quoted(compress(resolved.features, ~finite.all(axis=0)))
         advice = _gap_advice(finite, resolved.features, choices)
@@ -196,12 +223,13 @@ def read_labelled(
         raise StreamdetError(f"No row is left to use. {' '.join(notes)}")
     if not keep.all():
         X, y, t, source, lines = X[keep], _kept(y, keep), _kept(t, keep), _kept(source, keep), lines[keep]
+        classes = classes and classes[keep]
     if guessed and y is not None:
         check_leaks(X, y, resolved.features, notes)
     check_spellings(sources, notes)
     names = () if source is None else tuple(sources)
     said = (describe(resolved), *dict.fromkeys(notes))
-    return Table(X, y, t, source, names, resolved.features, resolved, said, lines)
+    return Table(X, y, t, source, names, resolved.features, resolved, said, lines, None, classes)
 
 
 @dataclass
@@ -215,6 +243,7 @@ class _Reader:
     labelled: bool
     stream: bool = False  # Whether the caller keeps only one block.
     time_text: bool = False
+    timed: bool = False
     holds: dict[int, Hold] = field(default_factory=dict)  # By source. They go on from one file to the next.
 
     @cached_property
@@ -255,7 +284,7 @@ class _Reader:
                 cells = roles.when.joined(cells)
                 if self.time_text:
                     text = _time_text(cells, roles.when.columns[0])
-                if t is None and (choices.hold or not self.time_text):
+                if t is None and (choices.hold or self.timed or not self.time_text):
                     t = times.read(cells, roles.when.columns[0], source)
             X = self.numbers.read(cells, roles.features)
             if choices.hold:

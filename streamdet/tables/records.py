@@ -9,7 +9,8 @@ from typing import Any, TextIO
 import polars as pl
 
 from streamdet.errors import StreamdetError
-from streamdet.tables.cells import Cells, quoted
+from streamdet.tables.cells import Cells
+from streamdet.text import quoted
 
 BLOCK_CHARS = 1 << 22
 

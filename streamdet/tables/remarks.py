@@ -8,8 +8,8 @@ from streamdet.densities.contract import Floats, Mask
 from streamdet.errors import StreamdetError
 from streamdet.model.rows import indexes_by
 from streamdet.model.settings import DataChoices
-from streamdet.tables.cells import MISSING, fold, quoted
-from streamdet.tables.labels import canonical
+from streamdet.tables.cells import MISSING
+from streamdet.text import canonical, fold, quoted
 
 _LEAST_RISES = 10
 _SAMPLE_ROWS = 2000
@@ -103,6 +103,7 @@ def check_spellings(sources: dict[str, int], notes: list[str]) -> None:
 
 def describe(choices: DataChoices) -> str:
     target = f" (target {quoted(choices.targets)})" if choices.targets else ""
+    target = target if choices.normal is None else f' (normal "{choices.normal}")'
     parts = [
         f"Features: {quoted(choices.features, 12)}.",
         choices.label and f'Label: "{choices.label}"{target}.',

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 from streamdet.errors import StreamdetError
 from streamdet.model.settings import DataChoices
-from streamdet.tables.cells import Cells, quoted
+from streamdet.tables.cells import Cells
 from streamdet.tables.kinds import Kind, kind_of
 from streamdet.tables.when import When, find_when
+from streamdet.text import quoted
 
 _LABEL_KINDS = (Kind.NUMBERS, Kind.TEXT, Kind.MIXED, Kind.EMPTY)
 

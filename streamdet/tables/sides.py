@@ -7,10 +7,11 @@ import polars as pl
 
 from streamdet.errors import StreamdetError
 from streamdet.model.settings import DataChoices
-from streamdet.tables.cells import Cells, quoted, words
+from streamdet.tables.cells import Cells, words
 from streamdet.tables.kinds import Kind, kind_of
 from streamdet.tables.when import DURATION, When, find_when
 from streamdet.tables.zones import ZONE_IN_NAME
+from streamdet.text import quoted
 
 _SIDES = "start|started|from|begin|began", "end|ended|to|stop|stopped|until|finish|finished"
 _DATE_PART = "date|year|month|day"

@@ -6,9 +6,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from streamdet.calibration.times import LATEST_TIME
 from streamdet.densities.contract import Floats, Mask
 from streamdet.errors import StreamdetError
-from streamdet.model.limits import LATEST_TIME
 from streamdet.model.settings import DataChoices
 from streamdet.tables.cells import COMPACT, NUMBER, Cells, is_missing, mostly
 from streamdet.tables.labels import distinct

@@ -8,7 +8,7 @@ import polars as pl
 
 from streamdet.errors import StreamdetError
 from streamdet.model.settings import DataChoices
-from streamdet.tables.cells import NUMBER, Cells, mostly, quoted, words
+from streamdet.tables.cells import NUMBER, Cells, mostly, words
 from streamdet.tables.kinds import (
     CLOCK_NAME,
     MIDNIGHT,
@@ -22,6 +22,7 @@ from streamdet.tables.kinds import (
     values_of,
 )
 from streamdet.tables.zones import ZONE, ZONE_IN_NAME
+from streamdet.text import quoted
 
 DURATION = re.compile(r"dur|dauer|elapsed|remain|length|\b(run|up|down|lauf|cycle|lap|total|operating)")
 _NO_DATE = (

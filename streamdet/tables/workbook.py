@@ -7,7 +7,8 @@ import polars as pl
 
 from streamdet.errors import StreamdetError
 from streamdet.model.settings import DataChoices
-from streamdet.tables.cells import NUMBER, fold, quoted
+from streamdet.tables.cells import NUMBER
+from streamdet.text import fold, quoted
 
 
 def sheet_as_text(file: str, content: bytes, choices: DataChoices, notes: list[str]) -> bytes:

@@ -4,7 +4,7 @@ from statistics import median
 
 from streamdet.model.replies import Status
 from streamdet.model.version import Version
-from streamdet.text import alarm_rule, percent, when
+from streamdet.text import alarm_rule, method_words, percent, when
 from streamdet.web import operation
 from streamdet.web.evidence import evidence
 from streamdet.web.markup import Html, document, name, notices, tag, tile, tiles
@@ -25,7 +25,11 @@ def calibration_page(version: Version, status: Status, title: str, now: float) -
     remarks = status["advice"] if current else [f"This is version {version.number}; {serving} is the newest."]
     basis, confirmed = alarm_rule(version.alarms(source))
     figures = [
-        tile("Version", version.number, f"{calibration.density} on {len(calibration.features):,} features"),
+        tile(
+            "Version",
+            version.number,
+            f"{method_words(calibration.summary())} on {len(calibration.features):,} features",
+        ),
         tile("Alarm threshold", f"{deployment.alarm.threshold:.4g}", f"for {basis}; raised by {confirmed}"),
         tile("Targets detected", percent(deployment.alarm.pd), "held out, at the alarm threshold"),
     ]

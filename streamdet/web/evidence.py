@@ -6,6 +6,8 @@ from streamdet.calibration import Calibration
 from streamdet.calibration.centred import Centred
 from streamdet.densities.contract import Floats, Linear
 from streamdet.model.feature_limits import FeatureLimits
+from streamdet.model.settings import DEFAULT_ALARM_PFA
+from streamdet.model.version import nearest_level
 from streamdet.text import normal_range, percent, percent_range, reading
 from streamdet.web import scales
 from streamdet.web.markup import Html, card, muted, name, notices, table
@@ -29,6 +31,7 @@ def evidence(calibration: Calibration, normal: FeatureLimits | None) -> list[Htm
         else _tail(calibration, nontargets, axis),
         _histograms(calibration, nontargets, targets, axis),
         _levels(calibration),
+        *([_kinds(calibration)] if calibration.classes and calibration.classes.members() else []),
         *([_features(calibration, normal)] if normal else []),
     ]
 
@@ -124,6 +127,16 @@ def _levels(calibration: Calibration) -> Html:
     return card("Levels", table(header, rows), notices(calibration.notes), note=note)
 
 
+def _kinds(calibration: Calibration) -> Html:
+    level = nearest_level(calibration, DEFAULT_ALARM_PFA)
+    rows = [
+        [name(kind), f"{rate.total:,}", percent(rate.value), muted(percent_range(rate.interval))]
+        for kind, rate in calibration.detections_by_kind(level.threshold).items()
+    ]
+    note = f"Held out, at P_FA {percent(level.pfa)}. They say nothing of kinds that have not been labelled."
+    return card("Kinds", table(["kind", ">targets", ">P_D", "95% interval"], rows), note=note)
+
+
 def _features(calibration: Calibration, normal: FeatureLimits) -> Html:
     names, count = calibration.features, len(calibration.features)
     ranges = list(zip(normal.low.tolist(), normal.high.tolist(), strict=True))
@@ -133,7 +146,9 @@ def _features(calibration: Calibration, normal: FeatureLimits) -> Html:
             [name(names[i]), reading(normal.centre[i], *ranges[i]), normal_range(*ranges[i])]
             for i in range(min(count, _FEATURES))
         ]
-        note += "This model is not linear, so it has no coefficients; each alarm names the features that drove it."
+        note += (
+            "This model has no one coefficient for each feature; each alarm names the features that drove it."
+        )
         heading = "Features" if count <= _FEATURES else f"Features: the first {_FEATURES} of {count:,}"
         return card(heading, table(["feature", ">median", "normal range"], rows), note=note)
 

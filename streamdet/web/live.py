@@ -5,6 +5,7 @@ from urllib.parse import quote
 
 import numpy as np
 
+from streamdet.calibration.classes import TARGET
 from streamdet.model.events import Alarm, Driver
 from streamdet.model.replies import Recent, Status
 from streamdet.stream.health import MEANING
@@ -103,20 +104,32 @@ def _alarms(status: Status, changes: Sequence[Alarm]) -> Html:
     }
     several = status["source_count"] > 1
     ranked = sorted(raises.values(), key=lambda alarm: (alarm["id"] in cleared, -alarm["id"]))
-    rows = []
+    kinds = {alarm["id"]: alarm.get("kind", TARGET) for alarm in (*changes, *status["open_alarms"])}
+    rows, named = [], len(status["calibration"]["kinds"]) > 1
     for alarm in ranked[:_ROWS]:
         id, t = alarm["id"], alarm["t"]
         state = badge("open", "bad")
         if id in cleared:
             state = muted(f"cleared in {duration(max(cleared[id] - t, 0))}")
         source = [_link(alarm["source"])] if several else []
+        kind = [name(kinds[id])] if named else []
         drivers = tag("span", "prose", list(map(_driver, alarm["features"])))
-        rows.append([state, id, when(t, status["timezone"]), *source, f"{alarm['score']:.3g}", drivers])
+        rows.append(
+            [state, id, when(t, status["timezone"]), *source, *kind, f"{alarm['score']:.3g}", drivers]
+        )
     among = "" if status["source"] is None else f" among the newest {ALARMS} raises and clears of all sources"
     if not rows:
         return card("Alarms", muted(f"There are none{among}."))
     note = f"Open ones first, then the latest{among}. Each feature's normal range is in brackets."
-    header = ["state", ">id", "raised", *(["source"] if several else []), ">score", "driven by"]
+    header = [
+        "state",
+        ">id",
+        "raised",
+        *(["source"] if several else []),
+        *["kind"] * named,
+        ">score",
+        "driven by",
+    ]
     return card("Alarms", table(header, rows), note=note)
 
 

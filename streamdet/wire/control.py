@@ -30,6 +30,8 @@ class BufferReply(replies.Greeting):
     t: bytes
     source: bytes
     fair: bytes
+    kind: bytes
+    kinds: list[str]
     source_names: list[str]
 
 
@@ -99,7 +101,8 @@ class ListLabels(Request[LabelsReply], tag="labels"):
 class LabelRows(Request[object], tag="label"):
     role = "label"
     x: msgspec.Raw
-    y: Class | list[Class] | bytes
+    y: Class | list[Class] | bytes | None = None
+    kind: Name | list[Name] | None = None  # In place of `y`: each label by name.
     dtype: Literal["f4", "f8"] | None = None
     features: int | tuple[str, ...] | None = None
     t: Time | list[Time] | bytes | None = None
@@ -120,7 +123,7 @@ class LabelInterval(Request[object], tag="label_interval"):
     role = "label"
     start: Time
     end: Time
-    y: Class
+    y: Class | Name
     source: Name = ""
     id: Id | None = None
 
@@ -128,7 +131,7 @@ class LabelInterval(Request[object], tag="label_interval"):
 class Verdict(Request[object], tag="verdict"):
     role = "label"
     alarm: Whole
-    y: Class
+    y: Class | Name
 
 
 class Withdraw(Request[object], tag="withdraw"):

@@ -1,12 +1,14 @@
 """Turns each control request into a call on a detector, in a server or in the caller's own process."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from streamdet.calibration.classes import Classes, distinct_labels
+from streamdet.calibration.times import LATEST_TIME
 from streamdet.errors import StreamdetError
 from streamdet.model import packing
-from streamdet.model.limits import LATEST_TIME
 from streamdet.model.rows import Rows, named_sources
 from streamdet.service.detector import Detector
 from streamdet.wire import control as ops
@@ -43,9 +45,9 @@ def dispatch(detector: Detector, request: ops.Request[Any]) -> object:
         case ops.LabelRows():
             return detector.label(_rows(request, detector.version.features), request.id, request.selected)
         case ops.LabelInterval(start, end, y, source, id):
-            return detector.label_interval(source, start, end, bool(y), id)
+            return detector.label_interval(source, start, end, _class(y), id)
         case ops.Verdict(alarm, y):
-            return detector.verdict(alarm, bool(y))
+            return detector.verdict(alarm, _class(y))
         case ops.Withdraw(id):
             return detector.labels.withdraw(id)
         case ops.Restore(id):
@@ -73,7 +75,16 @@ def _buffer(detector: Detector, source: str | None, set_aside: bool) -> ops.Buff
     rows, fair = detector.buffer(source, set_aside)
     x, y, t, codes, flags = (column.tobytes() for column in (rows.X, rows.y, rows.t, rows.source, fair))
     serving, names = greeting(detector.version, detector.store.settings), list(rows.source_names)
-    return {**serving, "x": x, "y": y, "t": t, "source": codes, "fair": flags, "source_names": names}
+    classes = rows.classes or Classes.unnamed(rows.y)
+    kinds = [detector.store.settings.data.normal or "", *classes.kinds]
+    return {
+        **serving, "x": x, "y": y, "t": t, "source": codes, "fair": flags, "source_names": names,
+        "kind": classes.codes.astype("u1").tobytes(), "kinds": kinds,
+    }  # fmt: skip
+
+
+def _class(y: ops.Class | str) -> bool | str:
+    return y if isinstance(y, str) else bool(y)
 
 
 def _rows(request: ops.LabelRows, features: tuple[str, ...]) -> Rows:
@@ -88,8 +99,13 @@ def _rows(request: ops.LabelRows, features: tuple[str, ...]) -> Rows:
             )
         return np.full(len(X), value, dtype)
 
-    y = column(request.y, "u1", "labels")
+    if (request.y is None) == (request.kind is None):
+        raise StreamdetError("Give the labels as `y`, or by name as `kind`.")
+    names, which = ([], request.y) if request.kind is None else distinct_labels(request.kind)
+    y = column(0 if isinstance(request.kind, str) else which, "i4" if names else "u1", "labels")
     t = column(np.nan if request.t is None else request.t, "<f8", "times")
-    if y.max() > 1 or (t < 0).any() or (t >= LATEST_TIME).any():
+    if (y.max() > 1 and not names) or (t < 0).any() or (t >= LATEST_TIME).any():
         raise StreamdetError("Each label must be 0 or 1, and each time Unix time in seconds.")
-    return Rows.of(X, y > 0, t, *named_sources(request.source, len(X)))
+    rows = Rows.of(X, y > 0, t, *named_sources(request.source, len(X)))
+    # Each name stands as a kind until the detector, which knows its normal, has said what it means.
+    return replace(rows, classes=Classes.named(names, y)) if names else rows

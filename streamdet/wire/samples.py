@@ -11,9 +11,10 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from streamdet.calibration.times import LATEST_TIME
 from streamdet.densities.contract import Floats
 from streamdet.errors import StreamdetError
-from streamdet.model.limits import LATEST_TIME, MAX_NAME_LENGTH
+from streamdet.model.limits import MAX_NAME_LENGTH
 
 PROTOCOL_VERSION = 1
 MAX_MESSAGE_BYTES = 1 << 20

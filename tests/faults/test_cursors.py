@@ -44,7 +44,7 @@ def first_items(subscription, count):
     while len(items) < count:
         topic, message = subscription.next(30)
         if topic == "alarm" or message["kind"] in ("cursor_reset", "alarms_lost"):
-            items.append(message.get("kind") or message["cursor"])
+            items.append(message["cursor" if topic == "alarm" else "kind"])
     return items
 
 

@@ -11,13 +11,14 @@ import numpy as np
 
 import streamdet
 from streamdet.calibration import codec
+from streamdet.calibration.times import LATEST_TIME
 from streamdet.errors import StreamdetError
 from streamdet.learning.fitting import Fitter
 from streamdet.learning.recalibration import version_of
 from streamdet.model import packing
-from streamdet.model.limits import LATEST_TIME
 from streamdet.model.rows import Rows
 from streamdet.model.settings import Method
+from streamdet.stream.recall import Recall
 from streamdet.stream.scorer import VersionScorer
 from streamdet.wire import control as ops
 from streamdet.wire.raw import RawDecoder
@@ -166,7 +167,9 @@ def version(data):
     except StreamdetError:
         return
     X = _use(loaded.calibration())
-    assert VersionScorer(loaded)(X, np.zeros(3, int), np.zeros(1, int))[2].shape == (3,)
+    assert VersionScorer(loaded)(X, np.zeros(3), np.zeros(3, int), np.zeros(1, int), Recall())[2].shape == (
+        3,
+    )
     json.dumps(loaded.alarms(None), allow_nan=False)
 
 
@@ -183,7 +186,13 @@ def _fitted():
     y = np.arange(30) >= 20
     rows = Rows.of(np.random.default_rng(0).normal(size=(30, 2)) + 3 * y[:, None], y)
     densities = "lda", "qda", "novelty"
-    return rows, [streamdet.calibrate(rows.X, y, [0.3, 0.1], density=name) for name in densities]
+    composite = streamdet.calibrate(
+        rows.X, y * np.arange(1, 3).repeat(15), 0.3, normal=0, memory=2, unfamiliar=True
+    )
+    return rows, [
+        *(streamdet.calibrate(rows.X, y, [0.3, 0.1], density=name) for name in densities),
+        composite,
+    ]
 
 
 def _versions():

@@ -16,7 +16,7 @@ class Stored:
     """Labels of samples whose one feature is their time."""
 
     def __init__(self, **settings):
-        self.method, self.groups, self.samples, self.serial = (
+        self.method, self.groups, self.X, self.serial = (
             Method(buffer=BufferSettings(**settings)),
             [],
             [],
@@ -27,17 +27,17 @@ class Stored:
         t = np.asarray(t, float)
         self.serial += 1
         label = unserved(Rows.of(t[:, None], np.broadcast_to(y, t.shape).astype(bool), t))
-        for source, target, index, X in label.split():
-            group = RowGroup(
-                len(self.samples), self.serial, source, target, state, received, 0, 0, index.tobytes()
-            )
+        for (source, target, _), members in label.groups():
+            index, X = label.index[members], label.rows.X[members]
+            group = RowGroup(len(self.X), self.serial, source, target, state, received, 0, 0, index.tobytes())
             self.groups.append(group)
-            self.samples.append(X)
+            self.X.append(X)
 
     def rows(self, now=0.0):
-        return Buffer(self.groups, self.method, now).rows(
-            lambda groups: np.concatenate([self.samples[group.number] for group in groups])
-        )
+        return Buffer(self.groups, self.method, now).rows(self)
+
+    def samples(self, groups):
+        return np.concatenate([self.X[group.number] for group in groups])
 
 
 @pytest.mark.parametrize("seed", range(30))

@@ -9,6 +9,7 @@ from streamdet.learning.recalibration import first_version
 from streamdet.model import packing
 from streamdet.model.rows import Rows
 from streamdet.model.settings import CalibrationSettings, Method
+from streamdet.stream.recall import Recall
 from streamdet.stream.scorer import VersionScorer
 
 D = 8
@@ -59,7 +60,8 @@ def test_a_model_that_overflows_leaves_samples_unjudged_without_a_warning():
     broken = replace(
         version, deployments={None: replace(shared, calibration=replace(shared.calibration, model=model))}
     )
-    assert VersionScorer(broken)(np.zeros((1, D)), np.zeros(1, int), np.zeros(1, int))[1].tolist() == [-1]
+    zero = np.zeros(1, int)
+    assert VersionScorer(broken)(np.zeros((1, D)), 0.0 * zero, zero, zero, Recall())[1].tolist() == [-1]
 
 
 @pytest.mark.parametrize("density", ["lda", "qda"])
@@ -77,7 +79,7 @@ def test_a_mixed_batch_is_scored_as_each_sources_stored_calibration_would(densit
     scorer = VersionScorer(packing.unpack(manifest, blobs.__getitem__))
     X, codes = rng.normal(1, 2, (500, D)), rng.integers(5, size=500).astype(np.int16)
     X[3, 0], X[4, 1] = np.nan, np.inf
-    score, level, detected = scorer(X, codes, scorer.slots(NAMES))
+    score, level, detected = scorer(X, np.zeros(500), codes, scorer.slots(NAMES), Recall())
     for code in range(5):
         calibration, own = version.calibration(NAMES[code]), codes == code
         np.testing.assert_allclose(score[own], calibration.score(X[own]), atol=1e-9)

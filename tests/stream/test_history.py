@@ -88,7 +88,7 @@ def test_a_slow_senders_resend_is_known_after_others_have_filled_the_receipts():
     history, slow = empty(10), [("a", 1, seq, seq) for seq in range(200)]
     streams = Resends(history, code_of)
     history.append(numbered(0, 1), 1, admit(streams, slow).receipts)
-    history.append(numbered(0, 1), 1, [7, 0, 2] * RECEIPTS)
+    history.append(numbered(0, 1), 1, [7, 0, 2, 0] * RECEIPTS)
     assert len(admit(streams, slow[-128:]).resent) == 128
     assert not admit(streams, [("a", 1, 0, -1)]).resent
 
@@ -132,13 +132,13 @@ def test_after_any_mix_of_older_pages_each_sample_is_true_or_blank(seed):
 
 def test_a_receipt_written_just_before_a_kill_is_not_believed():
     history = empty(10)
-    history.append(numbered(0, 1), 1, [7, 0, 2] * (RECEIPTS + 5))
+    history.append(numbered(0, 1), 1, [7, 0, 2, 0] * (RECEIPTS + 5))
     counters = history.arrays["counters"]
     head_and_count = counters[1:3].copy()
-    history.append(numbered(1, 1), 1, [9, 0, 2, 9, 1, 2])
+    history.append(numbered(1, 1), 1, [9, 0, 2, 0, 9, 1, 2, 0])
     counters[1:3] = head_and_count  # As if it died before the last step.
     assert set(np.hstack(history.receipts())[0].tolist()) == {7}
-    history.append(numbered(1, 1), 1, [11, 0, 2])
+    history.append(numbered(1, 1), 1, [11, 0, 2, 0])
     assert set(np.hstack(history.receipts())[0].tolist()) == {7, 11}
 
 

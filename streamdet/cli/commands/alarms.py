@@ -7,6 +7,7 @@ from pathlib import Path
 
 import click
 
+from streamdet.calibration.classes import TARGET
 from streamdet.cli.connection import control
 from streamdet.cli.flags import detector_argument, json_flag
 from streamdet.cli.output import say, say_json, say_table
@@ -93,6 +94,8 @@ def explain(detector: Path, alarm: int | None, around: int, as_json: bool) -> No
     raised, cleared = found["alarm"], found["cleared"]
     say(alarm_line({**raised, "features": []}, timezone))
     say(alarm_line(cleared, timezone) if cleared else "It is still open.")
+    if not cleared and found["kind"] != TARGET:
+        say(f'Its samples so far point to the kind "{found["kind"]}".')
     say()
     rows = [
         [f["name"], f"{f['value']:.5g}", "{:.5g} to {:.5g}".format(*f["normal"]), f"{f['contribution']:+.3g}"]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from streamdet.cli.configure import Asked, files_and_settings, fitter_for, read_table
+from streamdet.cli.configure import Asked, files_and_settings, fitter_for, read_table, settled
 from streamdet.cli.flags import json_flag
 from streamdet.cli.output import progress, say, say_json, say_table
 from streamdet.cli.show import say_alarm_rule
@@ -57,8 +57,11 @@ def backtest(
         raise StreamdetError(f'No row is from source "{source}". {advice}')
     if settings.buffer.max_age_days and table.t is None:
         say("These rows have no times, so the buffer's age limit is not applied.", err=as_json)
-    with fitter_for(table.features, settings) as fitter, progress("Backtesting") as advance:
-        done = replay(rows, fitter, settings, Timing.of(len(rows), warmup, every, delay), advance)
+    timing = Timing.of(len(rows), warmup, every, delay)
+    with fitter_for(table.features, settings) as fitter:
+        fitter, _ = settled(fitter, timing.warm_up_of(rows), as_json)
+        with progress("Backtesting") as advance:
+            done = replay(rows, fitter, settings, timing, advance)
     result = scorecard(done, source)
     if report:
         from streamdet.web.backtest import backtest_page
@@ -95,6 +98,9 @@ def _say_result(result: Figures) -> None:
         say(f"The first was held back after row {refusal['row']:,}: {refusal['reason']}")
     header = ["P_FA", "achieved", "95% interval", "worst stretch", "P_D", *_ALARM_COLUMNS]
     say_table(header, map(_level_cells, result["levels"]))
+    if kinds := alarms["kinds"]:
+        cells = [(kind, f"{own['targets']:,}", percent(own["achieved_pd"])) for kind, own in kinds.items()]
+        say_table(["kind", "targets", "P_D at the alarm threshold"], cells)
     say_alarm_rule(alarms)
     caught, _, false_alarms, _ = alarm_cells(alarms)
     limits = alarms["false_alarms_per_hour_interval"]

@@ -7,7 +7,9 @@ from typing import Any
 import click
 import msgspec
 
-from streamdet.cli.configure import Asked, files_and_settings, fitter_for
+from streamdet.calibration.choosing import left_out
+from streamdet.calibration.walk import Choice
+from streamdet.cli.configure import Asked, files_and_settings, fitter_for, settled
 from streamdet.cli.flags import json_flag
 from streamdet.cli.keeping import read_over
 from streamdet.cli.output import progress, say, say_json, say_table
@@ -15,7 +17,9 @@ from streamdet.cli.show import say_alarm_rule, say_calibration
 from streamdet.folder.settings import not_default
 from streamdet.folder.store import check_vacant, kept_settings
 from streamdet.learning.recalibration import first_version
+from streamdet.model.rows import Rows
 from streamdet.model.settings import changed
+from streamdet.model.version import Version
 from streamdet.service.creating import in_folder
 from streamdet.text import percent
 
@@ -35,13 +39,18 @@ def calibrate(files: tuple[Path, ...], out: Path, asked: Asked, overwrite: bool,
         say(f"Keeping any keys, and these settings unless given anew: {', '.join(names)}.", err=as_json)
     settings, table = read_over(kept, files, asked, as_json)
     rows = table.rows()
-    with fitter_for(table.features, settings) as fitter, progress("Calibrating") as report:
-        version = first_version(rows, replace(fitter, progress=report))
+    with fitter_for(table.features, settings) as fitter:
+        fitter, comparison = settled(fitter, rows, as_json)
+        with progress("Calibrating") as report:
+            version = first_version(rows, replace(fitter, progress=report))
     # The version has the features. The setting holds only a user's own choice, which --overwrite must keep.
     data = msgspec.structs.replace(table.choices, features=settings.data.features)
     in_folder(out, changed(settings, data=data), version, rows, overwrite)
 
     summary: dict[str, Any] = {**version.calibration().summary(), "alarms": version.alarms(None)}
+    if comparison:
+        summary["walk"] = comparison.summary()
+    summary["advice"] = [] if comparison else _left_out(version, rows)
     if version.per_source:
         sources: list[dict[str, Any]] = [
             {"source": name, "served_by": version.served_by(name), "pd": version.deployment(name).alarm.pd}
@@ -55,7 +64,13 @@ def calibrate(files: tuple[Path, ...], out: Path, asked: Asked, overwrite: bool,
     say()
     say_calibration(version.calibration().summary())
     say_alarm_rule(summary["alarms"])
-    if (pd := summary["alarms"]["pd"]) is not None and pd < _POOR_PD:
+    for line in summary["advice"]:
+        say(line)
+    if (
+        (pd := summary["alarms"]["pd"]) is not None
+        and pd < _POOR_PD
+        and not (comparison or summary["advice"])
+    ):
         say(
             f"They would detect only {percent(pd)} of targets. A looser level would detect more, "
             "and so might another density: try `streamdet compare`."
@@ -66,3 +81,14 @@ def calibrate(files: tuple[Path, ...], out: Path, asked: Asked, overwrite: bool,
         cells = [[e["source"], e["served_by"], percent(e["pd"])] for e in listed]
         say_table(["source", "calibration", "P_D"], cells)
     say(f"Saved. Start it with: streamdet serve {out}")
+
+
+def _left_out(version: Version, rows: Rows) -> list[str]:
+    """Only where it is quick. A fleet's figures would be those of a calibration that few of its sources use."""
+    asked = version.method.calibration
+    if version.per_source or version.calibration().package != "streamdet":
+        return []
+    used = Choice(asked.density, asked.memory, asked.unfamiliar)
+    return list(
+        left_out(rows.labelled(version.features), version.pfa[version.alarm_step], used, asked.options)
+    )

@@ -1,6 +1,5 @@
 """`streamdet compare`: densities ranked on the same rows and folds. One that fails does not stop the rest."""
 
-import math
 import timeit
 from concurrent.futures import Executor
 from pathlib import Path
@@ -9,14 +8,20 @@ from typing import Any
 import click
 from threadpoolctl import threadpool_limits
 
-from streamdet.calibration import Calibration, calibrate, parallel
+from streamdet.calibration import Calibration, calibrate, choosing, parallel
+from streamdet.calibration.choosing import Comparison
 from streamdet.calibration.cluster import open_executor
+from streamdet.calibration.labelled import Labelled
+from streamdet.calibration.levels import nearest
+from streamdet.calibration.walk import Choice
 from streamdet.cli.flags import Given, data_flags, files_argument, json_flag, method_flags, plugin_flag
 from streamdet.cli.output import progress, say, say_json, say_table
+from streamdet.cli.show import say_comparison
 from streamdet.densities import options, registry
 from streamdet.densities.contract import FastHeldOut, Floats
 from streamdet.densities.registry import Entry
-from streamdet.errors import StreamdetError
+from streamdet.errors import NotEnoughData, StreamdetError
+from streamdet.model.settings import DEFAULT_ALARM_PFA
 from streamdet.tables.read import read
 from streamdet.text import percent, with_interval
 
@@ -29,13 +34,15 @@ _Candidate = tuple[Entry, dict[str, Any]]  # A density and its options.
 @files_argument
 @data_flags
 @click.option("--density", "names", metavar="A,B", multiple=True, help="Compare only these.  [default: all]")
-@method_flags("--pfa", "--k", "--confidence", "--option", "--scheduler")
+@method_flags(
+    "--pfa", "--k", "--confidence", "--option", "--memory", "--unfamiliar/--no-unfamiliar", "--scheduler"
+)
 @plugin_flag
 @json_flag
 def compare(
     files: tuple[Path, ...], data: Given, names: tuple[str, ...], method: Given, as_json: bool
 ) -> None:
-    """Rank densities by their held-out detection probability, at the false-alarm rate nearest to 1%."""
+    """Rank densities by their held-out detection probability, and show what --auto would choose from."""
     candidates = _candidates(names, method.pop("options", {}))
     scheduler = method.pop("scheduler", None)
     table = read(*files, **data)
@@ -45,7 +52,15 @@ def compare(
         raise StreamdetError(
             "Densities are ranked by the targets that they detect, and no row is labelled as one."
         )
-    job = {"X": table.X, "y": table.y, "features": table.features, "sources": table.source_codes, **method}
+    rows = table.rows().labelled(table.features)
+    job = {
+        "X": rows.X,
+        "y": rows.classes or rows.y,
+        "features": rows.features,
+        "sources": rows.sources,
+        "t": rows.t,
+    }
+    job |= method
 
     with open_executor(scheduler) as executor:
         # A density with no folds to share out goes to a cluster whole.
@@ -56,18 +71,46 @@ def compare(
             if entry.name not in outcomes:
                 with progress(entry.name) as report:
                     outcomes[entry.name] = _attempt(job | {"progress": report}, (entry, given), executor)
+        fitted = [outcome for outcome in outcomes.values() if isinstance(outcome, Calibration)]
+        pfa = nearest([level.pfa for own in fitted for level in own.levels] or [DEFAULT_ALARM_PFA])
+        walk = _walk(rows, pfa, fitted, method, executor) if fitted else None
 
     failed = {name: outcome for name, outcome in outcomes.items() if isinstance(outcome, str)}
-    fitted = [outcome for outcome in outcomes.values() if isinstance(outcome, Calibration)]
     if not fitted:
         raise StreamdetError(" ".join(dict.fromkeys(failed.values())))
-    pfa = min((level.pfa for c in fitted for level in c.levels), key=lambda p: abs(math.log(p / 0.01)))
     fitted.sort(key=lambda c: -next((level.pd or 0 for level in c.levels if level.pfa == pfa), -1))
     ranking = [{**c.summary(), "samples_per_s": _samples_per_s(c, table.X[:_TIMED_ROWS])} for c in fitted]
     if as_json:
-        say_json({"ranked_at_pfa": pfa, "densities": ranking, "failed": failed})
+        say_json(
+            {
+                "ranked_at_pfa": pfa,
+                "densities": ranking,
+                "failed": failed,
+                "walk": walk.summary() if walk else [],
+            }
+        )
     else:
         _show(ranking, pfa, failed)
+        if walk:
+            say()
+            say_comparison(walk)
+
+
+def _walk(
+    rows: Labelled, pfa: float, fitted: list[Calibration], method: Given, executor: Executor
+) -> Comparison | None:
+    """What `--auto` would choose from."""
+    given = Choice(fitted[0].density, method.get("memory", 0), method.get("unfamiliar", False))
+    free, options = (
+        [name for name in Choice._fields if name not in method],
+        {own.density: own.options for own in fitted},
+    )
+    try:
+        with progress("Walking forward") as report:
+            return choosing.compare(rows, pfa, given, free, options, executor, report, list(options))
+    except NotEnoughData as error:
+        say(f"There is no walk forward. {error}", err=True)
+        return None
 
 
 def _candidates(names: tuple[str, ...], given: dict[str, str]) -> list[_Candidate]:

@@ -12,9 +12,10 @@ from streamdet.cli.flags import Given, data_flags, detector_argument, json_flag
 from streamdet.cli.output import say, say_json, say_table
 from streamdet.client.control import Control
 from streamdet.errors import StreamdetError
+from streamdet.model.overrides import with_data
 from streamdet.model.replies import ListedLabel, Receipt
 from streamdet.model.settings import DataChoices
-from streamdet.text import when
+from streamdet.text import canonical, when
 
 _CLASSES = {"target": True, "non-target": False, "1": True, "0": False}
 _LISTED = 100
@@ -27,7 +28,7 @@ _LISTED = 100
 @click.option("--to", "end", metavar="TIME")
 @click.option("--log", metavar="FILE", help="Label each interval in a maintenance log.")
 @click.option("--alarm", metavar="ID", type=click.IntRange(0), help="Give a verdict on this alarm.")
-@click.option("--as", "word", type=click.Choice(list(_CLASSES), case_sensitive=False), help="What they were.")
+@click.option("--as", "word", metavar="KIND", help="What they were: target, non-target, or a kind's name.")
 @click.option("--source", metavar="NAME", help="Whose samples they are, where a file does not say.")
 @click.option("--id", "label_id", metavar="ID", help="Name the label. Another of that name is replaced.")
 @click.option("--selected", is_flag=True, help="The rows of FILE were picked because they alarmed.")
@@ -42,11 +43,11 @@ def label(detector: Path, word: str | None, as_json: bool, **given: Any) -> None
 
     Sending the same label again changes nothing, and sending it with the other class corrects it.
     """
-    target = None if word is None else _CLASSES[word]
-    action = _action(given, target)
+    action = _action(given, word)
     with control(detector, write=action != "listing") as client:
         timezone, source = client.timezone, given["source"] or ""
         unmatched: list[str] = []
+        target = None if word is None else _meaning(word, choices_of(client).normal)
         match action:
             case "listing":
                 _say_labels(client.labels(given["set_aside"], _LISTED), timezone, as_json)
@@ -82,14 +83,25 @@ def label(detector: Path, word: str | None, as_json: bool, **given: Any) -> None
         )
 
 
-def _action(given: Given, target: bool | None) -> str:
+def _meaning(word: str, normal: str | None) -> bool | str:
+    if normal is not None:
+        return canonical(word) not in (canonical(normal), "non-target") and word
+    if word.lower() not in _CLASSES:
+        raise click.BadParameter(
+            f'"{word}" is neither target nor non-target. For kinds, set data.normal to the label that means normal.',
+            param_hint="--as",
+        )
+    return _CLASSES[word.lower()]
+
+
+def _action(given: Given, word: str | None) -> str:
     names = "file", "start", "log", "alarm", "withdraw", "restore", "listing"
     actions = [name for name in names if given[name] is not None and given[name] is not False]
     if len(actions) != 1 or (given["start"] is None) != (given["end"] is None):
         raise click.UsageError(
             "Give one of FILE, --from with --to, --log, --alarm, --withdraw, --restore, --list."
         )
-    if actions[0] in ("start", "alarm") and target is None:
+    if actions[0] in ("start", "alarm") and word is None:
         raise click.UsageError("Say what they were: --as target, or --as non-target.")
     if given["selected"] and actions[0] not in ("file", "alarm"):
         raise click.UsageError("--selected is for the rows of a FILE.")
@@ -98,7 +110,7 @@ def _action(given: Given, target: bool | None) -> str:
     return actions[0]
 
 
-def _label_file(client: Control, given: Given, target: bool | None) -> Receipt:
+def _label_file(client: Control, given: Given, target: bool | str | None) -> Receipt:
     from streamdet.tables.read import read_labelled
 
     no_label = target is not None or given["data"].get("no_label", False)
@@ -107,16 +119,17 @@ def _label_file(client: Control, given: Given, target: bool | None) -> Receipt:
     for note in table.notes:
         say(note, err=True)
     source = table.source if given["source"] is None and table.source is not None else given["source"] or ""
-    y = bool(target) if table.y is None else table.y
+    y = (target or False) if table.y is None else table.y if table.kind is None else table.kind
     return client.label(table.X, y, source, table.t, given["label_id"] or "", given["selected"])
 
 
-def _label_log(client: Control, given: Given, target: bool | None) -> tuple[list[Receipt], list[str]]:
+def _label_log(client: Control, given: Given, target: bool | str | None) -> tuple[list[Receipt], list[str]]:
     """A log keeps its old entries, so one that matches nothing must not stop the rest."""
     from streamdet.tables.intervals import read_intervals, standing_parts
 
     notes: list[str] = []
-    choices = DataChoices(**given["data"])
+    normal = None if given["data"].keys() & {"target", "no_label"} else choices_of(client).normal
+    choices = with_data(DataChoices(normal=normal), given["data"])
     intervals = read_intervals(given["log"], client.timezone, choices, notes, target, given["source"])
     standing = standing_parts(intervals, notes)
     for note in notes:
@@ -174,7 +187,9 @@ def export(detector: Path, file: str, source: str | None, set_aside: bool, overw
     taken = {name.lower() for name in rows.features}
     ours = {
         f"streamdet {name}" if name in taken else name: column
-        for name, column in (ours | {"label": as_read(rows.y, choices)}).items()
+        for name, column in (
+            ours | {"label": as_read(rows.y, choices) if choices.normal is None else rows.kind.tolist()}
+        ).items()
     }
     *first, last = ours.items()
     write_table(file, dict([*first, *zip(rows.features, rows.X.T, strict=True), last]))

@@ -17,10 +17,11 @@ from streamdet.model.overrides import with_data
 from streamdet.model.settings import Settings
 from streamdet.service.creating import in_memory
 from streamdet.service.detector import Detector
+from streamdet.service.preview import Preview
 from streamdet.service.worker import in_folder
-from streamdet.tables.cells import fold, quoted
 from streamdet.tables.read import read_chunks
 from streamdet.tables.write import print_csv, text_column
+from streamdet.text import fold, quoted
 
 _SHARED = 'There is no calibration of its own for "{}": using that of all sources.'
 
@@ -34,17 +35,24 @@ def score(detector: Path, file: str, source: str | None, data: Given) -> None:
     """Score FILE with the detector in DIR, as CSV on standard output. FILE may be - for standard input.
 
     `level` counts the thresholds that the score is above. A row with a missing value is unjudged: its score
-    is NaN and its level is -1.
+    is NaN and its level is -1. If the detector has kinds, each detection gets the likeliest.
     """
     rows, unjudged, seen = 0, 0, set[str]()
     with _here(detector) as here, progress("Scoring") as report:
         version, choices = here.version, with_data(here.store.settings.data, data)
+        preview = Preview(here)
         if "features" in data and set(map(fold, data["features"])) != set(map(fold, version.features)):
             raise StreamdetError(
                 f"This detector's features are {quoted(version.features, 30)}, and --features cannot change them."
             )
         for table in read_chunks(
-            file, choices, version.features, here.store.settings.timezone, report, time_text=True
+            file,
+            choices,
+            version.features,
+            here.store.settings.timezone,
+            report,
+            time_text=True,
+            timed=version.reach > 0,
         ):
             columns: dict[str, Any] = {} if table.time_text is None else {"time": table.time_text}
             codes, names = np.zeros(len(table.X), np.intp), [source or ""]
@@ -61,8 +69,11 @@ def score(detector: Path, file: str, source: str | None, data: Given) -> None:
             for note in (*table.notes, *map(_SHARED.format, strangers)):
                 say(note, err=True)
             if len(table.X):
-                scores, levels = here.preview(table.X, codes, names)
-                print_csv(columns | {"score": scores, "level": levels}, header=rows == 0)
+                scores, levels, kinds = preview(table.X, table.t, codes, names)
+                columns |= {"score": scores, "level": levels}
+                if kinds is not None:
+                    columns["kind"] = text_column(["", *version.kinds], kinds + 1)
+                print_csv(columns, header=rows == 0)
                 rows, unjudged = rows + len(scores), unjudged + int(np.count_nonzero(levels < 0))
     if unjudged:
         share = f"{unjudged:,} of {rows:,} rows"

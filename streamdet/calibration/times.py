@@ -7,7 +7,8 @@ import numpy as np
 
 from streamdet.densities.contract import Floats
 from streamdet.errors import StreamdetError
-from streamdet.model.limits import LATEST_TIME
+
+LATEST_TIME = 1e11  # The year 5138 in seconds, and 1973 in milliseconds.
 
 
 def as_times(t: Any, rows: int, allow_missing: bool = False) -> float | Floats | None:

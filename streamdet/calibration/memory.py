@@ -1,0 +1,200 @@
+"""Derives rows that say what a sample means in the light of its source's recent past.
+
+With z a sample in which each wandering feature is replaced by its change since the last sample,
+
+    for a density with targets      [z, the mean of z over the last `span` samples]
+    for a one-class density         z less its prediction from the last two: the *surprise*; and its mean
+
+Both depend on a fixed number of raw samples and on nothing older, so a restart can rebuild them exactly.
+At the start of a run, what is missing is filled in so that normal samples give normal rows.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamdet.calibration.inputs import Samples
+from streamdet.calibration.rates import effective_size
+from streamdet.calibration.runs import Indexes, Runs, Series
+from streamdet.densities.contract import Floats, Mask
+from streamdet.errors import NotEnoughData
+
+MAX_SPAN = 1000
+LAGS = 2
+_FEWEST_VALUES = 10  # Independent ones, that give a feature a normal range.
+_GAP_PERIODS, _SHORTEST_GAP_S = 10, 60.0  # A sample sent without a time is stamped on arrival, which jitters.
+_RIDGES = (1e-9, 1e-4, 1e-2, 1.0, 1e2)  # On the correlation scale: from none to no prediction at all.
+_ROUNDING = 1e-10  # A variance below this share of a feature's own is not noise of its own.
+
+
+def reach(span: int) -> int:
+    """How many earlier samples a score can depend on."""
+    return span and span + LAGS
+
+
+def wandering(X: Samples, sources: NDArray[Any] | None = None) -> Mask:
+    """Which features of these non-targets, in time order, take too few independent values to have a normal range."""
+    columns = (np.asarray(x - x[0], float) for x in X.T)
+    sizes = [effective_size(x / (abs(x).max() or 1), sources) for x in columns]
+    return np.array(sizes) < min(_FEWEST_VALUES, len(X))
+
+
+def usual_step_s(series: Series) -> float:
+    """From one time to the next in a source; infinite without times."""
+    steps = np.diff(series.t)[~series.breaks[1:]]
+    return float(np.median(forward)) if len(forward := steps[steps > 0]) else math.inf
+
+
+def gap_after(step_s: float) -> float:
+    return max(_GAP_PERIODS * step_s, _SHORTEST_GAP_S)
+
+
+@dataclass(frozen=True, eq=False)
+class Memory:
+    span: int
+    gap_s: float  # A longer step in time, either way, starts a new run.
+    wandering: Mask
+    centre: Floats  # Of z among the non-targets, before it is taken off.
+    unit: Floats  # One over its spread there; zero for a constant.
+
+    @classmethod
+    def fit(cls, span: int, gap_s: float, X: Floats, runs: Runs, quiet: Indexes, sources: Any) -> Self:
+        """`quiet` are the non-targets to learn from, and `sources` are theirs."""
+        if (warm := np.count_nonzero(runs.age[quiet] > LAGS)) < max(len(quiet) / 2, _FEWEST_VALUES):
+            raise NotEnoughData(
+                f"Memory needs runs of samples, and only {warm} of the {len(quiet)} non-targets follow "
+                f"{LAGS + 1} others of their source with no gap in time. Label longer stretches."
+            )
+        moving = wandering(X[quiet], sources)
+        uncentred = cls(span, gap_s, moving, np.zeros(len(moving)), np.ones(len(moving)))
+        z = uncentred.changes(X, runs)[quiet[runs.age[quiet] > 0]]
+        centre, spread = z[0] + (z - z[0]).mean(axis=0), (z - z[0]).std(axis=0)
+        return cls(span, gap_s, moving, centre, np.divide(1, spread, np.zeros(len(spread)), where=spread > 0))
+
+    def changes(self, X: Samples, runs: Runs) -> Floats:
+        """z."""
+        z, moving = X - self.centre, self.wandering
+        if moving.any():
+            z[:, moving] = _change(X[:, moving].astype(float), self.centre[moving], runs)
+        return z
+
+
+@dataclass(frozen=True, eq=False)
+class Averages:
+    """For a density with targets, which then weighs a sample against its recent mean itself."""
+
+    span: int
+    usual_past: Floats  # z @ this is the best guess at the mean of the samples before z.
+
+    @classmethod
+    def fit(cls, memory: Memory, z: Floats, runs: Runs, quiet: Indexes) -> Self:
+        warm = quiet[runs.age[quiet] >= memory.span - 1]
+        past = (runs.total("z", z, memory.span) - z)[warm] / max(memory.span - 1, 1)
+        A = z[warm] * memory.unit
+        ridge = _RIDGES[0] * len(quiet) * np.eye(A.shape[1])
+        return cls(memory.span, memory.unit[:, None] * np.linalg.solve(A.T @ A + ridge, A.T @ past))
+
+    def rows(self, z: Floats, runs: Runs) -> Floats:
+        if self.span == 1:
+            return z
+        young = np.flatnonzero(runs.age < self.span - 1)
+        return np.hstack([z, _mean(z, young, z[young] @ self.usual_past, runs, self.span)])
+
+    def weights(self, memory: Memory, coefficients: Floats, intercepts: Floats) -> tuple[Floats, Floats]:
+        """What `linear_scores` needs of linear models of `rows`, whose coefficients are in columns."""
+        now, mean = (coefficients, 0 * coefficients) if self.span == 1 else np.split(coefficients, 2)
+        P = np.hstack([now, mean, self.usual_past @ mean])
+        P = np.hstack([~memory.wandering[:, None] * P, memory.wandering[:, None] * P])
+        return P, memory.centre @ P - np.append(intercepts, np.zeros(5 * len(intercepts)))
+
+
+def linear_scores(projected: Floats, offsets: Floats, runs: Runs, span: int) -> Floats:
+    """Linear models' scores of `Averages.rows`, from X @ weights. The filters commute with that, and it is narrow.
+
+    The second half of the weights is on what wanders. It can be left out if nothing does.
+    """
+    k = offsets.shape[-1] // 6
+    z = projected[:, : 3 * k] - offsets[..., : 3 * k]
+    if projected.shape[1] > 3 * k:
+        z += _change(projected[:, 3 * k :], offsets[..., 3 * k :], runs)
+    young = np.flatnonzero(runs.age < span - 1)
+    return z[:, :k] + _mean(z[:, k : 2 * k], young, z[young, 2 * k :], runs, span)
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    """For a one-class density. Surprises are nearly independent, so their evidence can be added up."""
+
+    coefficients: Floats  # Shape (LAGS * d, d).
+    surprising: Mask  # Features that cannot be predicted to within rounding.
+    cold: Floats  # z @ this is spread as surprises are, and stands in where there is nothing to predict from.
+
+    @classmethod
+    def fit(cls, memory: Memory, z: Floats, runs: Runs, quiet: Indexes) -> tuple[Self, Floats]:
+        """With every row's surprise. Each tenth of the `quiet` rows is predicted by a fit to the others."""
+        warm, unit, d = quiet[runs.age[quiet] > LAGS], memory.unit, z.shape[1]
+        Y = z * unit
+        A, Y = np.hstack([own[warm] for own in runs.earlier("z", Y, LAGS)]), Y[warm]
+        gram, cross, folds = A.T @ A, A.T @ Y, np.array_split(np.arange(len(warm)), 10)
+        solutions = [
+            _ridge_solutions(gram - A[fold].T @ A[fold], cross - A[fold].T @ Y[fold], len(A))
+            for fold in folds
+        ]
+
+        def errors(ridge: int, most: int) -> Floats:
+            tried = (fold[:: max(len(fold) // most, 1)] for fold in folds)
+            return np.vstack([Y[f] - A[f] @ own[ridge] for f, own in zip(tried, solutions, strict=True)])
+
+        def volume(ridge: int) -> float:
+            E = errors(ridge, 20 * d)
+            return float(np.linalg.slogdet(E.T @ E / len(E) + _ROUNDING * np.eye(d)).logabsdet)
+
+        E = errors(best := min(range(len(_RIDGES)), key=volume), len(A))
+        surprising, steady = (E * E).mean(axis=0) > _ROUNDING, Y * ~memory.wandering
+        cold = _power(steady.T @ steady / len(Y), -0.5) @ _power(E.T @ E / len(E), 0.5)
+        B = _ridge_solutions(gram, cross, len(A))[best]
+        fitted = cls(B, surprising, ~memory.wandering[:, None] * cold)
+        surprises = fitted.rows(memory, z, runs)
+        surprises[warm] = E * surprising
+        return fitted, surprises
+
+    def rows(self, memory: Memory, z: Floats, runs: Runs) -> Floats:
+        """In units of each feature's usual spread."""
+        Y = z * memory.unit
+        surprises: Floats = Y - np.hstack(runs.earlier("z", Y, LAGS)) @ self.coefficients
+        young = np.flatnonzero(runs.age <= LAGS)
+        surprises[young] = Y[young] @ self.cold
+        surprises *= self.surprising
+        return surprises
+
+
+def with_mean(surprises: Floats, runs: Runs, span: int) -> tuple[Floats, Floats]:
+    return surprises, runs.total("surprises", surprises, span) / span
+
+
+def _change(values: Floats, usual: Floats, runs: Runs) -> Floats:
+    """Since the last sample, less the `usual`. A run's first sample has the usual."""
+    change: Floats = values - runs.earlier("x", values, 1)[0] - usual
+    change[runs.age == 0] = 0
+    return change
+
+
+def _mean(values: Floats, young: Indexes, guesses: Floats, runs: Runs, span: int) -> Floats:
+    """Over `span` rows, with `guesses` for those that the `young` ones lack."""
+    mean = runs.total("mean", values, span) / span
+    mean[young] += (1 - (runs.age[young, None] + 1) / span) * guesses
+    return mean
+
+
+def _ridge_solutions(gram: Floats, cross: Floats, n: int) -> list[Floats]:
+    return [np.asarray(np.linalg.solve(gram + r * n * np.eye(len(gram)), cross), float) for r in _RIDGES]
+
+
+def _power(covariance: Floats, exponent: float) -> Floats:
+    """Over the directions in which there is any variance."""
+    values, vectors = np.linalg.eigh(covariance)
+    kept = values > _ROUNDING
+    return np.asarray((vectors[:, kept] * values[kept] ** exponent) @ vectors[:, kept].T)

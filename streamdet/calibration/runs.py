@@ -1,0 +1,141 @@
+"""Samples in runs: consecutive ones from one source, with no gap in time. Nothing here looks across a run's start."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from streamdet.calibration.inputs import Samples
+from streamdet.calibration.rates import source_codes
+from streamdet.densities.contract import Floats, Mask
+
+Indexes: TypeAlias = NDArray[np.intp]
+
+
+class Runs:
+    """Where each run starts among n rows. A row's `age` counts the samples before it in its run.
+
+    Each method is given the `name` of its values, under which a subclass can keep their past between calls.
+    """
+
+    def __init__(self, firsts: Indexes, n: int, before: Indexes | int = 0) -> None:
+        self.firsts, self.lengths = firsts, np.diff(firsts, append=n)
+        self.age = np.arange(n) - (firsts - before).repeat(self.lengths)
+
+    @staticmethod
+    def starting(starts: Mask) -> "Runs":
+        return Runs(np.flatnonzero(np.append(True, starts[1:])), len(starts))
+
+    def earlier(self, name: str, values: Floats, lags: int) -> list[Floats]:
+        """The values 1 to `lags` rows back; zero before the run."""
+        young = np.flatnonzero(self.age < lags)
+        return [self._delayed(values, lag, young) for lag in range(1, lags + 1)]
+
+    def total(self, name: str, values: Floats, span: int) -> Floats:
+        """The sum over each row and the `span` - 1 before it, or as many as its run has.
+
+        Windows are doubled, so the cost is log(span). Unlike a running sum, it has no trace of older values.
+        """
+        young, total, covered = np.flatnonzero(self.age < span - 1), None, 0
+        for size in (1 << bit for bit in range(span.bit_length())):
+            if size > 1:
+                values = values + self._delayed(values, size // 2, young)
+            if span & size:
+                total = values if total is None else total + self._delayed(values, covered, young)
+                covered += size
+        assert total is not None
+        return total
+
+    def _delayed(self, values: Floats, lag: int, young: Indexes) -> Floats:
+        delayed = np.empty(values.shape)
+        delayed[:lag], delayed[lag:] = 0, values[:-lag]
+        if len(young):
+            delayed[young[self.age[young] < lag]] = 0
+        return delayed
+
+
+@dataclass(frozen=True)
+class Series:
+    """Some samples with their *lead-in*: those that came before them, which a model with memory needs.
+
+    It stands wherever an array of just those samples could, and is measured and indexed like one.
+    """
+
+    X: Samples  # Shape (m, d): one source after another, each in order.
+    t: Floats
+    breaks: Mask  # Rows that do not follow the one before, whatever their times.
+    at: Indexes  # Where in X the samples are.
+
+    @classmethod
+    def of(cls, X: Samples, t: Floats | None = None, sources: ArrayLike | None = None) -> Self:
+        """Rows in order of time, which are their own lead-in."""
+        t, at = np.full(len(X), np.nan) if t is None else t, np.arange(len(X))
+        if sources is None:
+            return cls(X, t, at == 0, at)
+        order = (codes := source_codes(sources)).argsort(kind="stable")
+        at[order] = at.copy()
+        return cls(X.take(order, axis=0), t[order], np.diff(codes[order], prepend=-1) != 0, at)
+
+    @classmethod
+    def joined(cls, pieces: Sequence["Series"]) -> Self:
+        offsets = np.cumsum([0, *(len(piece.X) for piece in pieces)])
+        columns = [
+            (p.X, p.t, p.breaks | (np.arange(len(p.X)) == 0), p.at + offset)
+            for p, offset in zip(pieces, offsets, strict=False)
+        ]
+        return cls(*map(np.concatenate, zip(*columns, strict=True)))
+
+    def __len__(self) -> int:
+        return len(self.at)
+
+    def __getitem__(self, rows: slice | NDArray[Any]) -> Self:
+        return replace(self, at=self.at[rows])
+
+    def within(self, reach: int) -> Self:
+        """With only `reach` samples of lead-in."""
+        needed = np.zeros(len(self.X), bool)
+        needed[self.at] = True
+        needed[lead_in(np.flatnonzero(needed), reach)] = True
+        return self.keeping(needed)
+
+    def keeping(self, rows: Mask) -> Self:
+        """As if the other rows had never come. A sample among those is then at -1."""
+        if rows.all():
+            return self
+        breaks = np.diff(self.breaks.cumsum()[rows], prepend=-1) != 0
+        return type(self)(self.X[rows], self.t[rows], breaks, np.where(rows, rows.cumsum() - 1, -1)[self.at])
+
+    def filled(self, values: NDArray[Any]) -> NDArray[Any]:
+        """For each row of X, the value of the next of the samples."""
+        order = self.at.argsort()
+        following = self.at.searchsorted(np.arange(len(self.X)), sorter=order)
+        return values.take(order.take(following, mode="clip"), axis=0)
+
+    def moved(self, shifts: Floats) -> Self:
+        """Each sample moved with its lead-in. A run ends where the shift changes."""
+        shifts = self.filled(shifts)
+        changes = np.append(False, (shifts[1:] != shifts[:-1]).any(axis=1))
+        return replace(self, X=self.X + shifts, breaks=self.breaks | changes)
+
+    def starts(self, gap_s: float) -> Mask:
+        return np.asarray(self.breaks | (abs(np.diff(self.t, prepend=np.nan)) > gap_s))
+
+
+def plain(samples: Samples | Series) -> Samples:
+    """Without their lead-in."""
+    return samples.X.take(samples.at, axis=0) if isinstance(samples, Series) else samples
+
+
+def newest_of_each(codes: NDArray[Any], count: int) -> Indexes:
+    """The last `count` rows of each source, source by source."""
+    order = codes.argsort(kind="stable")
+    return np.asarray(order[np.arange(len(order)) >= np.bincount(codes).cumsum()[codes[order]] - count])
+
+
+def lead_in(at: Indexes, reach: int, floor: Indexes | int = 0) -> Indexes:
+    """The indexes up to `reach` before any of the ascending `at`, but for those and any below its `floor`."""
+    first = np.maximum(np.maximum(at - reach, floor), np.append(0, at[:-1] + 1))
+    counts = np.maximum(at - first, 0)
+    return np.asarray(np.arange(counts.sum()) + (at - counts.cumsum()).repeat(counts))
