@@ -1,5 +1,6 @@
 # Each target sets up what it needs in .venv. Only Python 3.11 or later and make are assumed.
 PYTHON ?= python3
+STREAMDET_DATA ?= $(wildcard ../shared/data)
 BIN := .venv/bin
 PLUGINS := $(wildcard plugins/*/pyproject.toml)
 
@@ -25,7 +26,7 @@ lowest: .venv/core
 	.venv/lowest/bin/python -m tests.tour
 
 bench: .venv/bench
-	$(BIN)/python -m benchmarks $(ONLY)
+	STREAMDET_DATA=$(STREAMDET_DATA) $(BIN)/python -m benchmarks $(ONLY)
 
 soak: .venv/dev
 	STREAMDET_SOAK=1 $(BIN)/pytest tests/safety -m soak

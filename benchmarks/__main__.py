@@ -20,7 +20,7 @@ def line(row: Row) -> str:
             return ""
         return f"{'≤' if row.cost else '≥'} {value:g}{'' if row.meets(value) else ' (missed)'}"
 
-    ratio = f"{row.ratio:.2f} of its cost" if row.cost else f"{row.ratio:.1f}x"
+    ratio = f"{row.ratio:.2f} of its cost" if row.cost else f"{row.ratio:.2f}x"
     figures = figure(row.ours, row.unit), figure(row.theirs, row.unit)
     return f"| {' | '.join([row.work, row.peer, *figures, ratio, bound(row.must), bound(row.goal)])} |"
 
@@ -36,6 +36,9 @@ def main() -> None:
     for name in names or found:
         for row in getattr(import_module(f"benchmarks.{name}"), "run", tuple)():
             print(line(row), flush=True)
+    if "detection" in (names or found):
+        print()
+        import_module("benchmarks.detection").main()
 
 
 if __name__ == "__main__":

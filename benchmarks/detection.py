@@ -114,7 +114,7 @@ def tables(data: Path) -> None:
     _table(["Tennessee Eastman", "P_FA", "P_D", "Samples named rightly"], rows)
 
     entries = {"streamdet": skab(data), "streamdet, `--memory 10`": skab(data, memory=10), **LEADERBOARD}
-    rows = [[name, f"{f1:.2f}", f"{pfa:.1%}", f"{missed:.1%}"] for name, (f1, pfa, missed) in entries.items()]
+    rows = [[name, f"{f1:.3g}", f"{pfa:.1%}", f"{missed:.1%}"] for name, (f1, pfa, missed) in entries.items()]
     _table(["SKAB's leaderboard", "F1", "False alarms", "Misses"], rows)
 
     methods = [{"memory": memory, "every": every} for every in ("1%", 0) for memory in (0, 8)]
@@ -127,5 +127,8 @@ def tables(data: Path) -> None:
     )
 
 
-if __name__ == "__main__":
-    tables(Path(os.environ["STREAMDET_DATA"]))
+def main() -> None:
+    if data := os.environ.get("STREAMDET_DATA"):
+        tables(Path(data))
+    else:
+        print("The detection benchmarks need STREAMDET_DATA, the folder of public data sets.")

@@ -33,11 +33,13 @@ def feed(n, d, alarming=0.0):
 
 
 @contextmanager
-def detector(d=16, n=20_000, share=0.2):
+def detector(d=16, n=20_000, share=0.2, **method):
     with TemporaryDirectory() as directory:
         X, y = labelled(n, d, share=share)
         names = [f"feature{j}" for j in range(d)]
-        streamdet.save(streamdet.calibrate(X, y, PFA, features=names), Path(directory) / "detector", X)
+        streamdet.save(
+            streamdet.calibrate(X, y, PFA, features=names, **method), Path(directory) / "detector", X
+        )
         yield Path(directory) / "detector"
 
 

@@ -9,7 +9,11 @@ import numpy as np
 from benchmarks.harness import Row, medians
 from benchmarks.rig import Pipe, detector, feed, peer, product
 
-PEERS = {"numpy": "a loop round numpy", "river": "a loop round River", "sklearn": "a loop round scikit-learn"}
+PEERS = {
+    "numpy": "a loop around numpy",
+    "river": "a loop around River",
+    "sklearn": "a loop around scikit-learn",
+}
 
 
 def singles(X, sources=8, n=None):

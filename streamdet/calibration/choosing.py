@@ -119,14 +119,15 @@ def compare(
 
 
 def simplest(tried: list[Walked]) -> Walked:
-    """If none keeps the rate, those count that come within a factor of two of the nearest."""
+    """A flood detects everything and a deaf choice keeps any rate, so P_D is compared where the rate is kept."""
     tried = sorted((own for own in tried if not own.error), key=lambda own: _complexity(own.choice))
-    fewest = min(own.false_alarms.count for own in tried)
-    fit = [own for own in tried if own.keeps_rate] or [
-        own for own in tried if own.false_alarms.count <= 2 * fewest
-    ]
-    best = max(fit, key=lambda own: own.pd)
-    return next(own for own in fit if not _detects_more(best, own))
+    fit = [own for own in tried if own.keeps_rate and own.fair_pd >= tried[0].fair_pd - _AS_MUCH] or tried
+    if not tried[0].detections.total and not fit[0].keeps_rate:
+        return min(fit, key=lambda own: own.false_alarms.count)
+    best = max(fit, key=lambda own: own.fair_pd)
+    enough = [own for own in fit if not _detects_more(best, own)]
+    peers = [own for own in enough if _complexity(own.choice)[0] == _complexity(enough[0].choice)[0]]
+    return next(own for own in peers if own.fair_pd >= max(peer.fair_pd for peer in peers) - _AS_MUCH)
 
 
 def left_out(data: Labelled, pfa: float, used: Choice, options: Mapping[str, Any]) -> Iterator[str]:
@@ -163,18 +164,18 @@ def flags(choice: Choice) -> str:
 
 def _detects_more(one: Walked, other: Walked) -> bool:
     """By more than a trifle, and than one standard error of its P_D."""
-    error = math.sqrt(one.pd * (1 - one.pd) / max(one.detections.effective_total, 1))
-    return one.pd - other.pd > max(_AS_MUCH, error)
+    error = math.sqrt(one.fair_pd * (1 - one.fair_pd) / max(one.detections.effective_total, 1))
+    return one.fair_pd - other.fair_pd > max(_AS_MUCH, error)
 
 
 def _rank(choice: Choice) -> int:
     return _BUILT_IN.index(choice.density) if choice.density in _BUILT_IN else len(_BUILT_IN)
 
 
-def _complexity(choice: Choice) -> tuple[int, int, int]:
+def _complexity(choice: Choice) -> tuple[int, ...]:
     rank = _rank(choice)
     departures = (rank > 0) + (rank == len(_BUILT_IN)) + bool(choice.memory) + choice.unfamiliar
-    return departures, choice.memory, rank
+    return departures, choice.unfamiliar, choice.memory, rank
 
 
 def _against_memory(data: Labelled) -> str:
@@ -185,6 +186,7 @@ def _against_memory(data: Labelled) -> str:
     y = np.zeros(len(series.X), bool)
     y[series.at] = data.y
     events = np.count_nonzero(y & (series.breaks | ~np.append(False, y[:-1])))
-    if 0 < events < _FEWEST_EVENTS:
+    codes = data.classes.codes if data.classes else data.y
+    if 0 < events < _FEWEST_EVENTS and np.count_nonzero(codes[1:] != codes[:-1]) < len(np.unique(codes)):
         return "the targets come all together, as if sorted by class. If that was a long fault, give --memory"
     return ""

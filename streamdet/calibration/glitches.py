@@ -207,7 +207,9 @@ def _repeated_extremes(ranked: list[Floats], policy: Policy) -> Iterator[tuple[f
             value, x = float(quiet[end, column]), quiet[:, column]
             if not value or len(np.unique(rest := x[x != value])) < _FEWEST_LEVELS:
                 continue  # Zero is how a machine at rest reads.
-            needed = policy.code_gap if value < 0 <= rest.min() else policy.glitch_gap
+            # Readings that are scaled to lie between -1 and 1 often end at both.
+            scaled = quiet[-1].max() == -value and ((value < quiet) & (quiet < 0)).any()
+            needed = policy.code_gap if value < 0 <= rest.min() and not scaled else policy.glitch_gap
             holds = np.concatenate([own[:, column] == value for own in ranked])
             if abs(rest - value).min() > needed * np.ptp(rest) and not is_evidence(holds, y):
                 yield value, column

@@ -2,17 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamdet.calibration.fitting import calibrate
+from streamdet.calibration.glitches import find_glitches
 from streamdet.calibration.labelled import Labelled
 from streamdet.calibration.levels import loosest_needed, nontargets_needed
 from streamdet.calibration.rates import Rate, effective_size, source_codes
 from streamdet.calibration.runs import Indexes
-from streamdet.densities.contract import Density, Floats, Mask
+from streamdet.calibration.scoring import finite_rows
+from streamdet.densities.contract import Floats, Mask
 from streamdet.errors import StreamdetError
 from streamdet.policy import POLICY
 
@@ -33,6 +35,7 @@ class Walked(NamedTuple):
     pfa: float
     false_alarms: Rate = Rate(0, 0, 0)
     detections: Rate = Rate(0, 0, 0)
+    fair_pd: float = 0.0  # With the threshold raised, if need be, until the rate is kept.
     error: str = ""
 
     @property
@@ -57,7 +60,16 @@ class Walk:
 
     def __post_init__(self) -> None:
         most = max(self.most_rows, 5 * nontargets_needed(self.pfa))
-        self.data = data = self.data[_thinned(self.data, most)]
+        data = self.data[_thinned(self.data, most)]
+        found = find_glitches(
+            data.X, data.y, data.features
+        )  # Once, as a stretch may be too short to show them.
+        counted = np.flatnonzero(finite_rows(data.X) & ~found.left_out)
+        self._odd, self._glitches = (
+            np.asarray(found.unfitted)[counted],
+            replace(found, left_out=np.False_, notes=()),
+        )
+        self.data = data = data[counted]
         self._progress = _progress(data, self.cuts[0])
         self.first = int(np.count_nonzero(~data.y & (self._progress < self.cuts[0])))  # Non-targets.
         if self.first < nontargets_needed(self.pfa):
@@ -69,25 +81,29 @@ class Walk:
         for start, stop in zip(self.cuts, [*self.cuts[1:], 1], strict=True):
             judged = np.flatnonzero((start <= progress) & (progress < stop))
             try:
-                margins[judged] = self._margins(
-                    data[np.flatnonzero(progress < start)], judged, choice, options
-                )
+                margins[judged] = self._margins(np.flatnonzero(progress < start), judged, choice, options)
             except StreamdetError as error:
                 return Walked(choice, self.pfa, error=str(error))
-        return Walked(choice, self.pfa, self._rate(margins, ~data.y), self._rate(margins, data.y))
+        quiet, targets = (margins[own & np.isfinite(margins)] for own in (~data.y, data.y))
+        raised = max(float(np.quantile(quiet, 1 - self.pfa, method="lower")), 0) if len(quiet) else 0
+        fair_pd = np.count_nonzero(targets > raised) / max(len(targets), 1)
+        return Walked(
+            choice, self.pfa, self._rate(margins, ~data.y), self._rate(margins, data.y), float(fair_pd)
+        )
 
-    def _margins(self, past: Labelled, judged: Indexes, choice: Choice, options: Any) -> Floats:
-        density: str | Density = choice.density
+    def _margins(self, fitted: Indexes, judged: Indexes, choice: Choice, options: Any) -> Floats:
+        past = self.data[fitted]
         calibration = calibrate(
             past.series(),
             past.classes or past.y,
             self.pfa,
-            density=density,
+            density=choice.density,
             options=options,
             features=past.features,
             sources=past.sources,
             memory=choice.memory,
             unfamiliar=choice.unfamiliar,
+            glitches=replace(self._glitches, unfitted=self._odd[fitted]),
             executor=self.executor,
         )
         return calibration.score(self.data.series()[judged]) - calibration.levels[0].threshold

@@ -178,6 +178,13 @@ def test_targets_from_before_a_drift_do_not_hide_the_newer_ones(opened, tmp_path
     assert rates(tmp_path / "d", shift=np.array([-4, 4, -4, 0]))[1] > 0.9
 
 
+def test_old_targets_do_not_vouch_for_a_fit_that_misses_the_new_ones(opened):
+    """The drift is harmless, until a fit takes it for what tells the old targets from the new non-targets."""
+    with opened(*simulate(0, 3000), buffer={"rows": 2000}) as detector:
+        X, y = simulate(1, 3000, share=0.012)
+        assert not learn(detector, X + np.array([10, -10, 0, 0]), y)["adopted"]
+
+
 def test_one_sources_shift_does_not_excuse_blinding_the_others(opened, tmp_path):
     with opened(*simulate(0, 20_000)) as detector:
         learn(detector, *simulate(1, 3000), "sound")
@@ -210,6 +217,14 @@ def test_true_labels_are_never_taken_to_follow_the_alarms(opened, density, separ
         for seed in range(1, 6):
             learn(detector, *simulate(seed, 3000, share, separation=separation))
         assert detector.status()["buffer"]["set_aside"] == 0
+
+
+def test_a_quiet_feed_labelled_between_brief_faults_is_fair(opened):
+    X = simulate(1, 6000, share=0, shift=-1.0)[0]
+    X[np.arange(6000) % 100 >= 95] += 6
+    with opened(*simulate(0, 3000)) as detector:
+        t = serve(detector, X)[0]
+        assert not any(detector.label_interval(t[i], t[i + 94], 0).set_aside for i in range(0, 6000, 100))
 
 
 def test_a_restored_label_is_not_set_aside_again(opened):

@@ -5,10 +5,11 @@ import pytest
 from tests.soak.service import Service, fairly
 
 SOAK = pytest.mark.skipif("STREAMDET_SOAK" not in os.environ, reason="STREAMDET_SOAK is not set")
+IN_CI = (3, 5, 7)  # A fleet, one source, and two that share. Each fails without the gate.
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(3), *(pytest.param(n, marks=[pytest.mark.soak, SOAK]) for n in range(3, 300))]
+    "seed", [n if n in IN_CI else pytest.param(n, marks=[pytest.mark.soak, SOAK]) for n in range(300)]
 )
 def test_status_stays_true_or_names_the_trouble(seed, tmp_path):
     tally = Service(seed, tmp_path).run()
