@@ -156,8 +156,9 @@ class Composite:
         (weights, offsets), memory = self.linear, self.memory
         if not memory:
             return np.asarray(X @ weights + offsets)
+        # Column by column in memory, which is how the product is used.
         weights = weights if memory.wandering.any() else weights[:, : len(offsets) // 2]
-        return linear_scores(X @ weights, offsets, runs, memory.span)
+        return linear_scores((weights.T @ np.asarray(X, float).T).T, offsets, runs, memory.span)
 
     @cached_property
     def _scorers(self) -> list[Scorer]:

@@ -10,6 +10,7 @@ At the start of a run, what is missing is filled in so that normal samples give 
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -100,8 +101,7 @@ class Averages:
     def rows(self, z: Floats, runs: Runs) -> Floats:
         if self.span == 1:
             return z
-        young = np.flatnonzero(runs.age < self.span - 1)
-        return np.hstack([z, _mean(z, young, z[young] @ self.usual_past, runs, self.span)])
+        return np.hstack([z, _mean(z, lambda young: z[young] @ self.usual_past, runs, self.span)])
 
     def weights(self, memory: Memory, coefficients: Floats, intercepts: Floats) -> tuple[Floats, Floats]:
         """What `linear_scores` needs of linear models of `rows`, whose coefficients are in columns."""
@@ -114,14 +114,16 @@ class Averages:
 def linear_scores(projected: Floats, offsets: Floats, runs: Runs, span: int) -> Floats:
     """Linear models' scores of `Averages.rows`, from X @ weights. The filters commute with that, and it is narrow.
 
-    The second half of the weights is on what wanders. It can be left out if nothing does.
+    The second half of the weights is on what wanders. It can be left out if nothing does. `projected` is overwritten.
     """
     k = offsets.shape[-1] // 6
-    z = projected[:, : 3 * k] - offsets[..., : 3 * k]
+    z = projected[:, : 3 * k]
+    z -= offsets[..., : 3 * k]
     if projected.shape[1] > 3 * k:
         z += _change(projected[:, 3 * k :], offsets[..., 3 * k :], runs)
-    young = np.flatnonzero(runs.age < span - 1)
-    return z[:, :k] + _mean(z[:, k : 2 * k], young, z[young, 2 * k :], runs, span)
+    scores = _mean(z[:, k : 2 * k], lambda young: z[young, 2 * k :], runs, span)
+    scores += z[:, :k]
+    return scores
 
 
 @dataclass(frozen=True, eq=False)
@@ -165,7 +167,7 @@ class Predictor:
         """In units of each feature's usual spread."""
         Y = z * memory.unit
         surprises: Floats = Y - np.hstack(runs.earlier("z", Y, LAGS)) @ self.coefficients
-        young = np.flatnonzero(runs.age <= LAGS)
+        young = runs.younger_than(LAGS + 1)
         surprises[young] = Y[young] @ self.cold
         surprises *= self.surprising
         return surprises
@@ -178,14 +180,15 @@ def with_mean(surprises: Floats, runs: Runs, span: int) -> tuple[Floats, Floats]
 def _change(values: Floats, usual: Floats, runs: Runs) -> Floats:
     """Since the last sample, less the `usual`. A run's first sample has the usual."""
     change: Floats = values - runs.earlier("x", values, 1)[0] - usual
-    change[runs.age == 0] = 0
+    change[runs.younger_than(1)] = 0
     return change
 
 
-def _mean(values: Floats, young: Indexes, guesses: Floats, runs: Runs, span: int) -> Floats:
-    """Over `span` rows, with `guesses` for those that the `young` ones lack."""
-    mean = runs.total("mean", values, span) / span
-    mean[young] += (1 - (runs.age[young, None] + 1) / span) * guesses
+def _mean(values: Floats, guesses: Callable[[Indexes], Floats], runs: Runs, span: int) -> Floats:
+    """Over `span` rows, with `guesses` for those that a young row lacks."""
+    mean = runs.total("mean", values, span) * (1 / span)
+    if len(young := runs.younger_than(span - 1)):
+        mean[young] += (1 - (runs.age[young, None] + 1) / span) * guesses(young)
     return mean
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -20,40 +21,60 @@ class Runs:
     Each method is given the `name` of its values, under which a subclass can keep their past between calls.
     """
 
-    def __init__(self, firsts: Indexes, n: int, before: Indexes | int = 0) -> None:
-        self.firsts, self.lengths = firsts, np.diff(firsts, append=n)
-        self.age = np.arange(n) - (firsts - before).repeat(self.lengths)
+    def __init__(self, firsts: Indexes, n: int, before: Indexes | None = None) -> None:
+        """A run may have had samples `before` these rows."""
+        self.firsts, self.n = firsts, n
+        self.before = np.zeros(len(firsts), np.intp) if before is None else before
 
     @staticmethod
     def starting(starts: Mask) -> "Runs":
         return Runs(np.flatnonzero(np.append(True, starts[1:])), len(starts))
 
+    @cached_property
+    def lengths(self) -> Indexes:
+        return np.asarray(np.concatenate([self.firsts[1:], [self.n]]) - self.firsts)
+
+    @cached_property
+    def age(self) -> Indexes:
+        return np.arange(self.n) - (self.firsts - self.before).repeat(self.lengths)
+
+    def younger_than(self, age: int) -> Indexes:
+        """In a stream that has been running for a while there are none, and this is quick."""
+        return np.flatnonzero(self.age < age) if self.before.min() < age else self.firsts[:0]
+
     def earlier(self, name: str, values: Floats, lags: int) -> list[Floats]:
         """The values 1 to `lags` rows back; zero before the run."""
-        young = np.flatnonzero(self.age < lags)
-        return [self._delayed(values, lag, young) for lag in range(1, lags + 1)]
+        return self._taken_back(values, np.arange(self.n), lags)
 
     def total(self, name: str, values: Floats, span: int) -> Floats:
         """The sum over each row and the `span` - 1 before it, or as many as its run has.
 
         Windows are doubled, so the cost is log(span). Unlike a running sum, it has no trace of older values.
         """
-        young, total, covered = np.flatnonzero(self.age < span - 1), None, 0
+        young, total, covered = self.younger_than(span - 1), None, 0
         for size in (1 << bit for bit in range(span.bit_length())):
             if size > 1:
-                values = values + self._delayed(values, size // 2, young)
+                values = self._plus_earlier(values, values, size // 2, young)
             if span & size:
-                total = values if total is None else total + self._delayed(values, covered, young)
+                total = values if total is None else self._plus_earlier(total, values, covered, young)
                 covered += size
         assert total is not None
         return total
 
-    def _delayed(self, values: Floats, lag: int, young: Indexes) -> Floats:
-        delayed = np.empty(values.shape)
-        delayed[:lag], delayed[lag:] = 0, values[:-lag]
+    def _plus_earlier(self, values: Floats, added: Floats, lag: int, young: Indexes) -> Floats:
+        total = np.empty(values.shape)
+        total[:lag] = values[:lag]
+        np.add(values[lag:], added[:-lag], out=total[lag:])
         if len(young):
-            delayed[young[self.age[young] < lag]] = 0
-        return delayed
+            alone = young[self.age[young] < lag]
+            total[alone] = values[alone]
+        return total
+
+    def _taken_back(self, values: Floats, places: Indexes, lags: int) -> list[Floats]:
+        found = [values.take(places - lag, axis=0, mode="clip") for lag in range(1, lags + 1)]
+        for lag, own in enumerate(found, 1):
+            own[self.younger_than(lag)] = 0
+        return found
 
 
 @dataclass(frozen=True)
