@@ -127,6 +127,12 @@ def test_a_plugin_file_calibrates_as_it_does_inline(executor, probe):
     assert_same(*(streamdet.calibrate(X, y, density="laplace", executor=e) for e in (executor, None)))
 
 
+def test_a_plugin_with_memory_and_kinds_calibrates_as_it_does_inline(executor, probe):
+    method = {"density": "laplace", "normal": 0, "memory": 4, "unfamiliar": True}
+    kinds = y * np.repeat([1, 2], [700, 100])
+    assert_same(*(streamdet.calibrate(X, kinds, executor=e, **method) for e in (executor, None)))
+
+
 def test_dask_is_sent_the_shared_data_once(scheduler, probe):
     with open_executor(scheduler) as executor:
         parallel.run(probe.square, probe.Counted(), range(50), executor)
@@ -163,11 +169,12 @@ def test_compare_on_dask_equals_the_local_run(scheduler, probe, tmp_path):
     assert ranking("--scheduler", scheduler) == local
 
 
-def test_a_calibration_scores_parquet_files_in_map_partitions(scheduler, tmp_path):
+@pytest.mark.parametrize("memory", [0, 5])
+def test_a_calibration_scores_parquet_files_partition_by_partition(scheduler, tmp_path, memory):
     frame = pd.DataFrame(X, columns=["a", "b", "c"])
-    calibration = streamdet.calibrate(frame, y, density="qda")
+    calibration = streamdet.calibrate(frame, y, density="qda", memory=memory)
     streamdet.save(calibration, tmp_path / "detector", frame)
-    frame = frame[["c", "a", "b"]].assign(site="north")
+    frame = frame[["c", "a", "b"]].assign(source=np.where(np.arange(800) < 300, "north", "south"))
     frame.loc[5, "a"] = np.nan
     (tmp_path / "in").mkdir()
     for part in range(4):
@@ -175,7 +182,7 @@ def test_a_calibration_scores_parquet_files_in_map_partitions(scheduler, tmp_pat
     folders = [tmp_path / name for name in ("detector", "in", "out")]
     subprocess.run([sys.executable, EXAMPLES / "score_parquet.py", *folders, scheduler], check=True)
     scored = pd.read_parquet(tmp_path / "out")
-    expected = calibration.score(frame[["a", "b", "c"]])
+    expected = calibration.score(frame[["a", "b", "c"]], sources=frame["source"])
     np.testing.assert_allclose(scored["score"], expected)
     np.testing.assert_array_equal(scored["level"], calibration.level(expected))
     assert scored["level"].iloc[5] == -1

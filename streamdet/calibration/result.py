@@ -16,6 +16,7 @@ from streamdet.calibration.composite import Composite
 from streamdet.calibration.explaining import composite_shares, shares
 from streamdet.calibration.glitches import coded
 from streamdet.calibration.inputs import Mask, Samples, as_samples
+from streamdet.calibration.labelled import Labelled
 from streamdet.calibration.levels import Level, requested
 from streamdet.calibration.memory import reach
 from streamdet.calibration.rates import Rate, effective_size, highest
@@ -115,32 +116,35 @@ class Calibration:
         detections = self.levels[0].detections
         return detections.total if detections else 0
 
-    def score(self, X: Any) -> Floats:
+    def score(self, X: Any, *, sources: Any = None, t: Any = None) -> Floats:
         """The log likelihood ratio of each sample; NaN for one that cannot be judged.
 
-        With memory, X is one source's consecutive samples, from a cold start.
+        With memory, X is consecutive samples from a cold start: one source's, or those of their `sources`. With their
+        times `t`, it starts afresh after a gap.
         """
         if self.composite:
-            return self._over(X, self.composite.follow, ())
+            return self._over(self._series(X, sources, t), self.composite.follow, ())
         scores = self._scorer(X := plain(X) if isinstance(X, Series) else as_samples(X, self.features))
         return scores if self.codes is None else np.where(coded(X, self.codes), np.nan, scores)
 
-    def score_kinds(self, X: Any) -> Floats:
+    def score_kinds(self, X: Any, *, sources: Any = None, t: Any = None) -> Floats:
         """Each kind's log likelihood ratio against the non-targets, shape (n, kinds)."""
         if self.composite:
-            return self._over(X, self.composite.likelihoods, (len(self.kinds),))
+            return self._over(self._series(X, sources, t), self.composite.likelihoods, (len(self.kinds),))
         return self.score(X)[:, None]
 
-    def kind(self, X: Any) -> NDArray[np.str_]:
+    def kind(self, X: Any, *, sources: Any = None, t: Any = None) -> NDArray[np.str_]:
         """The likeliest kind of each sample, if it is a target; "" for one that cannot be judged."""
-        scores = self.score_kinds(X)
+        scores = self.score_kinds(X, sources=sources, t=t)
         return np.where(np.isnan(scores).any(axis=1), "", np.array(self.kinds).take(scores.argmax(axis=1)))
 
     def shares(self, X: Samples | Series, normal: Floats) -> Floats:
         """Each feature's share of each score. `normal` is a typical non-target."""
         if composite := self.composite:
             seen = self._centred(normal)
-            return self._over(X, lambda X, runs: composite_shares(composite, X, runs, seen), normal.shape)
+            return self._over(
+                self._series(X), lambda X, runs: composite_shares(composite, X, runs, seen), normal.shape
+            )
         with blaming(self.density, "explain a score"):
             return shares(self.model, self.density, plain(X), normal)
 
@@ -153,12 +157,16 @@ class Calibration:
         assert self.composite
         return self._guarded(self.composite.follow, X, runs)
 
-    def _over(self, X: Any, function: Callable[[Samples, Runs], Floats], shape: tuple[int, ...]) -> Floats:
+    def _series(self, X: Any, sources: Any = None, t: Any = None) -> Series:
+        if isinstance(X, Series):
+            return X.within(reach(self.memory))
+        return Labelled.of(as_samples(X, self.features), None, self.features, sources, t, None).series()
+
+    def _over(
+        self, series: Series, function: Callable[[Samples, Runs], Floats], shape: tuple[int, ...]
+    ) -> Floats:
         assert self.composite
         memory = self.composite.memory
-        series = (
-            X.within(reach(self.memory)) if isinstance(X, Series) else Series.of(as_samples(X, self.features))
-        )
         series = series.keeping(self.usable(series.X))
         found = np.full((len(series.X) + 1, *shape), np.nan)
         if len(series.X):

@@ -5,11 +5,16 @@ import pytest
 from tests.soak.service import Service, fairly
 
 SOAK = pytest.mark.skipif("STREAMDET_SOAK" not in os.environ, reason="STREAMDET_SOAK is not set")
-IN_CI = (3, 5, 7)  # A fleet, one source, and two that share. Each fails without the gate.
+IN_CI = (
+    3,
+    5,
+    7,
+    303,
+)  # The first three are a fleet, one source and two that share. Each fails without the gate.
 
 
 @pytest.mark.parametrize(
-    "seed", [n if n in IN_CI else pytest.param(n, marks=[pytest.mark.soak, SOAK]) for n in range(300)]
+    "seed", [n if n in IN_CI else pytest.param(n, marks=[pytest.mark.soak, SOAK]) for n in range(360)]
 )
 def test_status_stays_true_or_names_the_trouble(seed, tmp_path):
     tally = Service(seed, tmp_path).run()

@@ -24,6 +24,8 @@ from tests.support import edit_settings, run, write_csv
 SHIFT, SHIFTS, CALM_SHIFTS, BUFFER = 2000, 14, 5, 6000
 # The most P_FA over that claimed, and the most P_D lost: on the feed alone, and once it has been fairly labelled.
 UNLABELLED, LABELLED = (8.0, 0.45), (3.0, 0.3)
+PLAIN_SEEDS = 300  # Later ones take turns with these methods.
+METHODS = ("--memory=6",), ("--memory=6", "--unfamiliar"), ("--memory=4", "--normal=0")
 OF_SENSORS = {"stuck", "missing", "outside", "drift"}
 ABOUT_PFA = {"flooding", "false_alarms", *OF_SENSORS}
 ABOUT_PD = {"quiet", "misses", "old_targets", *OF_SENSORS}
@@ -90,6 +92,7 @@ class Service:
             "--config",
             config,
             *["--per-source"] * fleet,
+            *(METHODS[seed // 3 % len(METHODS)] if seed >= PLAIN_SEEDS else ()),
         )
         self.restart()
 
