@@ -112,11 +112,21 @@ def with_interval(figures: Mapping[str, Any], rate: str, interval: str = "") -> 
     return percent(figures[rate]), percent_range(figures[interval or f"{rate}_interval"])
 
 
+def marked(words: str, extrapolated: bool) -> str:
+    return f"{words} (extrapolated)" if extrapolated else words
+
+
+def level_name(level: Mapping[str, Any]) -> str:
+    """Its P_FA as it was asked for, however small."""
+    return marked(f"{100 * level['pfa']:.3g}%", level["extrapolated"])
+
+
 def alarm_rule(alarms: Mapping[str, Any]) -> tuple[str, str]:
     """What sets the alarm threshold, and what raises an alarm."""
-    basis = "Bayes' rule" if alarms["prior"] else f"P_FA {percent(alarms['pfa'])}"
+    basis = "Bayes' rule" if alarms["prior"] else f"P_FA {100 * alarms['pfa']:.3g}%"
     if alarms["budget_hours"]:
         basis = f"a budget of one false alarm in {alarms['budget_hours']:g} h"
+    basis = marked(basis, alarms["extrapolated"])
     return basis, f"{alarms['confirm']} of {alarms['window']} samples" if alarms["window"] > 1 else "a sample"
 
 

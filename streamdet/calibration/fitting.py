@@ -48,6 +48,7 @@ def calibrate(
     memory: int | None = None,
     unfamiliar: bool | None = None,
     auto: bool = False,
+    extrapolate: bool = False,
     recent: bool = False,
     glitches: Glitches | None = None,
     seed: int = 0,
@@ -71,6 +72,7 @@ def calibrate(
         memory: judge each sample in the light of this many of its source's latest.
         unfamiliar: also detect targets like none that are labelled.
         auto: choose those of `density`, `memory` and `unfamiliar` that are not given, by walking forward.
+        extrapolate: allow levels up to 20 times beyond what the non-targets can show.
         recent: also keep the rate on the newest half of the non-targets.
         glitches: the odd values to set aside. By default they are looked for, and named in the notes.
         seed: for densities that draw random numbers.
@@ -105,7 +107,7 @@ def calibrate(
     notes += [*([] if finite.all() else _left_out(X, finite, features)), *glitches.notes]
     try:
         _require_classes(counts, entry.name, unfamiliar or not entry.needs_targets)
-        require_nontargets(counts[0], asked[0 if pfa is None else -1], memory)
+        require_nontargets(counts[0], asked[0 if pfa is None else -1], memory, extrapolate)
     except NotEnoughData as error:
         raise NotEnoughData(" ".join([str(error), *notes])) from None
     for label in range(1 + entry.needs_targets):
@@ -142,6 +144,7 @@ def calibrate(
         target_served=served[1],
         rounding=lambda i: scorer.rounding(X[rows[i]].astype(np.float64)),
         memory=memory,
+        extrapolate=extrapolate,
     )
     if skipped := asked[len(levels) :]:
         notes.append(f"Too few non-targets for P_FA {', '.join(f'{p:g}' for p in skipped)}, so left out.")

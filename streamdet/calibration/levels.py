@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from streamdet.calibration.rates import TAIL, Rate, effective_size, highest
+from streamdet.calibration.tail import FEWEST_SCORES, FURTHEST, extrapolated
 from streamdet.densities.contract import Floats
 from streamdet.errors import NotEnoughData, StreamdetError
 
@@ -32,11 +33,13 @@ class Level:
     pd_interval: tuple[float, float] | None
     false_alarms: Rate
     detections: Rate | None
+    extrapolated: bool = False  # Whether the P_FA is too small for its rows to bear out.
 
 
-def nontargets_needed(pfa: float, memory: int = 0) -> int:
+def nontargets_needed(pfa: float, memory: int = 0, extrapolate: bool = False) -> int:
     """The fewest non-targets that can set a threshold for `pfa`."""
-    return max(1, math.ceil(_burst(memory) / (pfa * _NUDGE)) - 1)
+    needed = max(1, math.ceil(_burst(memory) / (pfa * _NUDGE)) - 1)
+    return min(needed, max(-(-needed // FURTHEST), FEWEST_SCORES)) if extrapolate else needed
 
 
 def _burst(memory: int) -> float:
@@ -72,9 +75,11 @@ def loosest_needed(n: int, memory: int = 0) -> float:
     return _rounded_up(_burst(memory) / (n + 1))
 
 
-def require_nontargets(n: int, pfa: float, memory: int = 0) -> None:
-    if n < (needed := nontargets_needed(pfa, memory)):
+def require_nontargets(n: int, pfa: float, memory: int = 0, extrapolate: bool = False) -> None:
+    if n < (needed := nontargets_needed(pfa, memory, extrapolate)):
         instead = f", or ask for {loosest_needed(n, memory):g}" if n > _burst(memory) else ""
+        if n >= nontargets_needed(pfa, memory, True):
+            instead += ", or estimate it with --extrapolate"
         asked = f"P_FA {pfa:g} with a memory of {memory}" if _burst(memory) > 1 else f"P_FA {pfa:g}"
         raise NotEnoughData(
             f"{asked} needs at least {needed} non-targets, and there are {n}. Label more{instead}."
@@ -94,6 +99,7 @@ def find_levels(
     target_served: Floats | None = None,
     rounding: Callable[[int], float] | None = None,
     memory: int = 0,
+    extrapolate: bool = False,
 ) -> tuple[Level, ...]:
     """The levels, loosest first, from finite scores in time order.
 
@@ -103,7 +109,7 @@ def find_levels(
     """
     n, targets = len(nontarget_held_out), len(target_held_out)
     asked = requested(pfa, confidence)
-    require_nontargets(n, asked[0 if pfa is None else -1], memory)
+    require_nontargets(n, asked[0 if pfa is None else -1], memory, extrapolate)
     whole = _Scores(nontarget_held_out, nontarget_served, 0, rounding)
     newest = _Scores(nontarget_held_out, nontarget_served, n // 2, rounding) if recent else None
     effective = effective_size(highest(nontarget_held_out, TAIL, whole.held_out), nontarget_sources)
@@ -115,11 +121,15 @@ def find_levels(
         allowed = _allowed(n, p, memory)
         if confidence is not None:
             allowed = _allowed_with_confidence(n, effective, p, confidence, allowed)
-        if allowed < 0:
-            if pfa is None and levels:
-                break
-            raise _unsure(n, effective, p, confidence or 0.0)
-        threshold, tie = whole.threshold(allowed)
+        beyond = allowed < 0
+        if beyond and pfa is None and levels:
+            break
+        if beyond and confidence is not None:  # No tail is known well enough for that.
+            raise _unsure(n, effective, p, confidence)
+        threshold, tie = whole.threshold(max(allowed, 0))
+        for own in filter(None, (whole, newest)) if beyond else ():
+            if len(own.held_out) >= FEWEST_SCORES:
+                threshold = max(threshold, extrapolated(own.held_out, effective * len(own.held_out) / n, p))
         if newest and (allowed := _allowed(n - n // 2, p, memory)) >= 0:
             threshold, tie = max((threshold, tie), newest.threshold(allowed))
         if levels:
@@ -133,7 +143,7 @@ def find_levels(
                 detected &= (target_served < tie[0]) | (target_served > tie[1])
             hits = Rate(int(np.count_nonzero(detected)), targets, effective_targets)
         pd, pd_interval = (hits.value, hits.interval) if hits else (None, None)
-        levels.append(Level(p, threshold, pd, false_alarms.interval, pd_interval, false_alarms, hits))
+        levels.append(Level(p, threshold, pd, false_alarms.interval, pd_interval, false_alarms, hits, beyond))
     return tuple(levels)
 
 

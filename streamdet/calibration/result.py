@@ -39,6 +39,7 @@ class LevelSummary(TypedDict):
     pfa_interval: list[float]
     pd_interval: list[float] | None
     kinds: dict[str, KindSummary]
+    extrapolated: bool
 
 
 class Summary(TypedDict):
@@ -265,6 +266,7 @@ class Calibration:
                     "pd": level.pd,
                     "pfa_interval": list(level.pfa_interval),
                     "pd_interval": list(level.pd_interval) if level.pd_interval else None,
+                    "extrapolated": level.extrapolated,
                     "kinds": {
                         kind: {
                             "pd": rate.value or 0.0,

@@ -105,6 +105,7 @@ _METHOD: dict[str, _Flag] = {
     "--memory": ("N", click.IntRange(0, 1000), "Judge each sample in the light of its source's last N."),
     "--unfamiliar/--no-unfamiliar": (None, bool, "Also detect targets like none that are labelled."),
     "--auto": (None, bool, "Choose the density, the memory and --unfamiliar, unless they are given."),
+    "--extrapolate": (None, bool, "Allow rates and budgets up to 20 times beyond what the rows can show."),
     "--per-source": (None, bool, "Give each source its own calibration."),
     "--scheduler": ("ADDRESS", str, "Fit on this Dask scheduler's cluster."),
 }

@@ -9,7 +9,7 @@ from streamdet.cli.output import say, say_table
 from streamdet.model.events import Alarm, Driver
 from streamdet.model.settings import DEFAULT_ALARM_PFA
 from streamdet.model.version import AlarmRule
-from streamdet.text import alarm_rule, method_words, percent, percent_range, when, with_interval
+from streamdet.text import alarm_rule, level_name, method_words, percent, percent_range, when, with_interval
 
 
 def say_calibration(summary: Summary) -> None:
@@ -18,12 +18,18 @@ def say_calibration(summary: Summary) -> None:
         f"from {summary['nontargets']:,} non-targets and {summary['targets']:,} targets."
     )
     rows = [
-        (number, *with_interval(level, "pfa"), f"{level['threshold']:.4g}", *with_interval(level, "pd"))
+        (
+            number,
+            level_name(level),
+            percent_range(level["pfa_interval"]),
+            f"{level['threshold']:.4g}",
+            *with_interval(level, "pd"),
+        )
         for number, level in enumerate(summary["levels"], 1)
     ]
     say_table(["level", "P_FA", "95% interval", "threshold", "P_D", "95% interval"], rows)
     if summary["levels"][0]["kinds"]:
-        header = [f"P_D at {percent(own['pfa'])}" for own in summary["levels"]]
+        header = [f"P_D at {level_name(own)}" for own in summary["levels"]]
         shown = min(summary["levels"], key=lambda own: abs(math.log(own["pfa"] / DEFAULT_ALARM_PFA)))
         cells = [
             [

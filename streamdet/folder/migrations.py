@@ -48,17 +48,19 @@ def _to_format_2(run: Run) -> None:
         entry["refusals"] = [{"source": source, "check": "", "message": why} for _, source, why in found]
         run("UPDATE log SET entry = ? WHERE number = ?", json.dumps(entry).encode(), number)
     _note_undone(run)
-    _add_kinds(run)
+    _add_to_summaries(run)
 
 
-def _add_kinds(run: Run) -> None:
-    """To the calibrations in the log."""
+def _add_to_summaries(run: Run) -> None:
+    """The calibrations in the log gain the keys that every one now has."""
     for number, text in run("SELECT number, entry FROM log WHERE instr(entry, ?)", b'"candidate":'):
         with suppress(ValueError, KeyError):
             candidate = (entry := json.loads(text))["candidate"]
             kind = "unfamiliar" if candidate["density"] == "novelty" or not candidate["targets"] else "target"
             candidate |= {"memory": 0, "unfamiliar": False, "kinds": [kind]}
-            candidate["levels"] = [level | {"kinds": {}} for level in candidate["levels"]]
+            candidate["levels"] = [
+                level | {"kinds": {}, "extrapolated": False} for level in candidate["levels"]
+            ]
             run("UPDATE log SET entry = ? WHERE number = ?", json.dumps(entry).encode(), number)
 
 

@@ -95,6 +95,7 @@ def achieved(
         figures.append(
             {
                 "pfa": asked.pfa,
+                "extrapolated": asked.extrapolated,
                 "achieved_pfa": pfa.value,
                 "achieved_pfa_interval": list(pfa.interval) if pfa.total else None,
                 "nontargets": pfa.total,

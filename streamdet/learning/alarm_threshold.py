@@ -5,11 +5,11 @@ from bisect import bisect_left
 
 import numpy as np
 
-from streamdet.calibration import Calibration, Scorer, find_levels
+from streamdet.calibration import Calibration, Scorer, find_levels, nontargets_needed
 from streamdet.densities.contract import Floats
 from streamdet.errors import NotEnoughData, StreamdetError
 from streamdet.model.rows import Rows, indexes_by
-from streamdet.model.settings import DEFAULT_ALARM_PFA, AlarmSettings
+from streamdet.model.settings import DEFAULT_ALARM_PFA, AlarmSettings, Method
 from streamdet.model.version import AlarmThreshold, nearest_level
 from streamdet.stream.alarms import Track
 
@@ -20,13 +20,20 @@ def alarm_threshold(
     calibration: Calibration,
     rows: Rows,
     period_s: float | None,
-    rule: AlarmSettings,
+    method: Method,
     targets: Floats,
     recent: bool = False,
 ) -> AlarmThreshold:
     """P_D is measured on the held-out `targets`. With `recent`, a budget is kept on the newest half too."""
-    if rule.budget_hours:
+    if (rule := method.alarms).budget_hours:
         period_s = 1 / rule.samples_per_second if rule.samples_per_second else period_s
+        if not period_s:
+            raise StreamdetError(
+                "An alarm budget is in hours, and these rows have no times. "
+                "Name the time column with --time, or give --samples-per-second."
+            )
+        if calibration.nontargets * period_s < 3600 * rule.budget_hours:
+            return _beyond_the_rows(calibration, period_s, rule.budget_hours, method, targets, recent)
         threshold = _within_budget(calibration, rows, period_s, rule, rule.budget_hours, recent)
     elif rule.prior:
         calibration.require_likelihood_ratio("Alarm by a level or a budget, in place of a prior.")
@@ -39,26 +46,47 @@ def alarm_threshold(
                 f"Alarms are to use P_FA {rule.pfa:g}, which is not one of the levels. "
                 "Add it to them, by --pfa or calibration.pfa, or alarm on one of them."
             )
-        return AlarmThreshold(level.threshold, level.pfa, level.pd)
+        return AlarmThreshold(level.threshold, level.pfa, level.pd, level.extrapolated)
     above = np.count_nonzero(calibration.held_out[~calibration.labels] > threshold)
     pd = float(np.mean(targets > threshold)) if len(targets) else None
     return AlarmThreshold(threshold, (int(above) + 1) / (calibration.nontargets + 1), pd)
 
 
+def _beyond_the_rows(
+    calibration: Calibration,
+    period_s: float,
+    budget_hours: float,
+    method: Method,
+    targets: Floats,
+    recent: bool,
+) -> AlarmThreshold:
+    """Each false detection is counted as an alarm, which no rule can exceed."""
+    pfa, n = period_s / (3600 * budget_hours), calibration.nontargets
+    possible = n >= (fewest := nontargets_needed(pfa, extrapolate=True)) and not calibration.confidence
+    if not (possible and method.calibration.extrapolate):
+        needed = (
+            fewest if method.calibration.extrapolate and not calibration.confidence else math.ceil(1 / pfa)
+        )
+        raise NotEnoughData(
+            f"One false alarm in {budget_hours:g} hours needs at least {needed * period_s / 3600:.3g} hours of "
+            f"non-targets ({needed} samples), and there are {n * period_s / 3600:.3g} ({n}). "
+            f"Label more, or ask for a shorter time{', or estimate it with --extrapolate' * possible}."
+        )
+    held_out = calibration.held_out[~calibration.labels & np.isfinite(calibration.held_out)]
+    [level] = find_levels(held_out, held_out, targets, pfa, recent=recent, extrapolate=True)
+    threshold = max([level.threshold, *(own.threshold for own in calibration.levels if own.pfa >= pfa)])
+    return AlarmThreshold(threshold, pfa, float(np.mean(targets > threshold)) if len(targets) else None, True)
+
+
 def _within_budget(
     calibration: Calibration,
     rows: Rows,
-    period_s: float | None,
+    period_s: float,
     rule: AlarmSettings,
     budget_hours: float,
     recent: bool,
 ) -> float:
     """Lower the threshold through the held-out scores, until the rule would raise too many alarms on them."""
-    if not period_s:
-        raise StreamdetError(
-            "An alarm budget is in hours, and these rows have no times. "
-            "Name the time column with --time, or give --samples-per-second."
-        )
     counted = np.isfinite(calibration.held_out) if len(calibration.held_out) == len(rows) else True
     quiet = rows[~rows.y & counted]
     served = calibration.score(quiet.samples)
@@ -68,13 +96,7 @@ def _within_budget(
     sources = quiet.source if len(held_out) == len(quiet) else np.zeros(len(held_out), int)
     hours = len(held_out) * period_s / 3600
     # As with an order statistic, a threshold that allows c alarms here gives c + 1 on average elsewhere.
-    allowed = math.floor(hours / budget_hours) - 1
-    if allowed < 0:
-        raise NotEnoughData(
-            f"One false alarm in {budget_hours:g} hours needs at least {budget_hours:g} hours of non-targets "
-            f"({math.ceil(budget_hours * 3600 / period_s)} samples), and there are {hours:.3g} "
-            f"({len(held_out)}). Label more, or ask for a shorter time."
-        )
+    allowed = max(math.floor(hours / budget_hours) - 1, 0)
     feeds = [(members, held_out[members]) for _, members in indexes_by(sources)]
     allowed_lately = math.floor(hours / 2 / budget_hours) - 1 if recent else -1
     ranked = np.sort(held_out)[::-1]

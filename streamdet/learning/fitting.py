@@ -91,7 +91,7 @@ class Fitter:
         targets = targets[np.isfinite(targets)]
         if draft.lent_targets is not None and calibration.targets != len(targets):
             targets = draft.lent_targets
-        alarm = alarm_threshold(calibration, rows, period_s, self.method.alarms, targets, self.rolling)
+        alarm = alarm_threshold(calibration, rows, period_s, self.method, targets, self.rolling)
         limits = FeatureLimits.learn(rows[draft.sound], draft.known.stuck_after)
         if memory := calibration.composite and calibration.composite.memory:
             limits = limits.free_to_drift(memory.wandering)
@@ -115,6 +115,7 @@ class Fitter:
             normal=self.normal,
             memory=settings.memory,
             unfamiliar=settings.unfamiliar,
+            extrapolate=settings.extrapolate,
             recent=self.rolling,
             glitches=glitches,
             executor=self.executor,

@@ -173,7 +173,12 @@ def _out_of_scale(by_source: Mapping[str, Rows], policy: Policy) -> list[str]:
 def _borrow(source: str, lender: _Lender, fitter: Fitter, rows: Rows, glitches: Glitches) -> Calibration:
     settings, lent, policy = fitter.method.calibration, lender.calibration, fitter.policy
     sound, quiet = (np.flatnonzero(~rows.y & ~rest) for rest in (glitches.unfitted, glitches.left_out))
-    require_nontargets(len(sound), min(*settings.pfa, 1 / (policy.fewest_to_centre + 1)), settings.memory)
+    require_nontargets(
+        len(sound),
+        min(*settings.pfa, 1 / (policy.fewest_to_centre + 1)),
+        settings.memory,
+        settings.extrapolate,
+    )
     centres, which = _centres(rows, sound, settings)
     held_out = np.where(
         glitches.left_out, np.nan, lent.score(rows.moved(-centres.take(which, axis=0)).samples)
@@ -191,6 +196,7 @@ def _borrow(source: str, lender: _Lender, fitter: Fitter, rows: Rows, glitches: 
         confidence=settings.confidence,
         recent=fitter.rolling,
         memory=settings.memory,
+        extrapolate=settings.extrapolate,
         rounding=lambda i: scorer.rounding(rows.X[quiet[i]]),
     )
     levels, targets = levels_with(lender.targets), held_out[rows.y & np.isfinite(held_out)]

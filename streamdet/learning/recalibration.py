@@ -154,7 +154,9 @@ class Recalibration:
         for scope, candidate in fitted.items():
             had_own, incumbent = scope in serving.deployments, serving.deployment(scope)
             if isinstance(candidate, StreamdetError):
-                needed = nontargets_needed(serving.pfa[-1], incumbent.calibration.memory)
+                needed = nontargets_needed(
+                    serving.pfa[-1], incumbent.calibration.memory, serving.method.calibration.extrapolate
+                )
                 if had_own and np.count_nonzero(~self.rows[scope].y) < needed:
                     emptied.add(scope)
                 # A source that never had enough labels is no news, unless it is all that was asked for.

@@ -84,6 +84,7 @@ class Recent(TypedDict):
 
 class LiveLevel(TypedDict):
     pfa: float
+    extrapolated: bool
     achieved_pfa: float | None
     achieved_pfa_interval: list[float] | None
     nontargets: int

@@ -90,6 +90,7 @@ class CalibrationSettings(Section, frozen=True):
     memory: Annotated[int, msgspec.Meta(ge=0, le=MAX_SPAN)] = 0
     unfamiliar: bool = False
     auto: bool | tuple[Literal["density", "memory", "unfamiliar"], ...] = False  # All three, or these.
+    extrapolate: bool = False
     per_source: bool = False
 
     @property

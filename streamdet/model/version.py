@@ -28,6 +28,7 @@ class AlarmThreshold:
     threshold: float
     pfa: float
     pd: float | None
+    extrapolated: bool = False
 
 
 class AlarmRule(TypedDict):
@@ -36,6 +37,7 @@ class AlarmRule(TypedDict):
     threshold: float
     pfa: float
     pd: float | None
+    extrapolated: bool
     budget_hours: float | None
     samples_per_second: float | None
     prior: float | None

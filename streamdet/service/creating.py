@@ -89,6 +89,7 @@ def save(
         density=calibration.density,
         options=options,
         memory=calibration.memory,
+        extrapolate=calibration.levels[-1].extrapolated,
         unfamiliar=calibration.unfamiliar,
     )
     settings = changed(

@@ -111,7 +111,10 @@ class _Span:
             "nontargets": len(self._quiet),
             "targets": len(self._y) - len(self._quiet),
             "nontarget_hours": self._hours,
-            "levels": [self._at(pfa, self._level > step) for step, pfa in enumerate(last.pfa)],
+            "levels": [
+                self._at(level.pfa, self._level > step) | {"extrapolated": level.extrapolated}
+                for step, level in enumerate(last.deployment(source).calibration.levels)
+            ],
             "alarms": {**rule, **alarms, "within_budget": _within(alarms, rule["budget_hours"])},
         }
 

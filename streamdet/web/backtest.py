@@ -10,7 +10,7 @@ from streamdet.densities.contract import Floats
 from streamdet.model.feature_limits import FeatureLimits
 from streamdet.model.figures import verdict
 from streamdet.service.scorecard import worst_first
-from streamdet.text import alarm_cells, budget_words, percent, source_cells, when
+from streamdet.text import alarm_cells, budget_words, level_name, percent, source_cells, when
 from streamdet.web import operation, scales
 from streamdet.web.evidence import evidence
 from streamdet.web.markup import Html, card, document, name, notices, table, tag, tile, tiles
@@ -117,7 +117,7 @@ def _alarms(levels: Sequence[Figures]) -> Html:
     rows = []
     for level in levels:
         worst = level["worst_stretch"] or {}
-        rows.append([percent(level["pfa"]), percent(worst.get("achieved_pfa")), *alarm_cells(level)])
+        rows.append([level_name(level), percent(worst.get("achieved_pfa")), *alarm_cells(level)])
     note = "An event is a run of targets from one source. An alarm is false if a non-target raised it."
     header = [">asked P_FA", ">P_FA in the worst stretch", *_ALARM_COLUMNS]
     return card("The alarm rule at each level", table(header, rows), note=note)

@@ -8,7 +8,7 @@ from streamdet.densities.contract import Floats, Linear
 from streamdet.model.feature_limits import FeatureLimits
 from streamdet.model.settings import DEFAULT_ALARM_PFA
 from streamdet.model.version import nearest_level
-from streamdet.text import normal_range, percent, percent_range, reading
+from streamdet.text import level_name, normal_range, percent, percent_range, reading
 from streamdet.web import scales
 from streamdet.web.markup import Html, card, muted, name, notices, table
 from streamdet.web.plot import Plot, gauge
@@ -70,7 +70,7 @@ def _roc(calibration: Calibration, nontargets: Floats, targets: Floats) -> Html:
         assert level.pd is not None and level.pd_interval
         plot.line("ink", level.pfa_interval, [level.pd] * 2)
         plot.line("ink", [level.pfa] * 2, level.pd_interval)
-        plot.mark(level.pfa, level.pd, percent(level.pfa), f"detects {percent(level.pd)}")
+        plot.mark(level.pfa, level.pd, level_name(vars(level)), f"detects {percent(level.pd)}")
     plot.key("ink", "levels")
     plot.key("faint", "chance")
     return card("ROC curve", plot.html(), note=note, half=True)
@@ -84,7 +84,7 @@ def _tail(calibration: Calibration, nontargets: Floats, axis: scales.Scale) -> H
     for level in calibration.levels:
         plot.line("ink", [level.threshold] * 2, level.pfa_interval)
         tip = f"threshold {level.threshold:.4g}"
-        plot.mark(level.threshold, level.pfa, percent(level.pfa), tip, above=True)
+        plot.mark(level.threshold, level.pfa, level_name(vars(level)), tip, above=True)
     plot.key("nontarget", "every threshold")
     plot.key("ink", "levels")
     note = "With no labelled targets there is no ROC curve, and the detection probability is unknown."
@@ -100,7 +100,7 @@ def _histograms(calibration: Calibration, nontargets: Floats, targets: Floats, a
     for kind, own in classes.items():
         plot.histogram(kind, shares[kind])
         plot.key(kind, f"{len(own):,} {'targets' if kind == 'target' else 'non-targets'}")
-    plot.verticals("ink dashed", [(level.threshold, percent(level.pfa)) for level in calibration.levels])
+    plot.verticals("ink dashed", [(level.threshold, level_name(vars(level))) for level in calibration.levels])
     plot.key("ink", "thresholds")
     note = "Each row was scored by a model fitted without it and its neighbours."
     if beyond := sum(np.count_nonzero((own < axis.low) | (own > axis.high)) for own in classes.values()):
@@ -111,7 +111,7 @@ def _histograms(calibration: Calibration, nontargets: Floats, targets: Floats, a
 def _levels(calibration: Calibration) -> Html:
     rows = []
     for number, level in enumerate(calibration.levels, 1):
-        pfa = percent(level.pfa), muted(percent_range(level.pfa_interval))
+        pfa = level_name(vars(level)), muted(percent_range(level.pfa_interval))
         pd = percent(level.pd), muted(percent_range(level.pd_interval))
         rows.append([number, *pfa, f"{level.threshold:.4g}", *pd])
     quiet = calibration.levels[0].false_alarms
@@ -133,7 +133,9 @@ def _kinds(calibration: Calibration) -> Html:
         [name(kind), f"{rate.total:,}", percent(rate.value), muted(percent_range(rate.interval))]
         for kind, rate in calibration.detections_by_kind(level.threshold).items()
     ]
-    note = f"Held out, at P_FA {percent(level.pfa)}. They say nothing of kinds that have not been labelled."
+    note = (
+        f"Held out, at P_FA {level_name(vars(level))}. They say nothing of kinds that have not been labelled."
+    )
     return card("Kinds", table(["kind", ">targets", ">P_D", "95% interval"], rows), note=note)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from streamdet.model.replies import Status
-from streamdet.text import percent, signs, under_versions, when, with_interval
+from streamdet.text import level_name, percent, signs, under_versions, when, with_interval
 from streamdet.web import scales
 from streamdet.web.markup import Html, badge, card, muted, name, table, tag, tile
 from streamdet.web.plot import gauge
@@ -22,7 +22,7 @@ _KINDS = {"kept": "good", "uncertain": "unsure", "too high": "bad", "outdated": 
 def achieved_tile(levels: Sequence[Figures], pfa: float) -> Html:
     """At the level nearest to the alarms' `pfa`."""
     level = min(levels, key=lambda level: max(level["pfa"] / pfa, pfa / level["pfa"]))
-    detail = f"{percent(level['pfa'])} asked" + ("; needs labels" if level["achieved_pfa"] is None else "")
+    detail = f"{level_name(level)} asked" + ("; needs labels" if level["achieved_pfa"] is None else "")
     detail += "; outdated" if level["verdict"] == "outdated" else ""
     kind = "bad" if level["verdict"] == "too high" else ""
     return tile("False alarms achieved", percent(level["achieved_pfa"]), detail, kind)
@@ -36,7 +36,7 @@ def achieved(levels: Sequence[Figures], counted: str = "that were served, then f
         pfa, pfa_interval = with_interval(level, "achieved_pfa")
         pd, pd_interval = with_interval(level, "achieved_pd")
         achieved_pfa = tag("b", "", pfa), muted(pfa_interval), _against_asked(level)
-        rows.append([percent(level["pfa"]), *achieved_pfa, pd, muted(pd_interval)])
+        rows.append([level_name(level), *achieved_pfa, pd, muted(pd_interval)])
     if levels[0].get("feed_rate") is not None:
         header += [">of the whole feed", "expected"]
         for row, level in zip(rows, levels, strict=True):

@@ -14,7 +14,7 @@ from streamdet.folder.outputs import check_report, replacing
 from streamdet.model.settings import Settings
 from streamdet.service.backtest import Timing, replay
 from streamdet.service.scorecard import Figures, scorecard, worst_first
-from streamdet.text import alarm_cells, budget_words, percent, source_cells, with_interval
+from streamdet.text import alarm_cells, budget_words, level_name, percent, source_cells, with_interval
 
 _SHOWN_SOURCES = 20
 _ALARM_COLUMNS = "events caught", "delay", "false alarms", "in alarm"
@@ -117,4 +117,4 @@ def _say_result(result: Figures) -> None:
 def _level_cells(level: Figures) -> tuple[str, ...]:
     achieved, worst = with_interval(level, "achieved_pfa", "pfa_interval"), level["worst_stretch"] or {}
     rates = percent(worst.get("achieved_pfa")), percent(level["achieved_pd"])
-    return percent(level["pfa"]), *achieved, *rates, *alarm_cells(level)
+    return level_name(level), *achieved, *rates, *alarm_cells(level)

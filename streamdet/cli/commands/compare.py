@@ -23,7 +23,7 @@ from streamdet.densities.registry import Entry
 from streamdet.errors import NotEnoughData, StreamdetError
 from streamdet.model.settings import DEFAULT_ALARM_PFA
 from streamdet.tables.read import read
-from streamdet.text import percent, with_interval
+from streamdet.text import level_name, percent, with_interval
 
 _TIMED_ROWS = 5000
 
@@ -35,7 +35,14 @@ _Candidate = tuple[Entry, dict[str, Any]]  # A density and its options.
 @data_flags
 @click.option("--density", "names", metavar="A,B", multiple=True, help="Compare only these.  [default: all]")
 @method_flags(
-    "--pfa", "--k", "--confidence", "--option", "--memory", "--unfamiliar/--no-unfamiliar", "--scheduler"
+    "--pfa",
+    "--k",
+    "--confidence",
+    "--option",
+    "--extrapolate",
+    "--memory",
+    "--unfamiliar/--no-unfamiliar",
+    "--scheduler",
 )
 @plugin_flag
 @json_flag
@@ -148,7 +155,7 @@ def _show(ranking: list[dict[str, Any]], pfa: float, failed: dict[str, str]) -> 
     for result in ranking:
         name, speed = result["density"], f"{float(format(result['samples_per_s'], '.2g')):,.0f}"
         for level in result["levels"]:
-            rows.append((name, percent(level["pfa"]), *with_interval(level, "pd"), speed))
+            rows.append((name, level_name(level), *with_interval(level, "pd"), speed))
             name = speed = ""
     say_table(("density", "P_FA", "P_D", "95% interval", "samples/s"), rows)
     if len(ranking) > 1:

@@ -11,7 +11,7 @@ from streamdet.cli.output import say, say_json, say_table
 from streamdet.cli.show import alarm_line, say_alarm_rule, say_calibration
 from streamdet.folder.outputs import check_report, replacing
 from streamdet.model.replies import SourceStatus, Status
-from streamdet.text import duration, percent, signs, under_versions, when, with_interval
+from streamdet.text import duration, level_name, percent, signs, under_versions, when, with_interval
 
 
 @click.command()
@@ -82,7 +82,7 @@ def _say_feed(report: Status) -> None:
     for level in live:
         achieved = *with_interval(level, "achieved_pfa"), *with_interval(level, "achieved_pd")
         of_feed = percent(level["feed_rate"]), percent(level["expected_rate"])
-        rows.append((percent(level["pfa"]), *achieved, *of_feed))
+        rows.append((level_name(level), *achieved, *of_feed))
     say_table(["asked", "P_FA", "95% interval", "P_D", "95% interval", "of the whole feed", "expected"], rows)
 
 
