@@ -65,6 +65,7 @@ def compare(
     executor: Executor | None = None,
     progress: Callable[[int, int], None] | None = None,
     densities: Sequence[str] = (),
+    affords: Callable[[int], bool] = lambda memory: True,
 ) -> Comparison:
     """Try other values for the `free` fields of `given`. `options` are by density.
 
@@ -78,7 +79,7 @@ def compare(
         entries = [entry for entry in entries if data.y.any() or not entry.needs_targets]
     memories = [given.memory]
     if "memory" in free:
-        memories = [0, *(n for n in MEMORIES if nontargets_needed(walk.pfa, n) <= walk.first)]
+        memories = [0, *(n for n in MEMORIES if nontargets_needed(walk.pfa, n) <= walk.first and affords(n))]
         if reason := _against_memory(data) or ("" if memories[1:] else "there are too few non-targets"):
             memories, notes = [0], [f"Memory was not tried, because {reason}."]
     tried: dict[Choice, Walked] = {}
@@ -122,10 +123,11 @@ def simplest(tried: list[Walked]) -> Walked:
     """A flood detects everything and a deaf choice keeps any rate, so P_D is compared where the rate is kept."""
     tried = sorted((own for own in tried if not own.error), key=lambda own: _complexity(own.choice))
     fit = [own for own in tried if own.keeps_rate and own.fair_pd >= tried[0].fair_pd - _AS_MUCH] or tried
-    if not tried[0].detections.total and not fit[0].keeps_rate:
-        return min(fit, key=lambda own: own.false_alarms.count)
     best = max(fit, key=lambda own: own.fair_pd)
     enough = [own for own in fit if not _detects_more(best, own)]
+    if not enough[0].keeps_rate:
+        fewest = min(own.false_alarms.count for own in enough)
+        enough = [own for own in enough if own.keeps_rate or own.false_alarms.count <= 2 * fewest]
     peers = [own for own in enough if _complexity(own.choice)[0] == _complexity(enough[0].choice)[0]]
     return next(own for own in peers if own.fair_pd >= max(peer.fair_pd for peer in peers) - _AS_MUCH)
 

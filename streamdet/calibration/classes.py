@@ -1,5 +1,6 @@
 """Labels with names: one means normal, and each other is a kind of target. Two spellings of one name are one."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -13,27 +14,15 @@ from streamdet.text import canonical, is_number, quoted
 
 TARGET = "target"  # The kind of a target that nobody has named.
 UNFAMILIAR = "unfamiliar"
+FEWEST_OF_A_KIND = 3  # Rows, for a model of its own.
 MAX_KINDS = 100
 MAX_KIND_LENGTH = 100
 TRUTH = {"0": False, "-1": False, "false": False, "no": False, "1": True, "true": True, "yes": True}
 TRUTH |= {"non-target": False, "nontarget": False, "non target": False, TARGET: True}
-# As kinds, these would teach a detector that normal running is a fault.
-SOUND_NORMAL = {
-    *(
-        "normal",
-        "ok",
-        "okay",
-        "good",
-        "fine",
-        "healthy",
-        "nominal",
-        "none",
-        "no fault",
-        "no_fault",
-        "non_target",
-    ),
-    *("false alarm", "false-alarm", "false_alarm", "false positive", "not target", "not a target"),
-}
+_NORMAL = re.compile(
+    r"(normal|o\.?k|okay|good|healthy|nominal|no.?fault|false.?(alarm|positive)|no[nt].?(a )?target)"
+    r"([\W_].*)?|none|fine"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,6 +99,11 @@ def distinct_labels(y: Any) -> tuple[list[str], NDArray[np.intp]]:
     if not all(labels := list(map(as_name, seen))) or "<NA>" in labels:
         raise StreamdetError("A label is empty. Leave out the rows whose class is not known.")
     return labels, which
+
+
+def sounds_normal(label: str) -> bool:
+    """As a kind, such a label would teach a detector that normal running is a fault."""
+    return _NORMAL.fullmatch(canonical(label)) is not None
 
 
 def kind_called(label: str) -> str:

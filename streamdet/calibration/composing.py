@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamdet.calibration import memory as remembering
-from streamdet.calibration.classes import UNFAMILIAR, Classes
+from streamdet.calibration.classes import FEWEST_OF_A_KIND, UNFAMILIAR, Classes
 from streamdet.calibration.composite import Composite, Evidence, Scale
 from streamdet.calibration.folds import Folding, fold_size
 from streamdet.calibration.glitches import Glitches, coded, find_glitches
@@ -18,14 +18,16 @@ from streamdet.calibration.runs import Indexes, Runs, Series
 from streamdet.calibration.scoring import Scorer, blaming, read_only, usable_rows
 from streamdet.densities.contract import Floats, Mask, Model
 from streamdet.densities.lda import LDA
+from streamdet.densities.moments import tenth
 from streamdet.densities.pooled import Pooled
 from streamdet.densities.quadratic import Novelty
 from streamdet.densities.registry import Entry
 from streamdet.errors import NotEnoughData
 from streamdet.text import quoted
 
-_FEWEST_OF_A_KIND = 3
 _HOLE_STEPS = 3
+_RECENT_ROWS = 2000
+_FEWEST_WARM, _MOST_YOUNG = 10, 0.1
 _EDGE_SHARE, _EDGE_MARGIN = 0.99, 2.0  # A kind's edge is twice as far out as 99% of its rows.
 _NOVELTY = Entry("novelty", Novelty(), "streamdet", "")
 
@@ -72,33 +74,43 @@ def compose(
     X = np.array(series.X, float)
     X[:, list(glitches.flat)] = list(glitches.flat.values())
 
+    if span:
+        counted &= _warm_enough(runs.age[at], counted & (classes.codes == 0), span)
     quiet = fitted & (classes.codes == 0)
     if np.count_nonzero(quiet) < 4:
         raise NotEnoughData(
             f"Only {np.count_nonzero(quiet)} non-targets are clear of odd values. Label more."
         )
-    members = {kind: at[rows[fitted[rows]]] for kind, rows in classes.members().items() if needs_targets}
-    known = {kind: rows for kind, rows in members.items() if len(rows) >= _FEWEST_OF_A_KIND}
+    members = {
+        kind: _by_time(series, at[rows[fitted[rows]]])
+        for kind, rows in classes.members().items()
+        if needs_targets
+    }
+    known = {kind: rows for kind, rows in members.items() if len(rows) >= FEWEST_OF_A_KIND}
     if few := [kind for kind in members if kind not in known]:
         parts.notes.append(f"Too few rows for a model of their own, so not named yet: {quoted(few)}.")
     if needs_targets and not (known or unfamiliar):
         raise NotEnoughData(
-            f"No kind of target has the {_FEWEST_OF_A_KIND} rows that a model needs. Label more."
+            f"No kind of target has the {FEWEST_OF_A_KIND} rows that a model needs. Label more."
         )
 
     memory = None
     if span:
-        own_sources = None if sources is None else sources[quiet]
-        memory = Memory.fit(span, remembering.gap_after(step_s), X, runs, at[quiet], own_sources)
+        in_order = np.flatnonzero(quiet)[at[quiet].argsort()]
+        own_sources = None if sources is None else sources[in_order]
+        memory = Memory.fit(span, remembering.gap_after(step_s), X, runs, at[in_order], own_sources)
         X, parts.fields["memory"] = memory.changes(X, runs), memory
         if moving := quoted(compress(features, memory.wandering)):
-            parts.notes.append(f"These wander, so they are judged by their change: {moving}.")
+            parts.notes.append(
+                f"These wander, so they are judged by their change, "
+                f"and a lasting or slow shift in them will pass for normal: {moving}."
+            )
     one_class = unfamiliar or not needs_targets
     if known:
-        _fit_known(parts, X, runs, at[quiet], known, features, folding, memory, one_class)
+        _fit_known(parts, X, runs, _by_time(series, at[quiet]), known, features, folding, memory, one_class)
     if one_class:
         own = replace(folding, entry=_NOVELTY, options={}) if needs_targets else folding
-        _fit_unfamiliar(parts, X, runs, at[quiet], features, own, memory)
+        _fit_unfamiliar(parts, X, runs, _by_time(series, at[quiet]), features, own, memory)
 
     held, served = np.column_stack(parts.held), np.column_stack(parts.served)
     scale = _shared_out(held[at[quiet]], one_class)
@@ -108,12 +120,29 @@ def compose(
     return Composed(model, kinds, counted, held_out, served, folding.k, list(dict.fromkeys(parts.notes)))
 
 
+def _by_time(series: Series, rows: Indexes) -> Indexes:
+    """So that a fold holds neighbours, in whatever order the rows came."""
+    t = series.t[rows]
+    return rows if np.isnan(t).any() else rows[t.argsort(kind="stable")]
+
+
 def _runs(series: Series, y: Mask, step_s: float) -> Runs:
     """Targets that were picked out of a feed must not pass for one long fault, which any average would detect."""
     targets = np.zeros(len(series.X) + 1, bool)
     targets[series.at] = y
     holes = series.starts(_HOLE_STEPS * step_s) & targets[:-1] & np.append(False, targets[:-2])
     return Runs.starting(series.starts(remembering.gap_after(step_s)) | holes)
+
+
+def _warm_enough(age: Indexes, quiet: Mask, span: int) -> Mask:
+    """The start of a run scores low. Labels in short stretches have many starts, which the feed itself may not."""
+    young, depth = quiet & (age < max(span - 1, remembering.LAGS + 1)), max(span - 1, remembering.LAGS + 1)
+    if (warm := np.count_nonzero(quiet & ~young)) < _FEWEST_WARM:
+        raise NotEnoughData(
+            f"Memory needs runs of samples, and only {warm} of the {np.count_nonzero(quiet)} non-targets follow "
+            f"{depth} others of their source with no gap in time. Label longer stretches."
+        )
+    return ~young | (np.count_nonzero(young) < _MOST_YOUNG * warm)
 
 
 def _trusted(
@@ -148,15 +177,17 @@ def _fit_known(
         features = [*features, *(f"the mean of {feature}" for feature in features)][: rows.shape[1]]
     members = [quiet, *known.values()]
     classes = [read_only(rows[own]) for own in members]
+    k = [fold_size(len(quiet), folding.k), *_fold_sizes(classes, folding.k)]
     models: Sequence[Model]
-    if isinstance(folding.entry.density, LDA):
+    if pooling := isinstance(folding.entry.density, LDA):
         with blaming(name, "fit"):
             pooled = Pooled.fit(classes, **folding.options)
-            models = pooled.models()
-            held = [pooled.held_out(i, fold_size(len(own), folding.k)) for i, own in enumerate(members)]
+            models, held = pooled.models(), list(map(pooled.held_out, range(len(k)), k))
         places: list[Any] = list(members)
     else:  # One kind's model has seen no other kind's rows.
-        fits = [folding.fit(classes[0], own) for own in classes[1:]]
+        fits = [
+            folding.fit(classes[0], own, (k[0], size)) for own, size in zip(classes[1:], k[1:], strict=True)
+        ]
         models, held = [model for model, _ in fits], [scores for _, both in fits for scores in both]
         places = [(own, column) for column, kind in enumerate(members[1:]) for own in (quiet, kind)]
     served = np.column_stack([Scorer(model, name)(rows) for model in models])
@@ -167,12 +198,31 @@ def _fit_known(
     parts.held.append(held_out)
     parts.served.append(served)
     parts.notes += [note for model in models for note in folding.notes(model, features)]
+    if (
+        memory and len(models) + with_extents > 1
+    ):  # A mean that is half full of a fault looks like a milder one.
+        classes = [read_only(z[own]) for own in members]
+        with blaming(name, "fit"):
+            parts.fields["namers"] = (
+                Pooled.fit(classes, **folding.options).models()
+                if pooling
+                else [folding.model(classes[0], own) for own in classes[1:]]
+            )
     if with_extents:
         extents = [_extent(own, classes[0]) for own in classes[1:]]
         parts.fields |= {
             "extents": [model for model, _ in extents],
             "edges": [edge for _, edge in extents],
         }
+
+
+def _fold_sizes(classes: list[Floats], k: int | None) -> list[int]:
+    """For each kind. A rare one may be a single episode, whose folds must be longer than the feed's own memory."""
+    few = classes[0][-_RECENT_ROWS:]
+    alike = 1.0
+    if k is None and min(map(len, classes[1:])) < _RECENT_ROWS:
+        alike = len(few) / float(np.median(remembering.independent_values(few)))
+    return [fold_size(len(own), k or max(tenth(len(own)), round(2 * alike) - 1)) for own in classes[1:]]
 
 
 def _extent(rows: Floats, quiet: Floats) -> tuple[Model, float]:

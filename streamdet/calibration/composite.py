@@ -86,6 +86,7 @@ class Composite:
     # With both sorts of model: one of each kind's own rows, and the scores beyond which a row is not like them.
     extents: Sequence[Model] = ()
     edges: Sequence[float] = ()
+    namers: Sequence[Model] = ()  # With memory and several kinds: each one's model of a sample alone.
 
     def score(self, X: Floats, /) -> Floats:
         """Each row on its own, as at the start of a run."""
@@ -130,12 +131,14 @@ class Composite:
         as the sample lies beyond the edge of every kind's rows; and than any kind that is less likely than normal,
         if the sample is unusual.
         """
-        columns = self.columns(X, runs)
+        columns, rows = self.columns(X, runs), self.memory.changes(X, runs) if self.memory else X
+        unusual = self.scale(columns)[:, -1] > 1
+        for column, model in enumerate(self.namers):
+            columns[:, column] = Scorer(model, self.density)(rows)
         if self.extents:
-            rows, known = self.inputs(X, runs)[0], columns[:, :-1].max(axis=1)
+            known = columns[:, :-1].max(axis=1)
             distances = np.column_stack([own.score(np.asarray(rows, float)) for own in self.extents])
             beyond = (distances - self.edges).min(axis=1)
-            unusual = self.scale(columns)[:, -1] > 1
             columns[:, -1] = np.maximum(known + beyond, np.where(unusual, 0, -np.inf))
         return columns
 
@@ -180,7 +183,7 @@ class Composite:
             part, _, rest = key.partition("/")
             parts[part][rest] = value
         one_class = Novelty() if getattr(density, "needs_targets", True) else density
-        counts, densities = parts[""]["counts"].tolist(), (density, one_class, Novelty())
+        counts, densities = parts[""]["counts"].tolist(), (density, one_class, Novelty(), density)
         found: dict[str, Any] = {
             field: [own.from_arrays(parts[f"{field} {i}"]) for i in range(min(count, MAX_KINDS))]
             for field, count, own in zip(_MODELS, counts, densities, strict=True)
@@ -189,7 +192,7 @@ class Composite:
         return cls(name, **found, edges=parts[""]["edges"].tolist())
 
 
-_MODELS = "known", "unfamiliar", "extents"
+_MODELS = "known", "unfamiliar", "extents", "namers"
 _RECORDS: dict[str, Any] = {
     "scale": Scale,
     "memory": Memory,

@@ -1,6 +1,7 @@
 """`calibrate`: the model is fitted to all rows, and its thresholds come from rows that a fit has not seen."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from itertools import compress
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -14,7 +15,7 @@ from streamdet.calibration.folds import Folding, fold_size
 from streamdet.calibration.glitches import Glitches, find_glitches
 from streamdet.calibration.inputs import Mask, Samples
 from streamdet.calibration.labelled import Labelled
-from streamdet.calibration.levels import find_levels, nearest, requested, require_nontargets
+from streamdet.calibration.levels import affordable, find_levels, nearest, requested, require_nontargets
 from streamdet.calibration.memory import MAX_SPAN
 from streamdet.calibration.result import Calibration
 from streamdet.calibration.scoring import Scorer, finite_rows, read_only
@@ -23,12 +24,14 @@ from streamdet.densities.moments import blocks
 from streamdet.densities.options import validated
 from streamdet.densities.registry import find
 from streamdet.errors import NotEnoughData, PluginError, StreamdetError
+from streamdet.text import quoted
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
 CLASSES = ("non-targets", "targets")
 CHOSEN = ("density", "memory", "unfamiliar")  # By `auto`.
+_FEWEST_FOR_A_PD = 10
 _Pair: TypeAlias = tuple[Floats, Floats]
 
 
@@ -96,7 +99,10 @@ def calibrate(
         from streamdet.calibration import choosing  # It calibrates each choice.
 
         given = choosing.Choice(entry.density, memory, bool(unfamiliar))
-        found = choosing.compare(data, nearest(asked), given, free, {entry.name: options}, executor, progress)
+        affords = affordable(int(np.count_nonzero(~labels)), () if pfa is None else asked, extrapolate)
+        found = choosing.compare(
+            data, nearest(asked), given, free, {entry.name: options}, executor, progress, (), affords
+        )
         chosen, memory, unfamiliar = found.chosen.choice
         entry, notes = find(chosen), [f"Chose {choosing.flags(found.chosen.choice)}.", *found.notes]
     folding = Folding(entry, options, k, seed, executor, progress)
@@ -152,7 +158,7 @@ def calibrate(
     held_out[rows], held_out[np.flatnonzero(masks[1])] = held
     held_out.setflags(write=False)
     labels.setflags(write=False)
-    return Calibration(
+    calibration = Calibration(
         model=model,
         density=entry.name,
         package=entry.package,
@@ -170,6 +176,11 @@ def calibrate(
         classes=data.classes,
         normal=None if normal is None else as_name(normal),
     )
+    rates = calibration.detections_by_kind(levels[0].threshold) if entry.needs_targets else {}
+    if unsure := quoted(kind for kind, rate in rates.items() if rate.effective_total < _FEWEST_FOR_A_PD):
+        note = f"The P_D of {unsure} rests on few independent rows, and is probably too high. Label more episodes."
+        return replace(calibration, notes=(*notes, note))
+    return calibration
 
 
 def _fit_plain(

@@ -37,12 +37,23 @@ class Folding:
     executor: "Executor | None"
     progress: Callable[[int, int], None] | None
 
-    def fit(self, nontargets: Floats, targets: Floats) -> tuple[Model, tuple[Floats, Floats]]:
+    def model(self, nontargets: Floats, targets: Floats) -> Model:
+        with blaming(self.entry.name, "fit"):
+            return self.entry.density.fit(
+                nontargets, targets, rng=np.random.default_rng(self.seed), **self.options
+            )
+
+    def fit(
+        self, nontargets: Floats, targets: Floats, k: tuple[int, int] | None = None
+    ) -> tuple[Model, tuple[Floats, Floats]]:
         """The model of all the rows, and each class's held-out scores."""
-        name, density, options = self.entry.name, self.entry.density, self.options
-        k = fold_size(len(nontargets), self.k), fold_size(len(targets), self.k)
-        with blaming(name, "fit"):
-            model = density.fit(nontargets, targets, rng=np.random.default_rng(self.seed), **options)
+        name, density, options, model = (
+            self.entry.name,
+            self.entry.density,
+            self.options,
+            self.model(nontargets, targets),
+        )
+        k = k or (fold_size(len(nontargets), self.k), fold_size(len(targets), self.k))
         if not (fast := getattr(density, "held_out", None)):
             return model, refit_held_out(
                 density,

@@ -37,8 +37,10 @@ class Labelled:
         times = None if t is None else np.full(len(X), as_times(t, len(X), allow_missing=True))
         return cls(X, one_per_row(labels, len(X), "labels"), features, classes, keys, times, series)
 
-    def series(self) -> Series:
-        return Series.of(self.X, self.t, self.sources) if self.with_lead_in is None else self.with_lead_in
+    def series(self, sort: bool = True) -> Series:
+        return (
+            Series.of(self.X, self.t, self.sources, sort) if self.with_lead_in is None else self.with_lead_in
+        )
 
     def __getitem__(self, rows: NDArray[Any]) -> Self:
         """They keep their lead-in."""

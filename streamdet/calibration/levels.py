@@ -42,6 +42,11 @@ def nontargets_needed(pfa: float, memory: int = 0, extrapolate: bool = False) ->
     return min(needed, max(-(-needed // FURTHEST), FEWEST_SCORES)) if extrapolate else needed
 
 
+def affordable(n: int, levels: Sequence[float], extrapolate: bool) -> Callable[[int], bool]:
+    """Whether n non-targets can set all the `levels`, or else 1%, with a memory."""
+    return lambda memory: n >= nontargets_needed(min(levels, default=0.01), memory, extrapolate)
+
+
 def _burst(memory: int) -> float:
     """About how many samples in a row a mean of `memory` independent ones stays in its tail, once it is there.
 

@@ -21,11 +21,11 @@ from streamdet.calibration.inputs import Samples
 from streamdet.calibration.rates import effective_size
 from streamdet.calibration.runs import Indexes, Runs, Series
 from streamdet.densities.contract import Floats, Mask
-from streamdet.errors import NotEnoughData
 
 MAX_SPAN = 1000
 LAGS = 2
 _FEWEST_VALUES = 10  # Independent ones, that give a feature a normal range.
+_MOST_LEVELS, _BETWEEN_LEVELS = 4, 0.8  # Steady levels leave this share of a feature's range nearly empty.
 _GAP_PERIODS, _SHORTEST_GAP_S = 10, 60.0  # A sample sent without a time is stamped on arrival, which jitters.
 _RIDGES = (1e-9, 1e-4, 1e-2, 1.0, 1e2)  # On the correlation scale: from none to no prediction at all.
 _ROUNDING = 1e-10  # A variance below this share of a feature's own is not noise of its own.
@@ -36,11 +36,22 @@ def reach(span: int) -> int:
     return span and span + LAGS
 
 
+def independent_values(X: Samples, sources: NDArray[Any] | None = None) -> Floats:
+    """How many each feature's are worth, in rows that are in time order."""
+    columns = (np.asarray(x - x[0], float) for x in X.T)
+    return np.array([effective_size(x / (abs(x).max() or 1), sources) for x in columns])
+
+
 def wandering(X: Samples, sources: NDArray[Any] | None = None) -> Mask:
     """Which features of these non-targets, in time order, take too few independent values to have a normal range."""
-    columns = (np.asarray(x - x[0], float) for x in X.T)
-    sizes = [effective_size(x / (abs(x).max() or 1), sources) for x in columns]
-    return np.array(sizes) < min(_FEWEST_VALUES, len(X))
+    slow: Mask = independent_values(X, sources) < min(_FEWEST_VALUES, len(X))
+    # A machine that is on or off for hours has few independent values too, but it keeps to its levels.
+    gaps = np.sort(
+        np.diff(np.quantile(X[:: 1 + len(X) // 2000, slow], np.linspace(0.02, 0.98, 21), axis=0), axis=0),
+        axis=0,
+    )
+    slow[slow] = gaps[-_MOST_LEVELS + 1 :].sum(axis=0) < _BETWEEN_LEVELS * gaps.sum(axis=0)
+    return slow
 
 
 def usual_step_s(series: Series) -> float:
@@ -64,11 +75,6 @@ class Memory:
     @classmethod
     def fit(cls, span: int, gap_s: float, X: Floats, runs: Runs, quiet: Indexes, sources: Any) -> Self:
         """`quiet` are the non-targets to learn from, and `sources` are theirs."""
-        if (warm := np.count_nonzero(runs.age[quiet] > LAGS)) < max(len(quiet) / 2, _FEWEST_VALUES):
-            raise NotEnoughData(
-                f"Memory needs runs of samples, and only {warm} of the {len(quiet)} non-targets follow "
-                f"{LAGS + 1} others of their source with no gap in time. Label longer stretches."
-            )
         moving = wandering(X[quiet], sources)
         uncentred = cls(span, gap_s, moving, np.zeros(len(moving)), np.ones(len(moving)))
         z = uncentred.changes(X, runs)[quiet[runs.age[quiet] > 0]]

@@ -161,7 +161,9 @@ class Calibration:
     def _series(self, X: Any, sources: Any = None, t: Any = None) -> Series:
         if isinstance(X, Series):
             return X.within(reach(self.memory))
-        return Labelled.of(as_samples(X, self.features), None, self.features, sources, t, None).series()
+        return Labelled.of(as_samples(X, self.features), None, self.features, sources, t, None).series(
+            sort=False
+        )
 
     def _over(
         self, series: Series, function: Callable[[Samples, Runs], Floats], shape: tuple[int, ...]
@@ -243,7 +245,13 @@ class Calibration:
         scores = {
             kind: self.held_out[rows[np.isfinite(self.held_out[rows])]] for kind, rows in members.items()
         }
-        return {kind: (own, effective_size(highest(own, 0.5))) for kind, own in scores.items() if len(own)}
+        # A few rows cannot show how alike they are, so they are taken to be at least as alike as the non-targets.
+        alike = self.nontargets / max(self.levels[0].false_alarms.effective_total, 1)
+        return {
+            kind: (own, min(effective_size(highest(own, 0.5)), max(len(own) / alike, 1.0)))
+            for kind, own in scores.items()
+            if len(own)
+        }
 
     def summary(self) -> Summary:
         """All but the model and the rows' scores, as values that JSON can hold."""

@@ -38,43 +38,48 @@ class Runs:
     def age(self) -> Indexes:
         return np.arange(self.n) - (self.firsts - self.before).repeat(self.lengths)
 
+    def heads(self, most: Indexes) -> tuple[Indexes, Indexes]:
+        """The first `most` rows of each run: which run each is in, and its place there."""
+        counts = np.minimum(most, self.lengths)
+        run = np.arange(len(counts)).repeat(counts)
+        return run, np.arange(len(run)) - (counts.cumsum() - counts)[run]
+
     def younger_than(self, age: int) -> Indexes:
         """In a stream that has been running for a while there are none, and this is quick."""
         return np.flatnonzero(self.age < age) if self.before.min() < age else self.firsts[:0]
 
     def earlier(self, name: str, values: Floats, lags: int) -> list[Floats]:
         """The values 1 to `lags` rows back; zero before the run."""
-        return self._taken_back(values, np.arange(self.n), lags)
+        zero, (run, place) = np.zeros(values.shape), self.heads(np.full(len(self.firsts), lags))
+        rows = self.firsts[run] + place
+        return [_plus_earlier(zero, values, lag, rows[place < lag]) for lag in range(1, lags + 1)]
 
     def total(self, name: str, values: Floats, span: int) -> Floats:
         """The sum over each row and the `span` - 1 before it, or as many as its run has.
 
         Windows are doubled, so the cost is log(span). Unlike a running sum, it has no trace of older values.
         """
-        young, total, covered = self.younger_than(span - 1), None, 0
+        if (span := min(span, int(self.lengths.max()))) == 1:
+            return values.copy()
+        run, place = self.heads(np.full(len(self.firsts), span - 1))
+        rows, total, covered = self.firsts[run] + place, None, 0
         for size in (1 << bit for bit in range(span.bit_length())):
             if size > 1:
-                values = self._plus_earlier(values, values, size // 2, young)
+                values = _plus_earlier(values, values, size // 2, rows[place < size // 2])
             if span & size:
-                total = values if total is None else self._plus_earlier(total, values, covered, young)
+                total = (
+                    values if total is None else _plus_earlier(total, values, covered, rows[place < covered])
+                )
                 covered += size
         assert total is not None
         return total
 
-    def _plus_earlier(self, values: Floats, added: Floats, lag: int, young: Indexes) -> Floats:
-        total = np.empty(values.shape)
-        total[:lag] = values[:lag]
-        np.add(values[lag:], added[:-lag], out=total[lag:])
-        if len(young):
-            alone = young[self.age[young] < lag]
-            total[alone] = values[alone]
-        return total
 
-    def _taken_back(self, values: Floats, places: Indexes, lags: int) -> list[Floats]:
-        found = [values.take(places - lag, axis=0, mode="clip") for lag in range(1, lags + 1)]
-        for lag, own in enumerate(found, 1):
-            own[self.younger_than(lag)] = 0
-        return found
+def _plus_earlier(values: Floats, added: Floats, lag: int, too_early: Indexes) -> Floats:
+    total = np.empty(values.shape)
+    np.add(values[lag:], added[:-lag], out=total[lag:])
+    total[too_early] = values.take(too_early, axis=0)
+    return total
 
 
 @dataclass(frozen=True)
@@ -90,12 +95,15 @@ class Series:
     at: Indexes  # Where in X the samples are.
 
     @classmethod
-    def of(cls, X: Samples, t: Floats | None = None, sources: ArrayLike | None = None) -> Self:
-        """Rows in order of time, which are their own lead-in."""
+    def of(
+        cls, X: Samples, t: Floats | None = None, sources: ArrayLike | None = None, sort: bool = False
+    ) -> Self:
+        """Rows that are their own lead-in. With `sort`, they are put `in_time_order`."""
         t, at = np.full(len(X), np.nan) if t is None else t, np.arange(len(X))
-        if sources is None:
+        if sources is None and not sort:
             return cls(X, t, at == 0, at)
-        order = (codes := source_codes(sources)).argsort(kind="stable")
+        codes = np.zeros(len(X), np.intp) if sources is None else source_codes(sources)
+        order = in_time_order(codes, t) if sort else codes.argsort(kind="stable")
         at[order] = at.copy()
         return cls(X.take(order, axis=0), t[order], np.diff(codes[order], prepend=-1) != 0, at)
 
@@ -147,6 +155,19 @@ class Series:
 def plain(samples: Samples | Series) -> Samples:
     """Without their lead-in."""
     return samples.X.take(samples.at, axis=0) if isinstance(samples, Series) else samples
+
+
+def in_time_order(codes: NDArray[Any], t: Floats) -> Indexes:
+    """The rows source by source. A source's are sorted by time if each has one of its own, as a file may be by class.
+
+    Times that recur may be those of two recordings, whose rows must not be shuffled together.
+    """
+    order = codes.argsort(kind="stable")
+    if not (np.diff(t[order]) < 0)[np.diff(codes[order]) == 0].any():
+        return order
+    order = np.lexsort((t, codes))
+    unsure = codes[order[1:]][(np.diff(codes[order]) == 0) & ~(np.diff(t[order]) > 0)]
+    return np.lexsort((np.where(np.isin(codes, unsure), 0, t), codes))
 
 
 def newest_of_each(codes: NDArray[Any], count: int) -> Indexes:

@@ -13,7 +13,7 @@ from streamdet.errors import StreamdetError
 from streamdet.labels import matching
 from streamdet.labels.buffer import Buffer, buffers
 from streamdet.labels.kinds import kind_of
-from streamdet.labels.lead_in import with_lead_in
+from streamdet.labels.lead_in import with_served_lead_in
 from streamdet.labels.screening import ADVICE, Screen
 from streamdet.labels.stored import (
     INDEX,
@@ -178,10 +178,10 @@ class LabelBook:
         if new := [kind for kind in named if kind not in (TARGET, *self._kinds)]:
             check_kinds({TARGET, *self._kinds, *new})
             note = f"{note} New kinds of target: {quoted(new)}.".lstrip()
-        label = with_lead_in(label, self.history, self.version.reach)
         screen = Screen(self.store, self.history, self.version, self.policy)
         with self.store.transaction():
             self._withdraw(identity.id)
+            label = with_served_lead_in(label, self.history, self.store, self.version.reach)
             groups = self.store.add(identity, label, self.now, max(self.history.head, self.store.reached))
             if not identity.selected:
                 if identity.kind == "rows":  # Within an interval, nothing can be picked out.

@@ -2,9 +2,11 @@
 
 from collections.abc import Collection
 
-from streamdet.calibration.classes import SOUND_NORMAL, TARGET, TRUTH, kind_called
+from streamdet.calibration.classes import TARGET, TRUTH, kind_called, sounds_normal
 from streamdet.errors import StreamdetError
 from streamdet.text import canonical, is_number, quoted
+
+_UNKNOWN = {"", "?", "nan", "na", "n/a", "null", "unknown", "unsure", "tbd"}
 
 
 def kind_of(label: str, normal: str | None, kinds: Collection[str]) -> str:
@@ -23,7 +25,9 @@ def kind_of(label: str, normal: str | None, kinds: Collection[str]) -> str:
         return known[key]
     if key in TRUTH and not (is_number(key) and is_number(canonical(normal))):
         return TARGET * TRUTH[key]
-    if key in SOUND_NORMAL or not key:
+    if key in _UNKNOWN:
+        raise StreamdetError(f'"{label}" is no class. Leave out the samples whose class is not known.')
+    if sounds_normal(key):
         raise StreamdetError(
             f'"{label}" would be a new kind of target. If it means normal, say "{normal}". '
             f"The kinds are {quoted(kinds) or 'none yet'}."

@@ -1,7 +1,8 @@
 """The samples that led up to labelled ones. A model with memory is fitted to the two together.
 
-Each row group keeps its own lead-in, so it loses nothing when its neighbours roll out or are withdrawn. The samples
-are raw, so the memory can be changed later. Rows that have too little lead-in count as the start of a run.
+Each row group keeps its own lead-in, so it loses nothing when other classes roll out or are withdrawn. The samples
+are raw, so the memory can be changed later. For that, even a detector without memory *marks* the served sample before
+each stretch: unless another label holds that one too, a run starts there.
 """
 
 from collections.abc import Sequence
@@ -10,33 +11,62 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from streamdet.calibration.runs import Series, lead_in
+from streamdet.calibration.runs import Series, in_time_order, lead_in
 from streamdet.densities.contract import Floats, Mask
-from streamdet.labels.stored import INDEX, Index, Label, RowGroup, served, with_samples
+from streamdet.labels.stored import (
+    INDEX,
+    Index,
+    Label,
+    LabelState,
+    LabelStore,
+    RowGroup,
+    index_of,
+    served,
+    with_samples,
+)
 from streamdet.stream.history import History
 from streamdet.stream.lead_in import around
 
+_LEAD, _MARK = -1, -2  # As the `order` of a row that is not in its label.
 
-def with_lead_in(label: Label, history: History | None, reach: int) -> Label:
-    """From the history if all its rows were served, in their order. Otherwise its rows lead up to each other."""
+
+def with_served_lead_in(label: Label, history: History, store: LabelStore, reach: int) -> Label:
+    """From the history, if all its rows were served, in their order."""
+    index = label.index
+    if not _placed(index, np.zeros(len(index), np.int64), label.rows.source).all():
+        return with_own_lead_in(label, reach)
+    positions, at = around(history, index["position"], reach + 1)
+    codes, lead = history.values("code", positions), []
+    for (source, target, kind), members in label.groups():
+        floor = int(codes.searchsorted(codes[at[members[0]]]))
+        own = lead_in(at[members], reach, floor)
+        if len(own):  # Earlier labels of the same class roll out only just before this one.
+            alike = store.reaching(source, positions[own], [LabelState.FAIR])
+            held = index_of(group for group in alike if (group.target, group.kind) == (target, kind))
+            own = own[~np.isin(positions[own], held["position"][served(held)])]
+        marks = lead_in(np.sort(np.concatenate([own, at[members]])), 1, floor)
+        places = positions[np.concatenate([own, marks])]
+        entries = np.zeros(len(places), INDEX)
+        entries["position"], entries["key"], entries["version"] = places, 1, 1
+        entries["t"], entries["order"], entries["order"][len(own) :] = (
+            history.values("t", places),
+            _LEAD,
+            _MARK,
+        )
+        lead.append(with_samples(entries, history.values("X", places))[places >= history.tail])
+    return replace(label, lead=lead)
+
+
+def with_own_lead_in(label: Label, reach: int) -> Label:
+    """Its rows lead up to each other."""
     if not reach:
         return label
-    rows, index = label.rows, label.index
-    if history and _placed(index, np.zeros(len(index), np.int64), rows.source).all():
-        positions, at = around(history, index["position"], reach)
-        whole = np.zeros(len(positions), INDEX)
-        whole["position"], whole["order"], whole["key"] = positions, -1, 1
-        whole["t"], whole["version"] = history.values("t", positions), history.values("version", positions)
-        X, codes = history.values("X", positions), history.values("code", positions)
-        held = positions >= history.tail
-    else:
-        order = rows.source.argsort(kind="stable")
-        whole, X, codes, at, held = index[order], rows.X[order], rows.source[order], order.argsort(), None
-    lead = []
+    rows, lead = label.rows, []
+    order = in_time_order(rows.source, rows.t)
+    at, sources = order.argsort(), rows.source[order]
     for _, members in label.groups():
-        own = lead_in(at[members], reach, codes.searchsorted(codes[at[members]]))
-        own = own if held is None else own[held[own]]
-        lead.append(with_samples(whole[own], X[own]))
+        own = order[lead_in(np.sort(at[members]), reach, int(sources.searchsorted(rows.source[members[0]])))]
+        lead.append(with_samples(label.index[own], rows.X[own]))
     return replace(label, lead=lead)
 
 
@@ -54,18 +84,24 @@ def series_of(
     source_of[owner] = source
     owner = np.concatenate([owner, np.arange(len(groups)).repeat(list(map(len, leads)))])
     X, index = np.concatenate([X, lead["x"]]), np.concatenate([index, lead["index"]], dtype=INDEX)
-    source, serial = source_of[owner], np.array([group.serial for group in groups], np.int64)[owner]
-    placed = _placed(index, serial, source)
-    # A sample is known by its place in the history, or else by its place in its label.
-    place = np.where(placed, index["position"], index["order"])
-    order = np.lexsort(keys := np.array([place, serial * ~placed, placed, source]))
-    changes = np.diff(keys[:, order], prepend=-1) != 0
-    first = changes.any(axis=0)
-    at = np.empty(len(order), np.intp)
-    at[order] = first.cumsum() - 1
+    serial = np.array([group.serial for group in groups], np.int64)[owner]
+    placed, timed = _placed(index, serial, source_of[owner]), index["key"] != 0
+    feed = 2 * source_of[owner] + placed  # What was never served is in no known order with what was.
+    place = np.where(placed, index["position"], serial << 32 | index["order"])
+
+    identity = np.where(timed & ~placed, index["key"].view(np.int64), place)
+    order = np.lexsort((index["order"] == _MARK, identity, feed))
+    first = (np.diff(np.array([identity, feed])[:, order], prepend=-1) != 0).any(axis=0)
     kept = order[first]
-    t = np.where(index["key"][kept] != 0, index["t"][kept], np.nan)
-    return Series(X[kept], t, changes[2:].any(axis=0)[first], at[:n])
+    kept = kept[place[kept].argsort(kind="stable")]
+    kept = kept[in_time_order(feed[kept], np.where(timed & ~placed, index["t"], np.nan)[kept])]
+    at = np.empty(len(order), np.intp)
+    at[kept] = np.arange(len(kept))
+    at[order] = at[order[first]][first.cumsum() - 1]
+
+    unrelated = (np.diff(serial[kept], prepend=-1) != 0) & ~(timed[kept] & np.roll(timed[kept], 1))
+    breaks = (np.diff(feed[kept], prepend=-1) != 0) | (index["order"][kept] == _MARK) | unrelated
+    return Series(X[kept], np.where(timed, index["t"], np.nan)[kept], breaks, at[:n])
 
 
 def _placed(index: Index, serial: NDArray[np.int64], source: NDArray[np.int32]) -> Mask:
@@ -74,4 +110,4 @@ def _placed(index: Index, serial: NDArray[np.int64], source: NDArray[np.int32]) 
     own = own[np.lexsort((index["order"][own], source[own], serial[own]))]
     same = (np.diff(serial[own]) == 0) & (np.diff(source[own]) == 0) & (np.diff(index["order"][own]) > 0)
     astray = ~served(index[own]) | np.append(False, same & (np.diff(index["position"][own]) <= 0))
-    return ~np.isin(serial, serial[own[astray]])
+    return ~np.isin(serial, serial[own[astray]]) | (index["order"] < 0)

@@ -52,7 +52,7 @@ def from_rows(rows: Rows, history: History, version: Version) -> Label:
             own, deployment = rest[members], version.deployment(source)
             index["level"][own] = deployment.calibration.level(
                 deployment.calibration.score(
-                    Series.of(rows.X[own], rows.t[own]) if version.reach else rows.X[own]
+                    Series.of(rows.X[own], rows.t[own], sort=True) if version.reach else rows.X[own]
                 )
             )
             at_that_time[own] = _by_time(history, feeds.get(source, whole), rows.t[own])

@@ -9,8 +9,9 @@ import numpy as np
 
 from streamdet.calibration import DEFAULT_PFA, Calibration, calibrate
 from streamdet.calibration.choosing import Comparison, compare
+from streamdet.calibration.classes import Classes
 from streamdet.calibration.glitches import Glitches, code_table
-from streamdet.calibration.levels import nearest
+from streamdet.calibration.levels import affordable, nearest
 from streamdet.calibration.walk import Choice
 from streamdet.densities.registry import installed
 from streamdet.errors import StreamdetError
@@ -59,13 +60,23 @@ class Fitter:
 
     def compare(self, rows: Rows) -> Comparison:
         """Of the choices that `auto` leaves open."""
-        asked, data = self.method.calibration, rows.labelled(self.features)
+        asked, counts = self.method.calibration, [int(np.count_nonzero(~rows.y))]
+        if asked.per_source:  # Each will have its own centre, and thresholds from its own non-targets.
+            shifts, counts = np.zeros(rows.X.shape), []
+            for _, own in rows.indexes_by_source():
+                counts.append(len(quiet := own[~rows.y[own]]))
+                shifts[own] = -np.median(rows.X[quiet], axis=0) if len(quiet) else 0
+            rows = rows.moved(shifts)
+        data, affords = (
+            rows.labelled(self.features),
+            affordable(int(np.median(counts)), asked.pfa, asked.extrapolate),
+        )
         given, pfa = Choice(asked.density, asked.memory, asked.unfamiliar), self.method.alarms.pfa
         pfa, options = pfa or nearest(asked.pfa or DEFAULT_PFA), {asked.density: asked.options}
         free, densities = {*asked.left_to_choose}, []
         if self.method.alarms.prior:  # Bayes' rule needs one likelihood ratio.
             free, densities = free - {"unfamiliar"}, [own.name for own in installed()[0] if own.needs_targets]
-        return compare(data, pfa, given, free, options, self.executor, self.progress, densities)
+        return compare(data, pfa, given, free, options, self.executor, self.progress, densities, affords)
 
     def settled_on(self, choice: Choice) -> Self:
         asked = self.method.calibration
@@ -104,7 +115,7 @@ class Fitter:
         settings = self.method.calibration
         return calibrate(
             rows.samples,
-            rows.classes or rows.y,
+            rows.y if self.normal is None and not rows.classes else rows.classes or Classes.unnamed(rows.y),
             settings.pfa or None,
             settings.k,
             settings.confidence,

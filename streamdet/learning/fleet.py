@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from streamdet.calibration import Calibration, Scorer, find_levels, fold_size, nontargets_needed, parallel
 from streamdet.calibration.centred import centred
+from streamdet.calibration.classes import FEWEST_OF_A_KIND, Classes
 from streamdet.calibration.glitches import Glitches
 from streamdet.calibration.levels import require_nontargets
 from streamdet.densities.contract import Floats
@@ -45,7 +46,12 @@ def fit_fleet(
         fitted[None] = replace(together.fit(fleet_rows), groups=groups)
     wanted = [(source, rows) for source, rows in by_source.items() if source in scopes]
     enough = targets_for_own_model(fitter)
-    borrowers = {source for source, rows in wanted if np.count_nonzero(rows.y) < enough}
+    kinds = (
+        _modelled(fleet_rows) if enough else set()
+    )  # A model of its own would be blind to one that it lacks.
+    borrowers = {
+        name for name, rows in wanted if np.count_nonzero(rows.y) < enough or kinds - _modelled(rows)
+    }
     try:
         lender = _lender(by_source, together) if borrowers else None
     except NotEnoughData as error:
@@ -56,6 +62,11 @@ def fit_fleet(
     items = [(source, rows, source in borrowers) for source, rows in wanted]
     results = parallel.run(_fit_source, shared, items, fitter.executor, fitter.progress)
     return fitted | {source: result for (source, _), result in zip(wanted, results, strict=True)}
+
+
+def _modelled(rows: Rows) -> set[str]:
+    members = (rows.classes or Classes.unnamed(rows.y)).members()
+    return {kind for kind, own in members.items() if len(own) >= FEWEST_OF_A_KIND}
 
 
 def targets_for_own_model(fitter: Fitter) -> int:
@@ -200,7 +211,10 @@ def _borrow(source: str, lender: _Lender, fitter: Fitter, rows: Rows, glitches: 
         rounding=lambda i: scorer.rounding(rows.X[quiet[i]]),
     )
     levels, targets = levels_with(lender.targets), held_out[rows.y & np.isfinite(held_out)]
-    note = f"With {len(targets)} targets of its own it borrows the fleet's model; P_D is the fleet's."
+    lacking = ", or not of every kind," * (len(lent.kinds) > 1 + lent.unfamiliar)
+    note = (
+        f"With {len(targets)} targets of its own{lacking} it borrows the fleet's model; P_D is the fleet's."
+    )
     own = levels_with(targets) if len(targets) else ()
     for of_own, of_fleet in zip(own, levels, strict=False):
         if of_own.pd_interval and of_own.pd_interval[1] < policy.least_claim_share * (of_fleet.pd or 0):

@@ -96,7 +96,11 @@ class Rows:
 
     def with_lead_in(self) -> Self:
         """If they have none, they are taken for all that their sources sent."""
-        return replace(self, series=Series.of(self.X, self.t, self.source)) if self.series is None else self
+        return (
+            replace(self, series=Series.of(self.X, self.t, self.source, sort=True))
+            if self.series is None
+            else self
+        )
 
     def moved(self, shifts: Floats) -> Self:
         return replace(

@@ -64,7 +64,11 @@ class DataChoices(Section, frozen=True):
     time_unit: Literal["s", "ms", "us", "ns", "excel", "labview", "dotnet"] | None = None
 
     def __post_init__(self) -> None:
-        if self.normal is not None and (self.targets or self.no_label or not self.normal.strip()):
+        if self.normal is not None and not self.normal.strip():
+            raise ValueError(
+                "`normal` is empty, and a blank label means that the class is not known. Fill those cells"
+            )
+        if self.normal is not None and (self.targets or self.no_label):
             raise ValueError(
                 "`normal` names the label of the non-targets, and cannot go with `target` or `no_label`"
             )
@@ -194,6 +198,10 @@ class Settings(Section, frozen=True):
     inputs: tuple[InputSettings, ...] = ()
 
     def __post_init__(self) -> None:
+        if self.alarms.prior and self.data.normal is not None:
+            raise ValueError(
+                "alarms cannot follow a prior where targets have kinds, as each has its own likelihood"
+            )
         try:
             ZoneInfo(self.timezone)
         except (ZoneInfoNotFoundError, ValueError, OSError):

@@ -13,7 +13,7 @@ from streamdet.calibration import Calibration, as_samples
 from streamdet.errors import StreamdetError
 from streamdet.folder.database import Database
 from streamdet.folder.store import Store, creating, kept_settings
-from streamdet.labels.lead_in import with_lead_in
+from streamdet.labels.lead_in import with_own_lead_in
 from streamdet.labels.matching import that_fit, unserved
 from streamdet.labels.stored import LabelIdentity
 from streamdet.learning.fitting import Fitter
@@ -41,7 +41,7 @@ def in_memory(settings: Settings, version: Version, rows: Rows | None = None, no
 
 def _fill(store: Store, rows: Rows, now: float) -> None:
     version = store.version
-    label = with_lead_in(unserved(that_fit(rows, version.method)), None, version.reach)
+    label = with_own_lead_in(unserved(that_fit(rows, version.method)), version.reach)
     # Those with a time are recognised by it if they are labelled again; the others only as this very label.
     identity = LabelIdentity.of_rows(None, rows if np.isnan(rows.t).any() else label.rows, kind="calibration")
     numbers: dict[Scope, list[int]] = {}

@@ -115,6 +115,9 @@ def run(detector: "Detector", job: Job, executor: Executor | None = None) -> Res
         return series_at(store.history, newest[~np.isin(newest, np.concatenate(labelled))][-most:], lead)
 
     edited = job.method != serving.method or bool(serving.unusable)  # Then every source must follow.
+    named = {kind for own in rows.values() if own.classes for kind in own.classes.members()}
+    known_kinds = serving.deployments[None].calibration.classes
+    new_kinds = named - set(known_kinds.kinds if known_kinds else ())
     asked = {scope: buffer for scope, buffer in buffers.items() if job.source in (None, scope)}
     fresh = {scope for scope, buffer in asked.items() if has_news(serving, scope, buffer, fitted_changes)}
     aside = sum(newly_set_aside(serving, scope, buffer) for scope, buffer in asked.items())
@@ -126,6 +129,6 @@ def run(detector: "Detector", job: Job, executor: Executor | None = None) -> Res
         fitter = replace(fitter, rolling=True, executor=executor)
         refitting = Recalibration(serving, rows, fitter, job.force, changes, unlabelled)
         proposal = refitting.refit(
-            {*buffers, None} if edited else {*(fresh if job.periodic else asked), job.source}
+            {*buffers, None} if edited or new_kinds else {*(fresh if job.periodic else asked), job.source}
         )
     return Result(replace(proposal, reason=f"{proposal.reason} {note}".strip()), changes)

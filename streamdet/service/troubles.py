@@ -14,7 +14,7 @@ from streamdet.learning.wording import naming_source
 from streamdet.model.replies import SourceStatus, Status, Trouble
 from streamdet.model.version import Scope
 from streamdet.stream.feed_rates import Feed, FeedState
-from streamdet.text import duration, percent, versions_named
+from streamdet.text import duration, percent, quoted, versions_named
 
 if TYPE_CHECKING:
     from streamdet.service.detector import Detector
@@ -29,7 +29,7 @@ _FEED: dict[FeedState, str] = {
 _HEALTH = {
     "stuck": "has a stuck sensor, so its P_FA and P_D do not hold. Repair the sensor.",
     "missing": "has missing values, and those samples are unjudged. Repair the sensor.",
-    "outside": "has values far outside those calibrated on. Check the sensor and its units.",
+    "outside": "has values far outside those calibrated on. Check the process, the sensor and its units.",
     "drift": f"has drifted, unless it is in a long fault. {_RELABEL}",
     "silent": "has stopped sending. Check the sensor and its link.",
 }
@@ -61,7 +61,7 @@ def find(
         lambda entry: _of_false_alarms(entry["source"], detector, labelled.get(entry["source"])),
         lambda entry: _of_misses(entry["source"], detector, labelled.get(entry["source"])),
         lambda entry: _of_alarm_rule(entry["source"], detector, feeds.get(entry["source"])),
-        lambda entry: _of_memory(entry["source"], detector, feeds.get(entry["source"])),
+        lambda entry: _of_memory(entry, detector, feeds.get(entry["source"])),
     ):
         yield from islice(chain.from_iterable(map(rule, report["sources"])), _NAMED)
     version = detector.version
@@ -179,6 +179,10 @@ def _of_targets(source: Scope, detector: "Detector") -> Iterator[Trouble]:
     version, policy = detector.version, detector.policy
     deployment, subject = version.deployment(source), _subject(source)
     calibration, claimed = deployment.calibration, deployment.alarm.pd or 0
+    fleet = version.deployments[None].calibration
+    if fleet.classes and (lacking := quoted(kind for kind in fleet.kinds if kind not in calibration.kinds)):
+        message = f"{subject} has no model of {lacking}, which the fleet knows. Recalibrate it."
+        yield Trouble(kind="misses", source=source, message=message)
     if not len(deployment.targets):
         return
     ends = slice(-policy.newest_targets, None), slice(policy.newest_targets)
@@ -212,16 +216,20 @@ def _misses(source: Scope, rate: Rate, which: str, claimed: float, advice: str) 
     return Trouble(kind="misses", source=source, message=message)
 
 
-def _of_memory(source: str, detector: "Detector", feed: Feed | None) -> Iterator[Trouble]:
-    model, n = detector.version.deployment(source).calibration.composite, detector.policy.fewest_targets
-    if model and model.memory and feed:
-        steps = abs(np.diff(detector.store.history.values("t", np.concatenate(feed)[-n:])))
-        if np.count_nonzero(steps > model.memory.gap_s) > n / 2:
-            found = (
-                f"sends less often than every {duration(model.memory.gap_s)}, so its memory is always empty"
-            )
-            advice = "Send each sample's own time, or calibrate on rows at this pace."
-            yield Trouble(kind="misses", source=source, message=f"{_subject(source)} {found}. {advice}")
+def _of_memory(entry: SourceStatus, detector: "Detector", feed: Feed | None) -> Iterator[Trouble]:
+    """Times of arrival may be at any pace, so a quick feed is blamed only if it is out of line."""
+    source, deployment = entry["source"], detector.version.deployment(entry["source"])
+    model, n = deployment.calibration.composite, detector.policy.fewest_targets
+    if not (model and model.memory and feed and deployment.period_s):
+        return
+    t = detector.store.history.values("t", np.concatenate(feed)[-detector.policy.fewest_judged_samples :])
+    advice = "Send each sample's own time, or calibrate on rows at this pace."
+    if np.count_nonzero(abs(np.diff(t[-n:])) > model.memory.gap_s) > n / 2:
+        found = f"sends less often than every {duration(model.memory.gap_s)}, so its memory is always empty"
+        yield Trouble(kind="misses", source=source, message=f"{_subject(source)} {found}. {advice}")
+    elif entry["feed"] and not 1 / 3 < np.ptp(t) / len(t) / deployment.period_s < 3:
+        found = f"sends at another pace than the one every {deployment.period_s:.3g} s that its memory is for"
+        yield Trouble(kind=entry["feed"], source=source, message=f"{_subject(source)} {found}. {advice}")
 
 
 def _of_alarm_rule(source: str, detector: "Detector", feed: Feed | None) -> Iterator[Trouble]:

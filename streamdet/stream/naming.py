@@ -39,7 +39,8 @@ def kinds_of(spans: Sequence[Span], version: Version, history: History) -> list[
             if members:
                 calibration, sizes = deployment.calibration, [len(found[i]) for i in members]
                 series = series_at(history, np.concatenate([found[i] for i in members]), version.reach)
-                evidence = np.nan_to_num(calibration.score_kinds(series))
+                # A sample may be a normal one, as just after a fault, and then says nothing of the kind.
+                evidence = np.logaddexp(np.nan_to_num(calibration.score_kinds(series)), 0)
                 totals = np.add.reduceat(evidence, np.cumsum([0, *sizes[:-1]]))
                 for i, best in zip(members, totals.argmax(axis=1).tolist(), strict=True):
                     names[i] = calibration.kinds[best]

@@ -29,18 +29,17 @@ class Recall:
         np.subtract(t[1:], t[:-1], out=steps[1:])
         steps[heads] = t[heads] - self._t[sources]
         starts = np.abs(steps, out=steps) > gap_s
-        firsts, before, opening = heads, self._seen[sources], np.arange(len(heads))
-        closing = opening
+        firsts, before, closing = heads, self._seen[sources], np.arange(len(heads))
         if np.count_nonzero(starts):
             seen, starts[heads] = np.where(starts[heads], 0, before), True
             firsts = np.flatnonzero(starts)
             before, opening = np.zeros(len(firsts), np.intp), firsts.searchsorted(heads)
             before[opening], closing = seen, firsts.searchsorted(lasts, "right") - 1
         self._t[sources], self._seen[sources] = t[lasts], lasts + 1 - (firsts - before)[closing]
-        return _Continued(firsts, len(codes), before, self, sources, opening, closing)
+        return _Continued(firsts, len(codes), before, self, codes[firsts].astype(np.intp), closing)
 
     def tails(self, name: str, shape: tuple[int, ...]) -> Floats:
-        """Each source's last few of some values, oldest first, with zeros before its run."""
+        """Each source's last few of some values, each at its age modulo their number; zero where it has none."""
         key = name, *shape
         tails = self._tails.get(key, np.empty((0, *shape)))
         if len(tails) < len(self._seen):
@@ -51,59 +50,51 @@ class Recall:
 
 
 class _Continued(Runs):
-    """Each source's kept tail is put before its values, so that the plain methods see one piece."""
+    """Adds to what the plain methods find within a batch the part that lies in each source's kept tail."""
 
     def __init__(
-        self,
-        firsts: Indexes,
-        n: int,
-        before: Indexes,
-        recall: Recall,
-        sources: Indexes,
-        opening: Indexes,
-        closing: Indexes,
+        self, firsts: Indexes, n: int, before: Indexes, recall: Recall, sources: Indexes, closing: Indexes
     ) -> None:
-        """`opening` and `closing` are each source's first and last run."""
+        """`sources` has each run's, and `closing` is each source's last run."""
         super().__init__(firsts, n, before)
-        self._recall, self._sources, self._opening, self._closing = recall, sources, opening, closing
+        self._recall, self._sources, self._closing = recall, sources, closing
 
     def earlier(self, name: str, values: Floats, lags: int) -> list[Floats]:
-        padded, _, places = self._padded(name, values, lags)
-        return self._taken_back(padded, places, lags)
+        tails, found = (
+            self._recall.tails(name, (lags, *values.shape[1:])),
+            super().earlier(name, values, lags),
+        )
+        for lag, own in enumerate(found, 1):
+            run, place = self.heads(lag * (self.before > 0))
+            own[self.firsts[run] + place] = tails[self._sources[run], (self.before[run] + place - lag) % lags]
+        self._keep(tails, values)
+        return found
 
     def total(self, name: str, values: Floats, span: int) -> Floats:
-        if span == 1:
-            return values
-        padded, firsts, places = self._padded(name, values, span - 1)
-        whole = Runs(firsts, len(padded), span * (self.before > 0))
-        return whole.total(name, padded, span).take(places, axis=0)
+        total, depth = super().total(name, values, span), span - 1
+        if not depth:
+            return total
+        tails = self._recall.tails(name, (depth, *values.shape[1:]))
+        run, place = self.heads(depth * (self.before > 0))
+        # The i-th new row of a run has lost the tail's oldest i values. They are left out, and never subtracted,
+        # so that a wild one leaves no trace.
+        rest, slots = tails.take(self._sources, axis=0), (self.before[run] + place) % depth
+        leaving = np.zeros((int(place.max(initial=0)) + 1, len(self.firsts), *values.shape[1:]))
+        leaving[place, run], rest[run, slots] = rest[run, slots], 0
+        leaving[-1] += np.einsum("ij...->i...", rest)
+        total[self.firsts[run] + place] += leaving[::-1].cumsum(axis=0)[::-1][place, run]
+        self._keep(tails, values)
+        return total
 
-    def _padded(self, name: str, values: Floats, depth: int) -> tuple[Floats, Indexes, Indexes]:
-        """With where its runs start, and where the values are in it. What is kept moves on to their end."""
-        tails, goes_on = self._recall.tails(name, (depth, *values.shape[1:])), self.before > 0
-        old = tails.take(self._sources[goes_on[self._opening]], axis=0).reshape(-1, *values.shape[1:])
-        pads = depth * goes_on
-        shifts = pads.cumsum()
-        firsts = self.firsts + shifts - pads
-        # Row i of the result is row i + offset of the tails and values end to end, with an offset for each piece.
-        offsets, sizes = np.empty((2, len(pads), 2), np.intp)
-        offsets[:, 0], offsets[:, 1], sizes[:, 0], sizes[:, 1] = (
-            -self.firsts,
-            len(old) - shifts,
-            pads,
-            self.lengths,
+    def _keep(self, tails: Floats, values: Floats) -> None:
+        depth, most = tails.shape[1], np.zeros(len(self.firsts), np.intp)
+        most[self._closing] = depth
+        tails[self._sources[(most > 0) & (self.before == 0)]] = 0
+        run, back = self.heads(most)
+        place = self.lengths[run] - 1 - back
+        tails[self._sources[run], (self.before[run] + place) % depth] = values.take(
+            self.firsts[run] + place, axis=0
         )
-        rows = offsets.ravel().repeat(sizes.ravel())
-        rows += np.arange(len(rows))
-        padded = np.concatenate([old, values]).take(rows, axis=0)
-
-        starts, ends = firsts[self._closing], (firsts + pads + self.lengths)[self._closing]
-        last = (ends - depth).repeat(depth).reshape(-1, depth) + np.arange(depth)
-        kept = padded.take(last, axis=0, mode="clip")
-        if (ends - starts).min() < depth:
-            kept[last < starts[:, None]] = 0
-        tails[self._sources] = kept
-        return padded, firsts, np.arange(len(values)) + shifts.repeat(self.lengths)
 
 
 def first_of_each(codes: NDArray[Any]) -> Indexes:

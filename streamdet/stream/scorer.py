@@ -49,32 +49,27 @@ class _Averaging(NamedTuple):
     """A fleet's linear models with one span of memory, side by side, so that one product scores a mixed batch."""
 
     weights: Floats
+    centres: Floats  # Each borrower's, times the weights.
     offsets: Floats
     gap_s: Floats
     span: int
 
     @classmethod
     def of(cls, calibrations: list[Calibration]) -> "_Averaging | None":
-        weights, offsets, gaps, span = [], [], [], calibrations[0].memory
+        each, span = [], calibrations[0].memory
         for own in calibrations:
             model = own.composite
             if not (model and model.memory and model.linear and len(own.kinds) == 1 and own.memory == span):
                 return None
-            (P, offset), centre = model.linear, getattr(own.model, "centre", np.zeros(len(own.features)))
-            weights.append(P.T)
-            offsets.append(offset + (centre @ P) * (np.arange(6) < 3))  # A change has no centre.
-            gaps.append(model.memory.gap_s)
-        stacked, width = np.array(weights), len(offsets[0]) // 2
-        return cls(
-            stacked if stacked[:, width:].any() else stacked[:, :width].copy(),
-            np.array(offsets),
-            np.array(gaps),
-            span,
-        )
+            (P, offsets), centre = model.linear, getattr(own.model, "centre", np.zeros(len(own.features)))
+            each.append((P.T, centre @ P, offsets, model.memory.gap_s))
+        weights, centres, offsets, gap_s = map(np.array, zip(*each, strict=True))
+        width = 6 if weights[:, 3:].any() else 3  # The rest are on what wanders.
+        return cls(weights[:, :width].copy(), centres[:, :width].copy(), offsets, gap_s, span)
 
     def scores(self, recall: Recall, batch: _Batch) -> Floats:
-        weights, offsets, gap_s = (own.take(batch.slots, axis=0) for own in self[:3])
-        projected = np.einsum("ikj,ij->ik", weights, batch.X)
+        weights, centres, offsets, gap_s = (own.take(batch.slots, axis=0) for own in self[:4])
+        projected = np.einsum("ikj,ij->ik", weights, batch.X) - centres
         return linear_scores(projected, offsets, recall.runs(batch.codes, batch.t, gap_s), self.span)[:, 0]
 
 

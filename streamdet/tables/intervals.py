@@ -25,7 +25,7 @@ Value = TypeVar("Value")
 class Interval:
     start: float  # Unix seconds.
     end: float
-    label: bool | str  # A target's is the name of its kind, if it has one.
+    label: bool | str | None  # A target's may be the name of its kind. None is not known.
     source: str
     line: int
 
@@ -92,26 +92,33 @@ def read_intervals(
             f"Left out {count(len(unknown), 'interval')} with no label (first: {cells.place(unknown[0])})."
         )
     rows = zip(starts.tolist(), ends.tolist(), labels, sources, lines, strict=True)
-    return [Interval(a, b, y, name or "", line) for a, b, y, name, line in rows if y is not None]
+    return [Interval(a, b, y, name or "", line) for a, b, y, name, line in rows]
 
 
 def standing_parts(intervals: list[Interval], notes: list[str]) -> list[list[Interval]]:
-    """What is left of each interval where those of the other class overrule it, whatever the order of the rows.
+    """What is left of each interval where those of another class overrule it, whatever the order of the rows.
 
-    One that lies inside another is an exception to it. Where two overlap in part, the target stands. Of two with
-    the same start and end, the later is a correction.
+    One that lies inside another is an exception to it. Where two overlap in part, the target stands. Of two kinds
+    that do, or two rows with the same start and end, the later stands.
+    One without a label is a hole in the others.
     """
     starts, ends, sources = (
         np.array([getattr(each, name) for each in intervals]) for name in ("start", "end", "source")
     )
-    labels = np.array([bool(each.label) for each in intervals])
+    labels = np.array([each.label for each in intervals], object)
+    weights = np.array([2 if label else label is None for label in labels], int)
     standing = []
     for i, own in enumerate(intervals):
+        if own.label is None:
+            continue
         inside, around = (starts >= own.start) & (ends <= own.end), (starts <= own.start) & (ends >= own.end)
         overlaps = (starts < own.end) & (ends > own.start)
-        wins = np.where(around, inside & (np.arange(len(intervals)) > i), inside | (overlaps & labels))
+        later = np.arange(len(intervals)) > i
+        wins = np.where(
+            around, inside & later & (weights != 1), inside | (overlaps & (weights + later / 2 > weights[i]))
+        )
         rivals = [
-            intervals[j] for j in np.flatnonzero(wins & (labels != bool(own.label)) & (sources == own.source))
+            intervals[j] for j in np.flatnonzero(wins & (labels != own.label) & (sources == own.source))
         ]
         parts, start = [], own.start
         for rival in sorted(rivals, key=lambda rival: rival.start):

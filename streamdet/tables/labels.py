@@ -7,7 +7,7 @@ import polars as pl
 from msgspec import structs
 from numpy.typing import NDArray
 
-from streamdet.calibration.classes import SOUND_NORMAL, TRUTH, Classes, kind_called
+from streamdet.calibration.classes import TRUTH, Classes, kind_called, sounds_normal
 from streamdet.densities.contract import Mask
 from streamdet.errors import StreamdetError
 from streamdet.model.settings import DataChoices
@@ -58,7 +58,7 @@ def named_classes(
     except StreamdetError as error:
         raise StreamdetError(f"{where}: {error}") from None
     if must_occur:
-        if doubtful := [kind for kind in classes.kinds if canonical(kind) in SOUND_NORMAL]:
+        if doubtful := [kind for kind in classes.kinds if sounds_normal(kind)]:
             notes.append(
                 f'{quoted(doubtful)} is taken for a fault. If it means normal, spell it "{choices.normal}".'
             )

@@ -75,6 +75,22 @@ def test_what_is_given_beside_it_stands(tmp_path):
     assert (made["density"], made["memory"], made["unfamiliar"]) == ("lda", 3, True)
 
 
+def test_it_chooses_no_memory_that_a_level_or_a_source_has_too_few_rows_for(tmp_path):
+    X, y = lasting(0, 2000)
+    assert streamdet.calibrate(X, y, [0.01, 0.001], auto=True, t=np.arange(2000)).memory == 0
+    X, y = lasting(0, 8400)
+    file = write_csv(
+        tmp_path / "a.csv",
+        X + np.arange(8400)[:, None] // 700,
+        y,
+        time=T0 + np.arange(8400),
+        source=np.arange(8400) // 700,
+    )
+    made = run_json("calibrate", file, "--out", tmp_path / "d", "--auto", "--per-source")
+    assert made["memory"] == 8
+    assert "fleet" not in [entry["served_by"] for entry in made["sources"]]
+
+
 def test_as_a_setting_it_chooses_at_the_next_recalibration_and_keeps_to_that(tmp_path):
     X, y = noisier(0, 4000)
     streamdet.save(streamdet.calibrate(X, y), tmp_path / "d", X)

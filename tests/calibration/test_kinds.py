@@ -80,6 +80,19 @@ def test_a_kind_with_too_few_rows_costs_the_others_nothing():
     assert 'not named yet: "odd"' in " ".join(calibration.notes)
 
 
+@pytest.mark.parametrize("density", ["lda", "qda"])
+def test_a_kind_from_one_short_episode_has_an_interval_that_holds_the_truth(density):
+    held = 0
+    for seed in range(20):
+        X, names = faults(seed, 4000, 0.9, kinds=("leak",))
+        X[:15], names[:15] = faults([seed, 1], 15, 0.9, share=0)[0] + np.array([0, 2.5, 0, 0]), "rare"
+        calibration = streamdet.calibrate(X, names, 0.01, density=density, normal="ok")
+        truth = calibration.detect(faults(99, 5000, share=0)[0] + np.array([0, 2.5, 0, 0])).mean()
+        held += calibration.summary()["levels"][0]["kinds"]["rare"]["pd_interval"][0] <= truth
+        assert '"rare" rests on few independent rows' in " ".join(calibration.notes)
+    assert held >= 18
+
+
 def test_two_spellings_are_one_kind_and_numbers_sort_as_numbers():
     X = faults(0, 600, share=0)[0]
     names = [*["OK", "ok "] * 270, *[10, 2.0, "2", "Leak", "leak", 10] * 10]

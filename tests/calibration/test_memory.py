@@ -50,7 +50,7 @@ def test_a_linear_models_shortcut_is_its_score_of_the_derived_rows():
     assert model.memory.wandering.tolist() == [False, False, False, True]
     np.testing.assert_allclose(rows[50, 4:7] + model.memory.centre[:3], X[43:51, :3].mean(axis=0))
     plainly = np.column_stack([own.score(rows) for own in model.known])
-    np.testing.assert_allclose(calibration.score_kinds(X), plainly, atol=1e-6)
+    np.testing.assert_allclose(model.columns(X, Runs.starting(np.arange(200) == 0)), plainly, atol=1e-6)
 
 
 @pytest.mark.parametrize("method", METHODS.values(), ids=METHODS)
@@ -131,6 +131,18 @@ def test_without_targets_memory_detects_what_lasts(fault):
         streamdet.calibrate(X, density="novelty", memory=n).detect(new).mean() for n in (0, 16)
     )
     assert plain < 0.3 < 0.75 < remembering
+
+
+def test_a_machine_that_is_on_or_off_for_long_does_not_wander():
+    def machine(seed, load):
+        return np.outer(load, [1, 0.5]) + np.random.default_rng(seed).normal(0, 0.1, (len(load), 2))
+
+    calibration = streamdet.calibrate(
+        machine(0, np.repeat([0, 10, 0, 10], 2000)), density="novelty", memory=8
+    )
+    X = machine(1, np.full(1000, 10))
+    X[:, 0] -= np.minimum(np.arange(1000) / 20, 5)
+    assert calibration.detect(X)[100:].mean() > 0.95
 
 
 def test_runs_end_at_a_gap_in_time_and_at_a_change_of_source():

@@ -1,4 +1,5 @@
 import io
+from collections import Counter
 
 import numpy as np
 import pandas as pd
@@ -39,6 +40,40 @@ def test_an_alarms_name_improves_as_it_goes_on(path):
         detector.score(np.zeros((10, 4)))
         assert detector.alarms()[-1]["kind"] == "leak"
     assert 'kind "leak"' in run("alarms", path).stdout
+
+
+def test_with_memory_a_short_severe_fault_is_not_named_as_a_mild_one(tmp_path):
+    X, names = faults(0, 8000, size=0, kinds=("mild", "severe"))
+    X[:, 0] += 4 * (names == "mild") + 9 * (names == "severe")
+    streamdet.save(streamdet.calibrate(X, names, 0.01, normal="ok", memory=8), tmp_path / "d", X)
+    with streamdet.open(tmp_path / "d") as detector:
+        detector.score([[0] * 4] * 20 + [[9, 0, 0, 0]] * 3 + [[0] * 4] * 30)
+        assert [alarm["kind"] for alarm in detector.alarms()] == ["severe", "severe"]
+
+
+def test_a_source_detects_a_kind_that_only_another_has_had(tmp_path):
+    feeds = faults(0, 3000, size=5, kinds=("leak",)), faults(1, 3000, size=5, kinds=("leak", "wear"))
+    frame = pd.concat(
+        pd.DataFrame(X + 9 * i, columns=FEATURES).assign(source=f"p{i}", label=y)
+        for i, (X, y) in enumerate(feeds)
+    )
+    frame.to_csv(tmp_path / "f.csv", index=False)
+    run("calibrate", tmp_path / "f.csv", "--out", tmp_path / "d", "--normal", "ok", "--per-source")
+    assert streamdet.load(tmp_path / "d", "p0").detect(faults(2, 500, share=0)[0] + [0, 5, 0, 0]).mean() > 0.9
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_row_inside_another_of_a_log_stands_whatever_its_label(path, tmp_path, order):
+    spans = [(0, 99, "ok"), (10, 49, "leak"), (20, 29, "jam"), (60, 69, "")][::order]
+    (tmp_path / "log.csv").write_text(
+        "start,end,label\n" + "".join(f"{T0 + a},{T0 + b},{y}\n" for a, b, y in spans)
+    )
+    with streamdet.open(path) as detector:
+        detector.score(faults(1, 100, share=0)[0], t=T0 + np.arange(100))
+    run("label", path, "--log", tmp_path / "log.csv")
+    with streamdet.open(path) as detector:
+        rows = detector.buffer()
+    assert Counter(rows.kind[rows.t >= T0]) == {"ok": 50, "leak": 30, "jam": 10}
 
 
 def test_a_new_kind_can_appear_in_service_however_hard_it_is_to_see(path):
@@ -101,7 +136,7 @@ def test_a_program_without_streamdet_can_name_kinds(path):
         assert "`y`, or by name" in ask(socket, {"op": "label", "x": [0] * 4})["error"]["message"]
 
 
-@pytest.mark.parametrize("word", ["normal", "False alarm"])
+@pytest.mark.parametrize("word", ["normal operation", "False alarm", "O.K."])
 def test_another_word_for_normal_does_not_become_a_kind(path, word):
     with streamdet.open(path) as detector, pytest.raises(StreamdetError, match='say "ok"'):
         detector.label([0] * 4, word)
@@ -111,6 +146,7 @@ def test_a_detector_without_kinds_refuses_their_names_until_it_is_given_its_norm
     assert "data.normal" in run("label", detector, "--alarm", 1, "--as", "leak", status=2).output
     edit_settings(detector, data={"normal": "ok"})
     with streamdet.open(detector) as opened:
+        assert opened.recalibrate()["adopted"]
         opened.label(*faults(0, 2000, size=5, kinds=("leak",)))
         assert opened.recalibrate()["calibration"]["kinds"] == ["leak", "target"]
 

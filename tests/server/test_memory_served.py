@@ -127,6 +127,68 @@ def test_targets_keep_their_lead_in_when_the_non_targets_around_them_have_rolled
     )
 
 
+def test_a_borrowers_memory_is_the_same_in_mixed_batches_as_in_its_own():
+    feeds = [creeping(i, 3000, share=0.2 * i, run=2) for i in range(2)]
+    X, names = map(np.concatenate, zip(*feeds, strict=True))
+    X[:, 3] += 0.3 * (names != "ok") + np.tile(np.arange(3000) / 100, 2)
+    rows = Rows.of(X, names != "ok", np.arange(6000.0), np.arange(6000) // 3000, NAMES[:2])
+    version = first_version(
+        rows, Fitter(FEATURES, Method(CalibrationSettings((0.01,), memory=6, per_source=True)))
+    )
+    assert version.served_by("pump") == "borrowed"
+    assert version.calibration("pump").composite.memory.wandering[3]
+    scorer, recall = VersionScorer(version), Recall()
+    codes = [np.array([0, 0, i % 2], np.int16) for i in range(20)]
+    scores = [
+        scorer(X[3 * i : 3 * i + 3], np.zeros(3), own, scorer.slots(NAMES), recall)[0]
+        for i, own in enumerate(codes)
+    ]
+    own = np.concatenate(codes) == 0
+    np.testing.assert_allclose(
+        np.concatenate(scores)[own], version.calibration("pump").score(X[:60][own]), atol=1e-4
+    )
+
+
+@pytest.mark.parametrize("served", [False, True])
+def test_targets_that_are_labelled_one_by_one_are_not_joined_into_a_long_fault(tmp_path, served):
+    def feed(seed, n):
+        X, names = faults(seed, n, run=1, share=0.03, size=1.5, kinds=("leak",))
+        return X, names != "ok"
+
+    streamdet.save(streamdet.calibrate(*feed(0, 5000), 0.01), tmp_path / "d", feed(0, 5000)[0])
+    edit_settings(tmp_path / "d", recalibration={"every_labels": 0})
+    with streamdet.open(tmp_path / "d") as detector:
+        X, y = feed(1, 8000)
+        if served:
+            detector.score(X)
+        for row in X[y]:
+            detector.label(row, 1)
+        edit_settings(tmp_path / "d", calibration={"memory": 8})
+        claimed = detector.recalibrate(force=True)["calibration"]["levels"][0]["pd"]
+    X, y = feed(2, 50_000)
+    assert claimed < streamdet.load(tmp_path / "d").detect(X)[y].mean() + 0.08
+
+
+def test_a_label_file_that_is_sorted_by_class_is_fitted_in_order_of_time(tmp_path):
+    path, (X, names) = make(tmp_path, "--memory", 8), creeping(1, 2000)
+    order = names.argsort(kind="stable")
+    with streamdet.open(path) as detector:
+        detector.label(X[order], names[order] != "ok", t=T0 + 3600 + order)
+        book = detector._detector.labels
+        rows = book.buffers()[None].rows(book.store, lead_in=True)
+    calibration = streamdet.load(path)
+    assert calibration.score(rows.samples[rows.t > T0]) == pytest.approx(calibration.score(X), abs=1e-6)
+
+
+def test_labels_that_follow_each_other_do_not_each_store_a_lead_in(tmp_path):
+    with streamdet.open(make(tmp_path, "--memory", 50)) as detector:
+        detector.score(X := creeping(1, 200, share=0)[0])
+        for row in X[100:]:
+            detector.label(row, 0)
+        book = detector._detector.labels
+        assert sum(map(len, book.store.leads(book.buffers()[None].groups()[2:]))) < 2 * (100 + 52)
+
+
 def test_score_follows_each_source_across_blocks_and_gaps(tmp_path, monkeypatch):
     path, X = make(tmp_path, "--memory", 8), creeping(1, 400)[0]
     t, sources = T0 + np.arange(400) + 3600 * (np.arange(400) >= 300), np.array(["p", "q"] * 200)

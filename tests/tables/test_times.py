@@ -113,6 +113,7 @@ def test_a_maintenance_log(save):
     assert read_intervals(save(log), "Europe/Paris", DataChoices(), notes) == [
         Interval(utc(2024, 1, 12, 22), utc(2024, 1, 13), True, "pump", 3),
         Interval(utc(2024, 2, 1, 9), utc(2024, 2, 1, 10), False, "", 4),
+        Interval(utc(2024, 2, 2, 9), utc(2024, 2, 2, 10), None, "fan", 5),
     ]
     assert "1 interval with no label" in notes[-1]
     bare = save("start,end\n1706711400,1706711460\n")
