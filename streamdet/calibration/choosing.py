@@ -15,6 +15,7 @@ import numpy as np
 from streamdet.calibration.labelled import Labelled
 from streamdet.calibration.levels import nontargets_needed
 from streamdet.calibration.memory import wandering
+from streamdet.calibration.rates import effective_size
 from streamdet.calibration.walk import Choice, Walk, Walked
 from streamdet.densities import registry
 from streamdet.densities.contract import DEFAULT_DENSITY
@@ -123,8 +124,7 @@ def simplest(tried: list[Walked]) -> Walked:
     """A flood detects everything and a deaf choice keeps any rate, so P_D is compared where the rate is kept."""
     tried = sorted((own for own in tried if not own.error), key=lambda own: _complexity(own.choice))
     fit = [own for own in tried if own.keeps_rate and own.fair_pd >= tried[0].fair_pd - _AS_MUCH] or tried
-    best = max(fit, key=lambda own: own.fair_pd)
-    enough = [own for own in fit if not _detects_more(best, own)]
+    enough = [own for own in fit if not any(_detects_more(rival, own) for rival in fit)]
     if not enough[0].keeps_rate:
         fewest = min(own.false_alarms.count for own in enough)
         enough = [own for own in enough if own.keeps_rate or own.false_alarms.count <= 2 * fewest]
@@ -165,9 +165,17 @@ def flags(choice: Choice) -> str:
 
 
 def _detects_more(one: Walked, other: Walked) -> bool:
-    """By more than a trifle, and than one standard error of its P_D."""
-    error = math.sqrt(one.fair_pd * (1 - one.fair_pd) / max(one.detections.effective_total, 1))
-    return one.fair_pd - other.fair_pd > max(_AS_MUCH, error)
+    """By more than a trifle, and than two standard errors. Few episodes make for a large error.
+
+    The same model with more memory is compared target by target. Another model may do better on these episodes
+    and worse on the next, so each side then counts with its own error.
+    """
+    if (gain := one.fair_pd - other.fair_pd) <= _AS_MUCH:
+        return False
+    sides = [one.fair_hits.astype(float), other.fair_hits.astype(float)]
+    if one.choice._replace(memory=0) == other.choice._replace(memory=0):
+        sides = [sides[0] - sides[1]]
+    return gain > 2 * math.sqrt(sum(own.var() / effective_size(own) for own in sides))
 
 
 def _rank(choice: Choice) -> int:

@@ -178,6 +178,6 @@ def newest_of_each(codes: NDArray[Any], count: int) -> Indexes:
 
 def lead_in(at: Indexes, reach: int, floor: Indexes | int = 0) -> Indexes:
     """The indexes up to `reach` before any of the ascending `at`, but for those and any below its `floor`."""
-    first = np.maximum(np.maximum(at - reach, floor), np.append(0, at[:-1] + 1))
+    first = np.maximum(np.maximum(at - reach, floor), np.append(0, at + 1)[:-1])
     counts = np.maximum(at - first, 0)
     return np.asarray(np.arange(counts.sum()) + (at - counts.cumsum()).repeat(counts))

@@ -19,6 +19,7 @@ from streamdet.errors import StreamdetError
 from streamdet.policy import POLICY
 
 _BLOCK = 250  # Consecutive rows of a class, that are kept or passed over together.
+_NONE = np.zeros(0, bool)
 _LEAST_SHARE = 0.15  # Of each class, on both sides of the first cut.
 
 
@@ -35,12 +36,16 @@ class Walked(NamedTuple):
     pfa: float
     false_alarms: Rate = Rate(0, 0, 0)
     detections: Rate = Rate(0, 0, 0)
-    fair_pd: float = 0.0  # With the threshold raised, if need be, until the rate is kept.
+    fair_hits: Mask = _NONE  # For each target, with the threshold raised if need be until the rate is kept.
     error: str = ""
 
     @property
     def pd(self) -> float:
         return self.detections.value or 0.0
+
+    @property
+    def fair_pd(self) -> float:
+        return float(self.fair_hits.mean()) if len(self.fair_hits) else 0.0
 
     @property
     def keeps_rate(self) -> bool:
@@ -84,12 +89,10 @@ class Walk:
                 margins[judged] = self._margins(np.flatnonzero(progress < start), judged, choice, options)
             except StreamdetError as error:
                 return Walked(choice, self.pfa, error=str(error))
-        quiet, targets = (margins[own & np.isfinite(margins)] for own in (~data.y, data.y))
+        quiet = margins[~data.y & np.isfinite(margins)]
         raised = max(float(np.quantile(quiet, 1 - self.pfa, method="lower")), 0) if len(quiet) else 0
-        fair_pd = np.count_nonzero(targets > raised) / max(len(targets), 1)
-        return Walked(
-            choice, self.pfa, self._rate(margins, ~data.y), self._rate(margins, data.y), float(fair_pd)
-        )
+        fair_hits = margins[data.y & (progress >= self.cuts[0])] > raised
+        return Walked(choice, self.pfa, self._rate(margins, ~data.y), self._rate(margins, data.y), fair_hits)
 
     def _margins(self, fitted: Indexes, judged: Indexes, choice: Choice, options: Any) -> Floats:
         past = self.data[fitted]

@@ -40,10 +40,13 @@ def with_served_lead_in(label: Label, history: History, store: LabelStore, reach
     for (source, target, kind), members in label.groups():
         floor = int(codes.searchsorted(codes[at[members[0]]]))
         own = lead_in(at[members], reach, floor)
-        if len(own):  # Earlier labels of the same class roll out only just before this one.
+        if len(
+            own
+        ):  # Earlier labels of the same class roll out only just before this one, with their lead-in.
             alike = store.reaching(source, positions[own], [LabelState.FAIR])
             held = index_of(group for group in alike if (group.target, group.kind) == (target, kind))
-            own = own[~np.isin(positions[own], held["position"][served(held)])]
+            theirs = own[np.isin(positions[own], held["position"][served(held)])]
+            own = np.setdiff1d(own, np.concatenate([theirs, lead_in(theirs, reach, floor)]))
         marks = lead_in(np.sort(np.concatenate([own, at[members]])), 1, floor)
         places = positions[np.concatenate([own, marks])]
         entries = np.zeros(len(places), INDEX)

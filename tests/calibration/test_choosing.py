@@ -71,8 +71,8 @@ def test_the_command_shows_the_comparison_and_writes_its_choice_and_compare_agre
 
 def test_what_is_given_beside_it_stands(tmp_path):
     file = write_csv(tmp_path / "a.csv", *noisier(0, 4000), time=T0 + np.arange(4000))
-    made = run_json("calibrate", file, "--out", tmp_path / "d", "--auto", "--density", "lda", "--memory", 3)
-    assert (made["density"], made["memory"], made["unfamiliar"]) == ("lda", 3, True)
+    made = run_json("calibrate", file, "--out", tmp_path / "d", "--auto", "--density", "lda", "--memory", 1)
+    assert (made["density"], made["memory"], made["unfamiliar"]) == ("lda", 1, True)
 
 
 def test_it_chooses_no_memory_that_a_level_or_a_source_has_too_few_rows_for(tmp_path):

@@ -81,7 +81,7 @@ def test_a_weak_detector_is_not_blinded(tmp_path):
 
 def test_a_detector_that_is_no_better_than_chance_holds_nothing_back(tmp_path):
     X, y = simulate(5, 1000, share=0.03, separation=0.3)
-    streamdet.save(calibration := streamdet.calibrate(X, y, 0.01), tmp_path / "d", X)
+    streamdet.save(calibration := streamdet.calibrate(X, y, 0.01, features="abcd"), tmp_path / "d", X)
     assert calibration.levels[0].pd > 0
     label_as_normal(tmp_path / "d", 1.5 * simulate(1, 3000, share=0)[0])
     assert run_json("recalibrate", tmp_path / "d")["adopted"]

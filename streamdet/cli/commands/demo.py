@@ -52,7 +52,7 @@ def demo(seconds: float) -> None:
             say(f"  ... {receipt.matched:,} labels arrive, and it recalibrates. {outcome['reason']}")
             _feed(client, "still drifted", *_simulate(rng, _STRETCH, drifted=True), seconds / 3)
     say()
-    say("For your own data: streamdet calibrate FILE --out DIR --pfa 1%, then streamdet serve DIR")
+    say("For your own data: streamdet calibrate FILE --out DIR --pfa 1% --auto, then streamdet serve DIR")
 
 
 def _simulate(rng: np.random.Generator, n: int, drifted: bool) -> tuple[Floats, Mask]:
