@@ -67,6 +67,20 @@ class Policy:
     least_pd_gain: float = 0.1  # On the newer targets, that is worth leaving the old ones out for.
     surge_pd_share: float = 0.75  # That a threshold must keep when it is raised to meet one.
 
+    # Verdicts.
+    lift_window: int = 1000  # Samples of each source, that verdicts are weighed over and then hold for...
+    lift_false_alarms: float = 10.0  # ...or as many as should hold these.
+    lift_sigmas: float = 1.0  # By which the detections judged false must exceed those allowed.
+    lift_recent_samples: int = 300  # That show how far the feed has moved, when one alarm asks for a lift...
+    lift_margin: float = 1.25  # ...which it gets up to this many times.
+    lift_tolerance: float = 0.1  # In distances from the non-targets' median score to the threshold.
+
+    # Dead sensors.
+    outage_samples: int = 5  # In a row that lack a reading.
+    recovery_samples: int = 20  # In a row that have it again.
+    most_stand_ins: int = 64  # Different sets of dead sensors.
+    stand_in_rows: int = 20_000  # Of each class, the newest.
+
     # Fleets.
     own_model_targets: int = 50  # A source with fewer borrows the fleet's model...
     own_model_targets_per_feature: int = 5  # ...as does one with fewer than these for each feature.

@@ -141,6 +141,23 @@ def alarm_cells(figures: Mapping[str, Any]) -> tuple[str, str, str, str]:
     )
 
 
+def lift_words(lift: Mapping[str, Any] | None, source: str | None) -> str:
+    whose = "the thresholds" + (f' of source "{source}"' if source else "")
+    if not lift:
+        return f"Verdicts no longer lift {whose}."
+    cost = f", which takes the P_D from {percent(lift['pd_without'])} to {percent(lift['pd'])}"
+    cost = "" if lift["pd"] is None else f"{cost} unless the faults have moved with the feed"
+    return f"Verdicts lift {whose} by {lift['amount']:.3g}{cost}."
+
+
+def stand_in_words(source: str, without: Sequence[str], pd: float | None, was: float | None) -> str:
+    who = f'Source "{source}"' if source else "The feed"
+    if not without:
+        return f"{who} is judged by all its sensors again."
+    left = "" if pd is None else f", with a P_D of {percent(pd)} in place of {percent(was)}"
+    return f"{who} is judged without {quoted(without)}{left}."
+
+
 def budget_words(alarms: Mapping[str, Any]) -> str:
     """From a backtest."""
     in_alarm = f"An alarm was open for {percent(alarms['nontarget_time_in_alarm'])} of normal running."

@@ -56,6 +56,7 @@ class Record(msgspec.Struct):
     kinds: Annotated[tuple[str, ...], msgspec.Meta(max_length=MAX_KINDS + 1)] = ()
     classes: tuple[Array, tuple[str, ...]] | None = None
     normal: str | None = None
+    ignored: tuple[int, ...] = ()
 
 
 _CONVERTED = ("options", "held_out", "labels", "centre", "codes", "composite", "kinds", "classes")
@@ -183,6 +184,8 @@ def _check(calibration: Calibration) -> None:
         len(calibration.kinds) == len(composite.scale.centre) and 0 <= calibration.memory <= MAX_SPAN
     ):
         raise ValueError("its kinds or its memory do not match its model")
+    if not all(0 <= feature < len(calibration.features) for feature in calibration.ignored):
+        raise ValueError("it ignores a feature that it does not have")
     coefficients = getattr(calibration.model, "coefficients", None)
     if coefficients is not None and np.size(coefficients) != len(calibration.features):
         raise ValueError("its model is for another number of features")

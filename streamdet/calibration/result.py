@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from numbers import Real
 from typing import Any, TypedDict
@@ -22,6 +22,7 @@ from streamdet.calibration.memory import reach
 from streamdet.calibration.rates import Rate, effective_size, highest
 from streamdet.calibration.runs import Runs, Series, plain
 from streamdet.calibration.scoring import Scorer, blaming, read_only, usable_rows
+from streamdet.calibration.spare import BLANK, unused
 from streamdet.densities.contract import Floats, Model
 from streamdet.errors import StreamdetError
 
@@ -77,6 +78,7 @@ class Calibration:
     kinds: tuple[str, ...] = (TARGET,)  # Those that it can name.
     classes: Classes | None = field(default=None, repr=False)  # Of the rows, if their labels have names...
     normal: str | None = None  # ...and the name of the non-targets.
+    ignored: tuple[int, ...] = ()  # Features that were `BLANK` in its rows: dead or retired ones.
 
     def __getstate__(self) -> dict[str, Any]:
         return {f.name: getattr(self, f.name) for f in fields(self)} | {"options": dict(self.options)}
@@ -98,6 +100,29 @@ class Calibration:
     def unfamiliar(self) -> bool:
         """Whether it adds a one-class model to a density that needs targets."""
         return not self.one_class and UNFAMILIAR in self.kinds
+
+    @cached_property
+    def spare(self) -> Mask:
+        """The features that no score depends on."""
+        spare = unused(self.model.lent if isinstance(self.model, Centred) else self.model, len(self.features))
+        spare[list(self.ignored)] = True
+        return spare
+
+    @cached_property
+    def _any_spare(self) -> bool:
+        return bool(self.spare.any())
+
+    def filled(self, X: Samples) -> Samples:
+        """So that what a spare feature holds, or lacks, does not matter."""
+        if not self._any_spare or (not self.ignored and self.codes is None and usable_rows(X).all()):
+            return X
+        return np.where(self.spare, BLANK, X)
+
+    @np.errstate(over="ignore")
+    def missing(self, X: Samples) -> Mask:
+        """Which values are no reading."""
+        codes = np.empty((0, X.shape[1])) if self.codes is None else self.codes
+        return np.asarray(~np.isfinite(X) | (np.float32(X) == np.float32(codes[:, None])).any(axis=0))
 
     @cached_property
     def thresholds(self) -> Floats:
@@ -125,7 +150,9 @@ class Calibration:
         """
         if self.composite:
             return self._over(self._series(X, sources, t), self.composite.follow, ())
-        scores = self._scorer(X := plain(X) if isinstance(X, Series) else as_samples(X, self.features))
+        scores = self._scorer(
+            X := self.filled(plain(X) if isinstance(X, Series) else as_samples(X, self.features))
+        )
         return scores if self.codes is None else np.where(coded(X, self.codes), np.nan, scores)
 
     def score_kinds(self, X: Any, *, sources: Any = None, t: Any = None) -> Floats:
@@ -142,12 +169,12 @@ class Calibration:
     def shares(self, X: Samples | Series, normal: Floats) -> Floats:
         """Each feature's share of each score. `normal` is a typical non-target."""
         if composite := self.composite:
-            seen = self._centred(normal)
+            seen = self._centred(self.filled(normal[None])[0])
             return self._over(
                 self._series(X), lambda X, runs: composite_shares(composite, X, runs, seen), normal.shape
             )
         with blaming(self.density, "explain a score"):
-            return shares(self.model, self.density, plain(X), normal)
+            return shares(self.model, self.density, self.filled(plain(X)), self.filled(normal[None])[0])
 
     def usable(self, X: Samples) -> Mask:
         """Which samples a composite model judges. The others leave no trace in its memory."""
@@ -170,6 +197,7 @@ class Calibration:
     ) -> Floats:
         assert self.composite
         memory = self.composite.memory
+        series = replace(series, X=self.filled(series.X))
         series = series.keeping(self.usable(series.X))
         found = np.full((len(series.X) + 1, *shape), np.nan)
         if len(series.X):

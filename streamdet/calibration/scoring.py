@@ -72,7 +72,6 @@ class Scorer:
                 self._coefficients = np.ascontiguousarray(coefficients, np.float64).ravel()
                 self._intercept = np.array(float(intercept))  # Adds faster than a Python float.
                 self._block = block_rows(len(self._coefficients))
-                self._unused = np.flatnonzero(self._coefficients == 0)
 
     @np.errstate(all="ignore")
     def __call__(self, X: Samples) -> Floats:
@@ -84,9 +83,6 @@ class Scorer:
                 # A bad value spoils its own row's score and no other, so the inputs need no test.
                 scores = X.dot(a) if len(X) <= self._block else self._by_blocks(X, a)
                 scores += self._intercept
-                # Summing column by column, BLAS may skip a zero coefficient, and with it a NaN.
-                if len(self._unused) and (len(a) == 1 or not X.flags.c_contiguous):
-                    scores[~finite_rows(X[:, self._unused])] = np.nan
         except PluginError:
             raise
         except Exception as error:

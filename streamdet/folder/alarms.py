@@ -64,6 +64,11 @@ class AlarmLog:
     def after(self, cursor: int, most: int) -> list[Alarm]:
         return self._select("WHERE cursor > ? ORDER BY cursor LIMIT ?", cursor, most)
 
+    def raised_between(self, start: int, stop: int) -> list[int]:
+        """The ids of the alarms that the samples at those positions raised."""
+        sql = "SELECT cursor FROM alarms WHERE cursor > ? AND cursor <= ? AND id = cursor"
+        return self._database.column(sql, start, stop)
+
     def newest(self, most: int) -> list[Alarm]:
         return self._select("ORDER BY cursor DESC LIMIT ?", most)[::-1]
 

@@ -35,7 +35,9 @@ PRAGMA application_id = {_APPLICATION_ID};
 PRAGMA user_version = {FORMAT_VERSION};
 CREATE TABLE facts (name TEXT PRIMARY KEY, value);
 CREATE TABLE blobs (name BLOB PRIMARY KEY, data BLOB NOT NULL);
-CREATE TABLE versions (number INTEGER PRIMARY KEY, by_hand INTEGER, manifest BLOB, blobs BLOB, row_groups BLOB);
+CREATE TABLE versions (
+    number INTEGER PRIMARY KEY, by_hand INTEGER, manifest BLOB, blobs BLOB, row_groups BLOB, adjusted INTEGER DEFAULT 0
+);
 CREATE TABLE log (number INTEGER PRIMARY KEY, entry BLOB NOT NULL);
 CREATE TABLE labels (
     serial INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT, kind TEXT, subject BLOB, digest BLOB, selected INTEGER
@@ -55,6 +57,9 @@ CREATE TABLE samples (row_group INTEGER, piece INTEGER, x BLOB, PRIMARY KEY (row
 CREATE TABLE lead_ins (row_group INTEGER, piece INTEGER, x BLOB, PRIMARY KEY (row_group, piece));
 CREATE TABLE alarms (cursor INTEGER PRIMARY KEY, id INTEGER, alarm BLOB);
 CREATE TABLE open_alarms (source TEXT PRIMARY KEY, id INTEGER);
+CREATE TABLE archive (number INTEGER PRIMARY KEY, source TEXT, first_t REAL, last_t REAL, samples BLOB);
+CREATE INDEX archive_by_time ON archive (source, last_t, first_t);
+CREATE TABLE alarm_samples (number INTEGER PRIMARY KEY, samples BLOB);
 CREATE TABLE keys (name TEXT PRIMARY KEY, public TEXT UNIQUE, roles TEXT);
 """
 

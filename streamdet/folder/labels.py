@@ -8,12 +8,25 @@ from numpy.typing import NDArray
 
 from streamdet.densities.contract import Floats
 from streamdet.folder.database import AMONG, Database, listed
-from streamdet.labels.stored import Label, LabelIdentity, LabelState, RowGroup, index_of, with_samples
+from streamdet.labels.stored import (
+    VERDICT_PREFIX,
+    Label,
+    LabelIdentity,
+    LabelState,
+    RowGroup,
+    Verdict,
+    index_of,
+    with_samples,
+)
 from streamdet.model.replies import ListedLabel
 from streamdet.stream.history import Positions
 
 _PIECE_BYTES = 1 << 26  # SQLite refuses a value of a gigabyte.
 _GROUP = "serial, source, target, state, received, changed, head, row_index, target_kind"
+_VERDICTS = (  # Of the source ?1, or of all. Those that have left the buffer still count.
+    f"row_groups JOIN labels USING (serial) WHERE kind = 'verdict' AND state = '{LabelState.SELECTED}' "
+    "AND (?1 IS NULL OR source = ?1)"
+)
 
 
 class Labels:
@@ -107,6 +120,34 @@ class Labels:
         """Where in the history the source's newest fairly labelled sample is; -1 if none is known."""
         sql = "SELECT last FROM row_groups WHERE source = ? AND +state = ? ORDER BY last DESC LIMIT 1"
         return int(next(iter(self._database.column(sql, source, LabelState.FAIR)), -1))
+
+    def misfits(self, source: str | None) -> int:
+        """The rows that are set aside, but for those of verdicts, which have their own use."""
+        where = "state IN (?, ?) AND NOT archived AND kind != 'verdict' AND (?3 IS NULL OR source = ?3)"
+        sql = f"SELECT total(rows) FROM row_groups JOIN labels USING (serial) WHERE {where}"
+        return int(self._database.value(sql, LabelState.SELECTED, LabelState.SUSPECT, source))
+
+    def judged_sources(self, changes: int) -> list[str]:
+        """Those with a verdict that has come or changed since that count of `changes`."""
+        where = "state IN (?, ?) AND changed > ? AND kind = 'verdict'"
+        sql = f"SELECT DISTINCT source FROM row_groups JOIN labels USING (serial) WHERE {where}"
+        return self._database.column(sql, LabelState.SELECTED, LabelState.WITHDRAWN, changes)
+
+    def last_judged(self, source: str | None, most: int) -> int:
+        """The last position, up to `most`, that has a verdict; -1 if none has."""
+        sql = f"SELECT max(last) FROM {_VERDICTS} AND first <= ?2"
+        return min(most, -1 if (last := self._database.value(sql, source, most)) is None else int(last))
+
+    def verdicts(self, source: str | None, stretch: Positions) -> list[Verdict]:
+        """Those of one source, or of all, that reach into a stretch of the history."""
+        sql = f"SELECT id, number, {_GROUP} FROM {_VERDICTS} AND last >= ?2 AND first <= ?3"
+        found = self._run(sql, source, int(stretch[0]), int(stretch[-1]))
+        return [Verdict(int(id.removeprefix(VERDICT_PREFIX)), RowGroup(*group)) for id, *group in found]
+
+    def judged_false(self, alarms: Iterable[int]) -> set[int]:
+        sql = f"SELECT id FROM {_VERDICTS} AND NOT target AND id {AMONG}"
+        found = self._database.column(sql, None, listed(f"{VERDICT_PREFIX}{alarm}" for alarm in alarms))
+        return {int(id.removeprefix(VERDICT_PREFIX)) for id in found}
 
     def listing(self, set_aside: bool, most: int) -> list[ListedLabel]:
         """The newest labels first, with one entry for each state that a label's rows have."""

@@ -11,6 +11,7 @@ from streamdet.errors import StreamdetError
 from streamdet.folder import ring
 from streamdet.folder import settings as settings_file
 from streamdet.folder.alarms import AlarmLog
+from streamdet.folder.archive import Archive
 from streamdet.folder.database import Database
 from streamdet.folder.keys import Keys
 from streamdet.folder.labels import Labels
@@ -30,6 +31,7 @@ class Store:
         self.transaction = database.transaction
         self.identity = ring.Identity(database.fact("identity"), version.features)
         self.labels = Labels(database, len(version.features))
+        self.archive = Archive(database, len(version.features))
         self.versions, self.alarms, self.keys = Versions(database), AlarmLog(database), Keys(database)
 
     @cached_property
@@ -58,7 +60,7 @@ class Store:
         return cursor
 
     def _reached(self) -> int:
-        return max(self.alarms.settled, self.labels.reached)
+        return max(self.alarms.settled, self.labels.reached, self.archive.reached)
 
     def _history_is_lost(self) -> bool:
         """Whether it is missing for another reason than that the detector is new."""

@@ -41,14 +41,26 @@ class Versions:
         stored = set(self._column("SELECT name FROM blobs"))
         self._database.insert("blobs", [blob for blob in blobs.items() if blob[0] not in stored])
         row = version.number, by_hand, manifest, msgspec.msgpack.encode(list(blobs)), groups.tobytes()
-        self._database.run("INSERT INTO versions VALUES (?, ?, ?, ?, ?)", *row)
+        self._database.run(
+            "INSERT INTO versions VALUES (?, ?, ?, ?, ?, ?)", *row, version.fitted != version.number
+        )
+
+    def add_adjusted(self, version: Version) -> None:
+        """One that `packing.adjusted` can make of the newest."""
+        sql = "SELECT manifest, blobs, row_groups FROM versions ORDER BY number DESC LIMIT 1"
+        [(manifest, *rest)] = self._database.run(sql)
+        row = version.number, packing.adjusted(manifest, version), *rest
+        self._database.run("INSERT INTO versions VALUES (?, 0, ?, ?, ?, 1)", *row)
 
     def prune(self, keep: int) -> list[int]:
-        """Keep the newest `keep` and the last that a person made; return the row groups of their buffers."""
+        """Keep the newest `keep` fitted ones, as many adjusted ones, and the last that a person made.
+
+        Return the row groups of their buffers.
+        """
         column = self._column
-        newest = "(SELECT max(number) FROM versions"
-        old = f"number <= {newest}) - ? AND number != {newest} WHERE by_hand)"
-        column(f"DELETE FROM versions WHERE {old}", keep)
+        newest = "number NOT IN (SELECT number FROM versions WHERE {} ORDER BY number DESC LIMIT {})".format
+        old = newest("adjusted", "?1"), newest("NOT adjusted", "?1"), newest("by_hand", 1)
+        column(f"DELETE FROM versions WHERE {' AND '.join(old)}", keep)
         if self._database.value("SELECT changes()"):
             used = map(msgspec.msgpack.decode, column("SELECT blobs FROM versions"))
             for name in set(column("SELECT name FROM blobs")).difference(*used):

@@ -14,9 +14,11 @@ from streamdet.labels import matching
 from streamdet.labels.buffer import Buffer, buffers
 from streamdet.labels.kinds import kind_of
 from streamdet.labels.lead_in import with_served_lead_in
+from streamdet.labels.past import Past
 from streamdet.labels.screening import ADVICE, Screen
 from streamdet.labels.stored import (
     INDEX,
+    VERDICT_PREFIX,
     Index,
     Label,
     LabelIdentity,
@@ -33,12 +35,13 @@ from streamdet.model.rows import Rows
 from streamdet.model.settings import Method
 from streamdet.model.version import Scope, Version
 from streamdet.policy import Policy
-from streamdet.stream.history import History, Positions
+from streamdet.stream.archive import Kept
+from streamdet.stream.history import History
 from streamdet.text import instant, quoted
 
 _IN_BUFFER = LabelState.FAIR, LabelState.SELECTED, LabelState.SUSPECT
 _WHY_ASIDE = {
-    LabelState.SELECTED: f"are selected, so they count towards neither the thresholds nor P_D. {ADVICE}",
+    LabelState.SELECTED: "are selected, so no fit uses them.",
     LabelState.SUSPECT: "are set aside: they seem to have been picked for alarming, or for not alarming, "
     f"and such rows would give false thresholds and a false P_D. {ADVICE}",
     LabelState.ROLLED_BACK: "were set aside by a rollback. `streamdet label DIR --restore ID` brings them back.",
@@ -51,6 +54,7 @@ class LabelBook:
 
     store: LabelStore
     history: History
+    past: Past
     version: Version
     policy: Policy
     timezone: str
@@ -77,7 +81,10 @@ class LabelBook:
             classes = Classes.named(["", *map(self._kind, rows.classes.kinds)], rows.classes.codes)
             rows = replace(rows, y=classes.codes > 0, classes=None if self.normal is None else classes)
         identity = LabelIdentity.of_rows(id, rows, selected)
-        usable = rows[np.flatnonzero(usable_rows(rows.X))]
+        if not (whole := usable_rows(rows.X)).all():
+            for source, own in rows.indexes_by_source():
+                whole[own] = usable_rows(self.version.deployment(source).calibration.filled(rows.X[own]))
+        usable = rows[np.flatnonzero(whole)]
         if not len(usable):
             raise StreamdetError(
                 "Every row has a missing or non-finite value, so none can be labelled.", "no_match"
@@ -93,7 +100,7 @@ class LabelBook:
         if len(fitting) < len(usable):
             notes.append(f"The oldest {len(usable) - len(fitting)} more do not fit in the buffer.")
         label = matching.from_rows(fitting, self.history, self.version)
-        return replace(self._add(identity, label, " ".join(notes)), matched=len(usable))
+        return replace(self._add(identity, label, " ".join(notes)), matched=len(usable), sent=len(usable))
 
     def add_interval(
         self, source: str, start: float, end: float, said: bool | str, id: str | None
@@ -106,20 +113,23 @@ class LabelBook:
         identity = LabelIdentity.of(
             id, "interval", digest_of(repr((source, start, end)).encode()), _stated(kind)
         )
-        positions, repeated = matching.in_interval(self.history, source, start, end)
-        note = f" The clock was set back. Left out {repeated} other samples that had the same times."
-        note = note if repeated else ""
-        return self._add_served(identity, positions, source, kind, span, (start, end), note)
+        found = self.past.interval(source, start, end)
+        note = f" The clock was set back. Left out {found.repeated} other samples that had the same times."
+        note = note if found.repeated else ""
+        if thinned := found.sent > len(found.kept):
+            note += f" It is long ago, so the history has kept {len(found.kept):,} of its about {found.sent:,} samples."
+        receipt = self._add_served(
+            identity, found.kept, source, kind, span, None if thinned else (start, end), note
+        )
+        return replace(receipt, sent=max(found.sent, receipt.matched))
 
     def add_verdict(self, raised: Alarm, cleared: Alarm | None, said: bool | str) -> Receipt:
         """The detections of an alarm, so far."""
         kind = self._kind(said)
-        identity = LabelIdentity.of(f"alarm-{raised['id']}", "verdict", b"", _stated(kind), selected=True)
-        feed = self.history.feed(raised["source"])
-        feed = feed[
-            (feed >= raised["cursor"] - 1) & (feed < (cleared["cursor"] if cleared else self.history.head))
-        ]
-        detections = feed[self.history.values("detected", feed)]
+        identity = LabelIdentity.of(
+            f"{VERDICT_PREFIX}{raised['id']}", "verdict", b"", _stated(kind), selected=True
+        )
+        detections = self.past.detections(raised, cleared)
         return self._add_served(identity, detections, raised["source"], kind, f"alarm {raised['id']}")
 
     def withdraw(self, id: str) -> Receipt:
@@ -146,8 +156,7 @@ class LabelBook:
             if group.number in then.get(group.source, then[None]):
                 back.append(group.number)
             elif (
-                group.changed > version.deployment(group.source).changes
-                and group.state != LabelState.WITHDRAWN
+                group.changed > version.regular(group.source).changes and group.state != LabelState.WITHDRAWN
             ):
                 later.append(group.number)
         self._vouch_for(back, LabelState.FAIR)
@@ -194,7 +203,7 @@ class LabelBook:
     def _add_served(
         self,
         identity: LabelIdentity,
-        positions: Positions,
+        kept: Kept,
         source: str,
         kind: str,
         what: str,
@@ -202,7 +211,7 @@ class LabelBook:
         note: str = "",
     ) -> Receipt:
         """Samples matched before stay labelled when it is sent again, even if they have since left the history."""
-        label = matching.from_history(self.history, positions, source, y := bool(kind))
+        label = matching.from_records(kept, source, y := bool(kind))
         if (found := self.store.find(identity.id)) and found[0].subject == identity.subject:
             earlier, groups = found
             fresh = label.index["position"] > index_of(groups)["position"].max()
@@ -256,7 +265,8 @@ class LabelBook:
 
     def _no_match(self, source: str, what: str) -> StreamdetError:
         if len(times := self.history.values("t", self.history.feed(source))):
-            first, last = instant(times.min(), self.timezone), instant(times.max(), self.timezone)
+            oldest = min(times.min(), self.past.archive.oldest(source) or np.inf)
+            first, last = instant(oldest, self.timezone), instant(times.max(), self.timezone)
             holds = f'holds samples of source "{source}" from {first} to {last}'
         else:
             known = ", ".join(f'"{name}"' for name in list(self.history.sources())[:10])
@@ -284,5 +294,12 @@ def _receipt(id: str, groups: Iterable[RowGroup], note: str = "", resent: bool =
     sentences += [f"{states[state]} of them {why}" for state, why in _WHY_ASIDE.items() if states[state]]
     set_aside = sum(classes) - states[LabelState.FAIR]
     return Receipt(
-        id, sum(classes), classes[0], classes[1], set_aside, resent, " ".join(filter(None, sentences))
+        id,
+        sum(classes),
+        classes[0],
+        classes[1],
+        set_aside,
+        resent,
+        " ".join(filter(None, sentences)),
+        sum(classes),
     )

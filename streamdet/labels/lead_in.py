@@ -35,20 +35,23 @@ def with_served_lead_in(label: Label, history: History, store: LabelStore, reach
     index = label.index
     if not _placed(index, np.zeros(len(index), np.int64), label.rows.source).all():
         return with_own_lead_in(label, reach)
-    positions, at = around(history, index["position"], reach + 1)
+    held, at = index["position"] >= history.tail, np.zeros(len(index), np.intp)
+    positions, at[held] = around(history, index["position"][held], reach + 1)
     codes, lead = history.values("code", positions), []
     for (source, target, kind), members in label.groups():
-        floor = int(codes.searchsorted(codes[at[members[0]]]))
+        gone, members = index["position"][members[~held[members]]], members[held[members]]
+        floor = int(codes.searchsorted(codes[at[members[0]]])) if len(members) else 0
         own = lead_in(at[members], reach, floor)
-        if len(
-            own
-        ):  # Earlier labels of the same class roll out only just before this one, with their lead-in.
+        if len(own):
+            # Earlier labels of the same class roll out only just before this one, with their lead-in.
             alike = store.reaching(source, positions[own], [LabelState.FAIR])
-            held = index_of(group for group in alike if (group.target, group.kind) == (target, kind))
-            theirs = own[np.isin(positions[own], held["position"][served(held)])]
+            known = index_of(group for group in alike if (group.target, group.kind) == (target, kind))
+            theirs = own[np.isin(positions[own], known["position"][served(known)])]
             own = np.setdiff1d(own, np.concatenate([theirs, lead_in(theirs, reach, floor)]))
         marks = lead_in(np.sort(np.concatenate([own, at[members]])), 1, floor)
-        places = positions[np.concatenate([own, marks])]
+        # The archive lacks what came before a run. A mark with no sample says so.
+        starts = np.union1d(gone[:1], np.intersect1d(gone, label.after_gaps)).astype(np.int64) - 1
+        places = np.concatenate([positions[own], positions[marks], starts])
         entries = np.zeros(len(places), INDEX)
         entries["position"], entries["key"], entries["version"] = places, 1, 1
         entries["t"], entries["order"], entries["order"][len(own) :] = (
@@ -56,7 +59,9 @@ def with_served_lead_in(label: Label, history: History, store: LabelStore, reach
             _LEAD,
             _MARK,
         )
-        lead.append(with_samples(entries, history.values("X", places))[places >= history.tail])
+        X = history.values("X", places)
+        X[places < history.tail] = np.nan
+        lead.append(with_samples(entries, X))
     return replace(label, lead=lead)
 
 

@@ -15,6 +15,7 @@ from streamdet.model.feature_limits import FeatureLimits
 from streamdet.model.rows import Rows, indexes_by
 from streamdet.model.settings import Method
 from streamdet.model.version import Version
+from streamdet.stream.archive import Kept
 from streamdet.stream.history import History, Positions
 
 _SEARCH_STEP = 32_768
@@ -75,17 +76,14 @@ def from_rows(rows: Rows, history: History, version: Version) -> Label:
     return Label(rows, index)
 
 
-def in_interval(history: History, source: str, start: float, end: float) -> tuple[Positions, int]:
-    """The judged samples with start <= t <= end, and how many others had those times because a clock was set back.
+def one_pass(times: Floats) -> Mask:
+    """Which of an interval's samples, in order of arrival, it means. Others had those times as a clock was set back.
 
     Of the passes that the clock made through the interval, it takes the newest that covers about as much as any.
     """
-    times = history.values("t", feed := history.feed(source))
-    inside = (times >= start) & (times <= end)
-    feed, times = feed[inside], times[inside]
     period = np.ptp(times) / len(times) if len(times) else 0.0
     if not len(resets := 1 + np.flatnonzero(np.diff(times) < -min(10, len(times) / 2) * period)):
-        return feed, 0
+        return np.ones(len(times), bool)
     passes = np.split(np.arange(len(times)), resets)
     longest = max(np.ptp(times[own]) for own in passes)
     chosen = [own for own in passes if np.ptp(times[own]) >= 0.9 * longest][-1]
@@ -94,15 +92,17 @@ def in_interval(history: History, source: str, start: float, end: float) -> tupl
     reach = 0.75 * np.median(np.diff(taken)) if len(taken) > 1 else 0.0
     repeated = taken.searchsorted(times + reach, "right") > taken.searchsorted(times - reach)
     repeated[chosen] = False
-    return feed[~repeated], int(np.count_nonzero(repeated))
+    return np.asarray(~repeated)
 
 
-def from_history(history: History, positions: Positions, source: str, target: bool) -> Label:
-    held, samples, versions = history.take(positions)
-    rows = Rows(samples.X, np.full(len(held), target), samples.t, np.zeros(len(held), np.int32), (source,))
-    label = unserved(rows)
-    label.index["position"], label.index["level"], label.index["version"] = held, samples.level, versions
-    return label
+def from_records(kept: Kept, source: str, target: bool) -> Label:
+    n = len(kept)
+    label = unserved(
+        Rows(kept["X"].copy(), np.full(n, target), kept["t"].copy(), np.zeros(n, np.int32), (source,))
+    )
+    for name in ("position", "level", "version"):
+        label.index[name] = kept[name]
+    return replace(label, after_gaps=kept["position"][kept["skipped"] > 0].tolist())
 
 
 def _look_up(rows: Rows, history: History) -> tuple[Positions, Mask]:

@@ -17,8 +17,9 @@ from streamdet.calibration import Calibration, Rate
 from streamdet.calibration.classes import TARGET
 from streamdet.densities.contract import Floats, Mask
 from streamdet.labels.stored import Index, LabelState, LabelStore, RowGroup, index_of
+from streamdet.model.deployment import Deployment
 from streamdet.model.rows import indexes_by
-from streamdet.model.version import Deployment, Version
+from streamdet.model.version import Version
 from streamdet.policy import Policy
 from streamdet.stream.history import History, Levels, Positions
 

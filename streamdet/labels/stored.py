@@ -14,6 +14,8 @@ from streamdet.densities.contract import Floats, Mask
 from streamdet.model.rows import Rows, indexes_by
 from streamdet.stream.history import Positions
 
+VERDICT_PREFIX = "alarm-"  # Before the alarm's id, in the label's.
+
 Index: TypeAlias = NDArray[np.void]
 INDEX = np.dtype(
     [
@@ -68,6 +70,7 @@ class Label:
     rows: Rows
     index: Index
     lead: Sequence[NDArray[np.void]] = ()  # For each of its groups, as `with_samples` gives.
+    after_gaps: Sequence[int] = ()  # The positions of rows from the archive whose predecessors were not kept.
 
     def groups(self) -> Iterator[tuple[tuple[str, bool, str], NDArray[np.intp]]]:
         """The rows of each source and class, by their source, whether they are targets, and any kind's name."""
@@ -95,6 +98,11 @@ class RowGroup(NamedTuple):
     @property
     def size(self) -> int:
         return len(self.index_bytes) // INDEX.itemsize
+
+
+class Verdict(NamedTuple):
+    alarm: int
+    group: RowGroup
 
 
 class LabelStore(Protocol):

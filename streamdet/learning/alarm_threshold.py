@@ -8,9 +8,10 @@ import numpy as np
 from streamdet.calibration import Calibration, Scorer, find_levels, nontargets_needed
 from streamdet.densities.contract import Floats
 from streamdet.errors import NotEnoughData, StreamdetError
+from streamdet.model.deployment import AlarmThreshold
 from streamdet.model.rows import Rows, indexes_by
 from streamdet.model.settings import DEFAULT_ALARM_PFA, AlarmSettings, Method
-from streamdet.model.version import AlarmThreshold, nearest_level
+from streamdet.model.version import nearest_level
 from streamdet.stream.alarms import Track
 
 MOST_TIME_IN_ALARM = 0.1  # Of normal running, under a budget.

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -17,11 +18,13 @@ from streamdet.densities.registry import installed
 from streamdet.errors import StreamdetError
 from streamdet.learning.alarm_threshold import alarm_threshold
 from streamdet.learning.repairs import Draft, Known, repaired
+from streamdet.model.deployment import Deployment
 from streamdet.model.feature_limits import FeatureLimits
 from streamdet.model.rows import Rows
 from streamdet.model.settings import Method, Settings, changed
-from streamdet.model.version import Deployment, Scope
+from streamdet.model.version import Scope
 from streamdet.policy import POLICY, Policy
+from streamdet.text import quoted
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,18 @@ class Fitter:
     policy: Policy = POLICY
     known: Mapping[Scope, Known] = field(default_factory=dict)
     normal: str | None = None  # The name of the non-targets, if the targets have kinds.
+    dead: tuple[int, ...] = ()  # Features to do without, besides the retired ones.
+
+    @cached_property
+    def ignored(self) -> tuple[int, ...]:
+        retired = self.method.calibration.retired
+        if strangers := [name for name in retired if name not in self.features]:
+            raise StreamdetError(
+                f"calibration.retired names {quoted(strangers)}. The features are {quoted(self.features, 30)}."
+            )
+        if len(ignored := {*self.dead, *map(list(self.features).index, retired)}) == len(self.features):
+            raise StreamdetError("calibration.retired leaves no feature.")
+        return tuple(sorted(ignored))
 
     @classmethod
     def first(cls, features: Sequence[str], settings: Settings, executor: Executor | None = None) -> Self:
@@ -50,7 +65,9 @@ class Fitter:
         if tables := [own for own in (calibration.codes, known.codes_in(rows)) if own is not None]:
             calibration = replace(calibration, codes=code_table(list(np.vstack(tables))))
         rows = rows.with_lead_in() if calibration.memory else rows
-        draft = repaired(Draft(rows, self.features, lambda *_: calibration, known=known), self.policy)
+        draft = repaired(
+            Draft(rows.without(self.ignored), self.features, lambda *_: calibration, known=known), self.policy
+        )
         if draft.frozen and calibration.nontargets > np.count_nonzero(~rows.y[draft.sound]):
             raise StreamdetError(
                 f"The calibration was fitted to rows in which {', '.join(draft.frozen)} stuck. Withdraw those "
@@ -60,12 +77,13 @@ class Fitter:
 
     def compare(self, rows: Rows) -> Comparison:
         """Of the choices that `auto` leaves open."""
+        rows = rows.without(self.ignored)
         asked, counts = self.method.calibration, [int(np.count_nonzero(~rows.y))]
         if asked.per_source:  # Each will have its own centre, and thresholds from its own non-targets.
             shifts, counts = np.zeros(rows.X.shape), []
             for _, own in rows.indexes_by_source():
                 counts.append(len(quiet := own[~rows.y[own]]))
-                shifts[own] = -np.median(rows.X[quiet], axis=0) if len(quiet) else 0
+                shifts[own] = -np.nanmedian(rows.X[quiet], axis=0) if len(quiet) else 0
             rows = rows.moved(shifts)
         data, affords = (
             rows.labelled(self.features),
@@ -88,16 +106,21 @@ class Fitter:
         return rows.with_lead_in() if self.method.calibration.memory else rows
 
     def draft(self, rows: Rows, scope: Scope = None) -> Draft:
-        rows = self.with_lead_in(rows)
+        rows = self.with_lead_in(rows).without(self.ignored)
         return repaired(
             Draft(rows, self.features, self._calibrate, self.rolling, self.known_of(scope)), self.policy
         )
 
     def known_of(self, scope: Scope) -> Known:
-        return self.known.get(scope) or self.known.get(None) or Known()
+        known = self.known.get(scope) or self.known.get(None) or Known()
+        if known.stuck_after is None or not self.ignored:
+            return known
+        ignored = np.isin(np.arange(len(self.features)), self.ignored)
+        return known._replace(stuck_after=np.where(ignored, np.inf, known.stuck_after))
 
     def deploy(self, draft: Draft) -> Deployment:
         calibration, rows, period_s = draft.finished(), draft.rows, draft.rows.period_s()
+        calibration = replace(calibration, ignored=self.ignored) if self.ignored else calibration
         targets = calibration.held_out[calibration.labels]
         targets = targets[np.isfinite(targets)]
         if draft.lent_targets is not None and calibration.targets != len(targets):

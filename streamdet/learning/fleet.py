@@ -18,9 +18,10 @@ from streamdet.densities.registry import find
 from streamdet.errors import NotEnoughData, StreamdetError
 from streamdet.learning.fitting import Fitter
 from streamdet.learning.repairs import Draft, repaired
+from streamdet.model.deployment import Deployment
 from streamdet.model.rows import Rows
 from streamdet.model.settings import CalibrationSettings
-from streamdet.model.version import Deployment, Scope
+from streamdet.model.version import Scope
 from streamdet.policy import Policy
 
 Indexes = NDArray[np.intp]
@@ -39,6 +40,7 @@ def fit_fleet(
     by_source: Mapping[str, Rows], fleet_rows: Rows, scopes: Collection[Scope], fitter: Fitter
 ) -> dict[Scope, Deployment | StreamdetError]:
     """The deployment of each of `scopes`, or the error that stopped it. The levels must be given."""
+    by_source = {name: rows.without(fitter.ignored) for name, rows in by_source.items()}
     together = replace(fitter, rolling=False)  # The fleet's rows run source by source, not in time order.
     fitted: dict[Scope, Deployment | StreamdetError] = {}
     if None in scopes:

@@ -15,11 +15,11 @@ from numpy.typing import NDArray
 
 from streamdet.calibration import Rate
 from streamdet.calibration.classes import TARGET
-from streamdet.calibration.glitches import coded
 from streamdet.calibration.runs import Series
 from streamdet.densities.contract import Floats
+from streamdet.model.deployment import AlarmThreshold, Deployment
 from streamdet.model.rows import Rows, indexes_by
-from streamdet.model.version import AlarmThreshold, Deployment, nearest_level
+from streamdet.model.version import nearest_level
 from streamdet.policy import Policy
 
 
@@ -90,6 +90,23 @@ class Trial:
 
 
 Check: TypeAlias = Callable[[Trial, Policy], Objection | None]
+
+
+def trials(
+    candidate: Deployment,
+    rows: Rows,
+    incumbent: Deployment,
+    same_rule: bool,
+    feed: Callable[[], Floats | Series] | None,
+) -> list[Trial]:
+    held_out = candidate.calibration.held_out
+    own = len(held_out) == len(rows) and np.array_equal(candidate.calibration.labels, rows.y)
+    if own and not (counted := np.isfinite(held_out)).all():
+        rows, held_out = rows[counted], held_out[counted]
+    return [
+        Trial(candidate, rows, held_out if own else None, incumbent, reference, same_rule, feed)
+        for reference in filter(None, (incumbent.anchor, incumbent))
+    ]
 
 
 def first_objection(checks: Iterable[Check], trials: list[Trial], policy: Policy) -> Objection | None:
@@ -198,7 +215,7 @@ def does_as_it_claims(trial: Trial, policy: Policy) -> Objection | None:
     """For a calibration that was made elsewhere, perhaps from other rows."""
     rows, calibration = trial.rows, trial.candidate.calibration
     scores = calibration.score(rows.samples)
-    if unjudged := np.count_nonzero(np.isnan(scores) & ~coded(rows.X, calibration.codes)):
+    if unjudged := np.count_nonzero(np.isnan(scores) & ~calibration.missing(rows.X).any(axis=1)):
         return Objection("unscored_rows", len(rows), float(unjudged))
     quiet = np.flatnonzero(~rows.y)
     for level in calibration.levels:

@@ -16,10 +16,11 @@ from streamdet.errors import NotEnoughData, StreamdetError
 from streamdet.learning import gate, wording
 from streamdet.learning.fitting import Fitter
 from streamdet.learning.fleet import default_levels, fit_fleet, fleet_rows, targets_for_own_model
+from streamdet.model.deployment import Deployment
 from streamdet.model.events import Evidence, Refusal
 from streamdet.model.rows import Rows
 from streamdet.model.settings import Method
-from streamdet.model.version import Deployment, Scope, Version
+from streamdet.model.version import Scope, Version
 
 _NAMED = 3  # Sources that a reason names; the evidence holds more.
 _IN_EVIDENCE = 100
@@ -95,7 +96,7 @@ class Recalibration:
     def _choice(self) -> Choice:
         """It is made when `auto` is new or a fit is forced, and then stands."""
         if self.fitter.method == self.serving.method and not self.force:
-            made = self.serving.calibration()
+            made = self.serving.regular(None).calibration
             return Choice(made.density, made.memory, made.unfamiliar)
         whole = self._with_fleet_rows() if self.fitter.method.calibration.per_source else self
         return self.fitter.compare(whole.rows[None]).chosen.choice
@@ -152,7 +153,7 @@ class Recalibration:
         refusals: list[Refusal] = []
         emptied: set[Scope] = set()  # Sources that no longer have the labels for a calibration of their own.
         for scope, candidate in fitted.items():
-            had_own, incumbent = scope in serving.deployments, serving.deployment(scope)
+            had_own, incumbent = scope in serving.deployments, serving.regular(scope)
             if isinstance(candidate, StreamdetError):
                 needed = nontargets_needed(
                     serving.pfa[-1], incumbent.calibration.memory, serving.method.calibration.extrapolate
@@ -189,20 +190,13 @@ class Recalibration:
         return Proposal(serving.succeeded_by(adopted, self.fitter.method), reason, evidence)
 
     def _trials(self, scope: Scope, candidate: Deployment) -> list[gate.Trial]:
-        incumbent, rows, held_out = (
-            self.serving.deployment(scope),
-            self.rows[scope],
-            candidate.calibration.held_out,
+        incumbent, feed = (
+            self.serving.regular(scope),
+            partial(self.unlabelled, scope) if self.unlabelled else None,
         )
-        own = len(held_out) == len(rows) and np.array_equal(candidate.calibration.labels, rows.y)
-        if own and not (counted := np.isfinite(held_out)).all():
-            rows, held_out = rows[counted], held_out[counted]
-        feed = partial(self.unlabelled, scope) if self.unlabelled else None
-        same_rule = self._same_rule(incumbent, candidate)
-        return [
-            gate.Trial(candidate, rows, held_out if own else None, incumbent, reference, same_rule, feed)
-            for reference in filter(None, (incumbent.anchor, incumbent))
-        ]
+        return gate.trials(
+            candidate, self.rows[scope], incumbent, self._same_rule(incumbent, candidate), feed
+        )
 
     def _for_fleet(
         self,
@@ -234,7 +228,7 @@ class Recalibration:
 
 def replaced(serving: Version, source: Scope) -> int:
     """The version that served before the present calibration, of one source or of any, was first adopted."""
-    current = serving.deployments.values() if source is None else [serving.deployment(source)]
+    current = serving.deployments.values() if source is None else [serving.regular(source)]
     if number := max(deployment.made for deployment in current) - 1:
         return number
     raise StreamdetError("This is the first calibration, so there is none to go back to.", "no_match")
@@ -244,11 +238,12 @@ def rolled_back(serving: Version, target: Version, source: Scope) -> Version:
     """A person chose it, so what it restores is an anchor for the gate."""
     restored = {scope: replace(deployment, anchor=None) for scope, deployment in target.deployments.items()}
     if source is None:
-        return serving.succeeded_by(restored, target.method)
+        return replace(serving.succeeded_by(restored, target.method), stand_ins={})
     if target.pfa != serving.pfa:
         raise StreamdetError(
             f"Version {target.number} has other levels, so only all sources can go back to it."
         )
     others = {scope: deployment for scope, deployment in serving.deployments.items() if scope != source}
     own = {scope: deployment for scope, deployment in restored.items() if scope == source}
-    return serving.succeeded_by(others | own, serving.method)
+    stand_ins = {name: own for name, own in serving.stand_ins.items() if name != source}
+    return replace(serving.succeeded_by(others | own, serving.method), stand_ins=stand_ins)

@@ -17,6 +17,7 @@ from streamdet.calibration.glitches import (
     is_evidence,
     looks_like_code,
 )
+from streamdet.calibration.scoring import finite_rows
 from streamdet.densities.contract import Floats, Mask
 from streamdet.learning.step import find_steps, shifts_forward
 from streamdet.learning.surge import meeting_surges
@@ -86,6 +87,13 @@ def set_glitches_aside(draft: Draft, policy: Policy) -> Draft:
             rows.X, rows.y, draft.features, draft.known.codes_in(rows), rows.place, policy
         ),
     )
+
+
+def set_incomplete_rows_aside(draft: Draft, policy: Policy) -> Draft:
+    """They were judged, and labelled, while a sensor was dead."""
+    if (whole := finite_rows(draft.rows.X)).all():
+        return draft
+    return replace(_leaving_out(draft, ~whole, ""), notes=draft.notes)  # The calibration notes them itself.
 
 
 def set_frozen_readings_aside(draft: Draft, policy: Policy) -> Draft:
@@ -160,7 +168,14 @@ def meet_surges(draft: Draft, policy: Policy) -> Draft:
     return replace(draft, calibrate=lambda *_: met[0], notes=(*draft.notes, met[1])) if met else draft
 
 
-REPAIRS = (set_glitches_aside, set_frozen_readings_aside, follow_steps, drop_outlived_targets, meet_surges)
+REPAIRS = (
+    set_glitches_aside,
+    set_incomplete_rows_aside,
+    set_frozen_readings_aside,
+    follow_steps,
+    drop_outlived_targets,
+    meet_surges,
+)
 
 
 def repaired(draft: Draft, policy: Policy) -> Draft:

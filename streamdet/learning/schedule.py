@@ -33,11 +33,10 @@ def has_news(serving: Version, scope: Scope, buffer: Buffer, fitted_changes: int
     return [group.number for group in groups] != sorted(serving.deployments[scope].groups.tolist())
 
 
-def newly_set_aside(serving: Version, scope: Scope, buffer: Buffer) -> int:
+def newly_set_aside(serving: Version, scope: Scope, buffer: Buffer, selected_too: bool) -> int:
     if buffer.fair.all():
         return 0
-    since = serving.deployment(scope).changes
-    new = [
-        group.number for group in buffer.groups() if group.state != LabelState.FAIR and group.changed > since
-    ]
+    since = serving.regular(scope).changes
+    states = [LabelState.SUSPECT, *[LabelState.SELECTED] * selected_too]
+    new = [group.number for group in buffer.groups() if group.state in states and group.changed > since]
     return int(np.count_nonzero(np.isin(buffer.group, new)))

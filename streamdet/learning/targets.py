@@ -4,7 +4,7 @@ import numpy as np
 
 from streamdet.calibration import Rate
 from streamdet.densities.contract import Floats
-from streamdet.model.version import Deployment
+from streamdet.model.deployment import Deployment
 from streamdet.policy import Policy
 
 

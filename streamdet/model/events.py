@@ -10,6 +10,7 @@ EventKind: TypeAlias = HealthKind | Literal[
     "heartbeat", "started", "stopped", "recalibration", "resumed", "labels_stale", "labels_set_aside", "feed_rate",
     "rejected", "reply_dropped", "refused", "density_failed", "storage", "fault", "folder",
     "server_lost", "server_back", "alarms_lost", "cursor_reset", "sources_dropped",
+    "lift", "stand_in",
 ]  # fmt: skip
 
 
@@ -48,6 +49,7 @@ class Details(TypedDict, total=False):
     code: str  # Of an error.
     id: str  # Of a label.
     at: str  # A traceback.
+    pd: float | None  # That a stand-in has.
     suppressed: int
 
 

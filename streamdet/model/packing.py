@@ -9,9 +9,11 @@ import numpy as np
 
 from streamdet.calibration import codec
 from streamdet.densities.contract import Floats, Model
+from streamdet.model.deployment import AlarmThreshold, Deployment
 from streamdet.model.feature_limits import FeatureLimits
+from streamdet.model.lift import Lift
 from streamdet.model.settings import Method
-from streamdet.model.version import AlarmThreshold, Deployment, Version
+from streamdet.model.version import Version
 
 Packed: TypeAlias = tuple[bytes, dict[bytes, bytes]]
 
@@ -40,6 +42,9 @@ class _Manifest(msgspec.Struct):
     levels_since: int
     shared: bytes
     sources: dict[str, bytes]
+    fitted: int | None = None
+    lifts: list[tuple[str | None, Lift]] = []
+    stand_ins: dict[str, bytes] = {}
 
 
 def pack(version: Version) -> Packed:
@@ -51,8 +56,25 @@ def pack(version: Version) -> Packed:
         if source is not None
     }
     shared = packer.deployment(version.deployments[None])
-    manifest = _Manifest(version.number, version.method, version.levels_since, shared, sources)
-    return msgspec.msgpack.encode(manifest), packer.blobs
+    stand_ins = {source: packer.deployment(own) for source, own in version.stand_ins.items()}
+    return _manifest(version, shared, sources, stand_ins), packer.blobs
+
+
+def adjusted(manifest: bytes, version: Version) -> bytes:
+    """The manifest of a version that differs from another's only by its lifts, or by having fewer stand-ins."""
+    old = msgspec.msgpack.decode(manifest, type=_Manifest)
+    return _manifest(
+        version, old.shared, old.sources, {source: old.stand_ins[source] for source in version.stand_ins}
+    )
+
+
+def _manifest(
+    version: Version, shared: bytes, sources: dict[str, bytes], stand_ins: dict[str, bytes]
+) -> bytes:
+    first = version.number, version.method, version.levels_since
+    return msgspec.msgpack.encode(
+        _Manifest(*first, shared, sources, version.fitted, [*version.lifts.items()], stand_ins)
+    )
 
 
 def unpack(manifest: bytes, blob_named: Callable[[bytes], bytes], anchors: bool = True) -> Version:
@@ -63,7 +85,13 @@ def unpack(manifest: bytes, blob_named: Callable[[bytes], bytes], anchors: bool 
         deployments = {
             scope: unpacker.deployment(name) for scope, name in ((None, read.shared), *read.sources.items())
         }
-    return Version(read.number, deployments, read.method, read.levels_since)
+        stand_ins = {source: unpacker.deployment(name) for source, name in read.stand_ins.items()}
+        if not all(scope in deployments and 0 < lift.amount < np.inf for scope, lift in read.lifts):
+            raise ValueError("a lift is not one of a threshold")
+    fitted = read.fitted or read.number
+    return Version(
+        read.number, deployments, read.method, read.levels_since, fitted, dict(read.lifts), stand_ins
+    )
 
 
 # These are classes because a closure that calls itself is a cycle, which would keep every old version in memory.

@@ -6,7 +6,7 @@ from typing import Any, Literal, NotRequired, TypedDict
 from streamdet.calibration.result import Summary
 from streamdet.model.events import Alarm, Attempt, HealthKind
 from streamdet.model.figures import Verdict
-from streamdet.model.version import AlarmRule, ServedBy
+from streamdet.model.version import AlarmRule, LiftSummary, ServedBy
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,7 @@ class Receipt:
     set_aside: int  # Those of them that recalibration will not use.
     resent: bool
     message: str
+    sent: int = 0  # About how many samples those matched stand for, where the history is thinned.
 
 
 class ListedLabel(TypedDict):
@@ -53,6 +54,7 @@ class Greeting(TypedDict):
     pfa: list[float]
     timezone: str
     data: dict[str, Any]
+    retired: list[str]
     endpoints: NotRequired[dict[str, str]]  # These three are for the folder's owner.
     keyed: NotRequired[list[str]]
     key: NotRequired[dict[str, Any]]
@@ -63,7 +65,7 @@ class Neighbour(TypedDict):
     t: float
     score: float
     detected: bool
-    x: list[float]
+    x: list[float | None]
 
 
 class Explanation(TypedDict):
@@ -119,12 +121,22 @@ class SourceStatus(TypedDict):
     targets: int
     missed_messages: int
     health: list[HealthKind]
+    lift: float
+    without: list[str]
 
 
 class Trouble(TypedDict):
     kind: str
     source: str | None
     message: str
+
+
+class ReviewStretch(TypedDict):
+    source: str
+    start: float
+    end: float
+    samples: int
+    command: str
 
 
 class BufferCounts(TypedDict):
@@ -138,6 +150,8 @@ class HistorySpan(TypedDict):
     capacity: int
     oldest: float | None
     newest: float | None
+    archive_oldest: float | None
+    archive_bytes: int
 
 
 class Status(TypedDict):
@@ -166,5 +180,7 @@ class Status(TypedDict):
     sources: list[SourceStatus]
     versions: list[int]
     log: list[Attempt]
+    lift: LiftSummary | None
+    review: list[ReviewStretch]
     troubles: list[Trouble]
     advice: list[str]

@@ -11,6 +11,7 @@ from streamdet.calibration.classes import Classes
 from streamdet.calibration.inputs import one_per_row
 from streamdet.calibration.labelled import Labelled
 from streamdet.calibration.runs import Series
+from streamdet.calibration.spare import BLANK
 from streamdet.calibration.times import LATEST_TIME, as_times
 from streamdet.densities.contract import Floats, Mask
 from streamdet.text import instant
@@ -106,6 +107,16 @@ class Rows:
         return replace(
             self, X=self.X + shifts, series=None if self.series is None else self.series.moved(shifts)
         )
+
+    def without(self, features: Sequence[int]) -> Self:
+        """With those features constant, which every density passes over."""
+        if not features:
+            return self
+        blank = np.isin(np.arange(self.X.shape[1]), features)
+        series = (
+            None if self.series is None else replace(self.series, X=np.where(blank, BLANK, self.series.X))
+        )
+        return replace(self, X=np.where(blank, BLANK, self.X), series=series)
 
     def labelled(self, features: Sequence[str]) -> Labelled:
         sources = self.source if len(self.source_names) > 1 else None

@@ -95,6 +95,7 @@ class CalibrationSettings(Section, frozen=True):
     unfamiliar: bool = False
     auto: bool | tuple[Literal["density", "memory", "unfamiliar"], ...] = False  # All three, or these.
     extrapolate: bool = False
+    retired: tuple[str, ...] = ()  # Features that no fit uses any more.
     per_source: bool = False
 
     @property
@@ -182,6 +183,8 @@ class InputSettings(Section, frozen=True):
 class StorageSettings(Section, frozen=True):
     history_megabytes: Annotated[int, msgspec.Meta(ge=1, le=10**6)] = 64
     store_megabytes: Annotated[int, msgspec.Meta(ge=1, le=10**6)] = 16_384
+    archive_megabytes: Annotated[int, msgspec.Meta(ge=0, le=10**6)] = 1024
+    archive_days: Positive = 21.0
     alarms: Count = 200_000
     versions: Annotated[int, msgspec.Meta(ge=2, le=10**6)] = 50
 

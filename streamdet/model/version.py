@@ -1,34 +1,28 @@
-"""What a detector serves: for each source a calibration, with what alarms and health checks need beside it."""
+"""What a detector serves: a deployment for each source. Every change to a threshold makes a new version."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Literal, TypeAlias, TypedDict, cast
 
 import msgspec
-import numpy as np
-from numpy.typing import NDArray
 
 from streamdet.calibration import Calibration, Level
 from streamdet.calibration.levels import nearest
 from streamdet.calibration.memory import reach
-from streamdet.densities.contract import Floats
 from streamdet.errors import PluginError
-from streamdet.model.feature_limits import FeatureLimits
+from streamdet.model.deployment import Deployment
+from streamdet.model.lift import Lift, lifted
 from streamdet.model.settings import Method
 
 Scope: TypeAlias = str | None  # A source with a calibration of its own, or None for the shared one.
 ServedBy: TypeAlias = Literal["shared", "own", "borrowed", "fleet"]
 
 
-@dataclass(frozen=True)
-class AlarmThreshold:
-    """With the rates expected of single samples there."""
-
-    threshold: float
-    pfa: float
+class LiftSummary(TypedDict):
+    amount: float
     pd: float | None
-    extrapolated: bool = False
+    pd_without: float | None
 
 
 class AlarmRule(TypedDict):
@@ -48,46 +42,21 @@ class AlarmRule(TypedDict):
 
 
 @dataclass(frozen=True, eq=False)
-class Deployment:
-    """A calibration that is ready to serve."""
-
-    calibration: Calibration
-    alarm: AlarmThreshold
-    limits: FeatureLimits
-    period_s: float | None
-    groups: NDArray[np.int64]  # The stored row groups that made up its buffer.
-    borrowed: bool = False
-    probe: Floats | None = None  # What `limits.probe` gave when it was made.
-    made: int = 1  # The version that first served it.
-    changes: int = 0  # The store's count of label changes when it was fitted.
-    anchor: "Deployment | None" = None  # The last one that a person made or forced; None if that is this one.
-    unusable: str = ""  # Why it cannot score here, if its density is missing or has changed.
-
-    @cached_property
-    def targets(self) -> Floats:
-        """The held-out scores of its own targets, oldest first."""
-        scores = self.calibration.held_out[self.calibration.labels]
-        return scores.compress(np.isfinite(scores))
-
-    def claimed_pd(self, threshold: float, overall: float, kinds: Sequence[str] | None) -> float:
-        """For some targets of these `kinds`. What is not known of a kind is held to the `overall` figure."""
-        by_kind = self.calibration.detections_by_kind(threshold) if self.has_own_pd else {}
-        if kinds is None or not len(kinds):
-            return overall
-        return float(np.mean([by_kind[kind].value or 0 if kind in by_kind else overall for kind in kinds]))
-
-    @property
-    def has_own_pd(self) -> bool:
-        """A borrower's P_D is the fleet's, unless its own targets belie that."""
-        return self.calibration.targets == len(self.targets)
-
-
-@dataclass(frozen=True, eq=False)
 class Version:
     number: int
     deployments: Mapping[Scope, Deployment]
     method: Method
     levels_since: int = 1  # The first version whose `level` meant what it does in this one.
+    fitted: int = 1  # The first version with these `deployments`. Those since have changed only what follows.
+    lifts: Mapping[Scope, Lift] = field(default_factory=dict)
+    stand_ins: Mapping[str, Deployment] = field(default_factory=dict)  # For sources that have a dead sensor.
+
+    @cached_property
+    def serving(self) -> Mapping[Scope, Deployment]:
+        """The deployments as they decide."""
+        serving = {scope: lifted(self.deployments[scope], lift.amount) for scope, lift in self.lifts.items()}
+        serving.update(self.stand_ins.items())
+        return {**self.deployments, **serving}
 
     @property
     def features(self) -> tuple[str, ...]:
@@ -104,14 +73,12 @@ class Version:
     @cached_property
     def kinds(self) -> list[str]:
         """All that it can name."""
-        return list(
-            dict.fromkeys(kind for own in self.deployments.values() for kind in own.calibration.kinds)
-        )
+        return list(dict.fromkeys(kind for own in self.serving.values() for kind in own.calibration.kinds))
 
     @cached_property
     def reach(self) -> int:
         """How many earlier samples any of its scores depends on."""
-        return reach(max(deployment.calibration.memory for deployment in self.deployments.values()))
+        return reach(max(deployment.calibration.memory for deployment in self.serving.values()))
 
     @cached_property
     def alarm_step(self) -> int:
@@ -121,7 +88,7 @@ class Version:
 
     @cached_property
     def unusable(self) -> str:
-        return next((d.unusable for d in self.deployments.values() if d.unusable), "")
+        return next((d.unusable for d in self.serving.values() if d.unusable), "")
 
     def usable(self) -> "Version":
         if self.unusable:
@@ -130,10 +97,35 @@ class Version:
 
     def made(self, source: Scope) -> int:
         """The first version that served a source, or all of them, as this one does."""
-        return self.deployment(source).made if self.per_source and source is not None else self.number
+        return (
+            self.deployment(source).made
+            if (self.per_source and source is not None) or source in self.stand_ins
+            else self.number
+        )
 
     def deployment(self, source: Scope) -> Deployment:
-        return self.deployments.get(source) or self.deployments[None]
+        return self.serving.get(source) or self.serving[None]
+
+    def scope(self, source: Scope) -> Scope:
+        return source if source in self.deployments else None
+
+    def regular(self, source: Scope) -> Deployment:
+        """As it was calibrated: with no lift, and every sensor."""
+        return self.deployments[self.scope(source)]
+
+    def lift_summary(self, source: Scope) -> LiftSummary | None:
+        if source in self.stand_ins or not (lift := self.lifts.get(self.scope(source))):
+            return None
+        return {
+            "amount": lift.amount,
+            "pd": self.deployment(source).alarm.pd,
+            "pd_without": self.regular(source).alarm.pd,
+        }
+
+    def without(self, source: Scope) -> list[str]:
+        """The dead sensors that a source's stand-in does without."""
+        dead = {*self.deployment(source).calibration.ignored} - {*self.regular(source).calibration.ignored}
+        return [self.features[feature] for feature in sorted(dead)]
 
     def calibration(self, source: Scope = None) -> Calibration:
         return replace(self.deployment(source).calibration, version=self.number)
@@ -149,8 +141,17 @@ class Version:
         return "borrowed" if self.deployments[source].borrowed else "own"
 
     def succeeded_by(self, deployments: Mapping[Scope, Deployment], method: Method) -> "Version":
-        successor = Version(self.number + 1, deployments, method, self.levels_since)
-        return successor if successor.pfa == self.pfa else replace(successor, levels_since=successor.number)
+        """A new fit replaces a lift. Stand-ins serve on until they are fitted again, unless the levels change."""
+        number = self.number + 1
+        lifts = {
+            scope: lift
+            for scope, lift in self.lifts.items()
+            if deployments.get(scope) is self.deployments[scope]
+        }
+        successor = Version(number, deployments, method, self.levels_since, number, lifts, self.stand_ins)
+        return (
+            successor if successor.pfa == self.pfa else replace(successor, levels_since=number, stand_ins={})
+        )
 
 
 def nearest_level(calibration: Calibration, pfa: float) -> Level:

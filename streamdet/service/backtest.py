@@ -24,19 +24,44 @@ from streamdet.service.creating import in_memory
 from streamdet.service.detector import Detector
 from streamdet.service.host import Host, SimulatedClock
 from streamdet.service.job import InThisThread
+from streamdet.service.reviewer import Reviewer
 from streamdet.stream.history import Levels
+from streamdet.text import parse_duration
 
 BY_SETTINGS = "settings"
+LABELS = ("all", "verdicts", "none")
 
 
-def rows_in(amount: int | str, n: int = 0) -> int:
-    """A number of rows, or a percentage of `n`."""
+def _share(given: float | str) -> float:
+    text = str(given).strip()
+    if not (
+        re.fullmatch(r"[0-9]*\.?[0-9]+ *%?", text)
+        and (share := float(text.rstrip("%")) / (100 if "%" in text else 1)) <= 1
+    ):
+        raise StreamdetError(f'"{text}" is not a share, such as 30% or 0.3.')
+    return share
+
+
+def rows_in(amount: int | str, rows: Rows | None) -> int:
+    """A number of rows, a percentage of them, or as many as come in a duration. Without `rows` it is only checked."""
     text = str(amount).strip()
     if re.fullmatch(r"[0-9]{1,15}", text):
         return int(text)
     if re.fullmatch(r"[0-9]*\.?[0-9]+ *%", text) and (share := Decimal(text[:-1]) / 100) <= 1:
-        return max(int(n * share), int(share > 0))
-    raise StreamdetError(f'"{text}" is neither a number of rows, such as 500, nor a share, such as 25%.')
+        return max(int(len(rows or ()) * share), int(share > 0))
+    if not re.fullmatch(r"[0-9]*\.?[0-9]+ *[a-z]+", text):
+        raise StreamdetError(
+            f'"{text}" is not a number of rows, a share or a duration, such as 500, 25% or 8h.'
+        )
+    seconds = parse_duration(text)
+    if rows is None:
+        return 0
+    if not (period_s := rows.period_s()):
+        raise StreamdetError(f'"{text}" is a duration, and the rows have no times. Give a number of rows.')
+    running_s = min(
+        len(rows) * period_s, np.nanmax(rows.t) - np.nanmin(rows.t) + period_s
+    )  # Sources may overlap.
+    return max(round(len(rows) * seconds / running_s), 1)
 
 
 @dataclass(frozen=True)
@@ -47,11 +72,38 @@ class Timing:
     every: int
     delay: int
     by_settings: bool = False  # Whether the settings say when one is due instead.
+    labels: str = (
+        "all"  # Or "verdicts", on a share `reviewed` of the alarms, of which a share is `wrong`; or "none".
+    )
+    reviewed: float = 1.0
+    wrong: float = 0.0
 
     @classmethod
-    def of(cls, n: int, warmup: int | str, every: int | str, delay: int | str) -> Self:
-        own = every == BY_SETTINGS
-        return cls(rows_in(warmup, n), rows_in("1%" if own else every, n), rows_in(delay, n), own)
+    def of(
+        cls,
+        rows: Rows | None,
+        warmup: int | str,
+        every: int | str,
+        delay: int | str,
+        labels: str = "all",
+        reviewed: float | str | None = None,
+        wrong: float | str | None = None,
+    ) -> Self:
+        if labels not in LABELS:
+            raise StreamdetError(f'labels is "{labels}". Give one of {", ".join(LABELS)}.')
+        if labels != "verdicts" and (reviewed, wrong) != (None, None):
+            raise StreamdetError(
+                "--reviewed and --wrong are shares of the verdicts, so they need --labels verdicts."
+            )
+        own, shares = every == BY_SETTINGS, (_share(1 if reviewed is None else reviewed), _share(wrong or 0))
+        return cls(
+            rows_in(warmup, rows),
+            rows_in("1%" if own else every, rows),
+            rows_in(delay, rows),
+            own,
+            labels,
+            *shares,
+        )
 
     def warm_up_of(self, rows: Rows) -> Rows:
         if not 0 < self.warmup < len(rows):
@@ -75,17 +127,22 @@ class Replay:
     version: NDArray[np.int32]
     last: Version
     held_back: list[tuple[int, str]]  # Before which row of the recording, and why.
+    adopted: int
+    verdicts: int
 
 
 class _Recorder(Host):
-    def __init__(self, rows: int) -> None:
+    def __init__(self, rows: int, reviewer: Reviewer) -> None:
+        self._reviewer, self.adopted = reviewer, 0
         self.change = np.zeros(rows, np.int8)
         self.refusals: list[AttemptEvent] = []
 
     def on_alarms(self, alarms: Sequence[Alarm], packed: Sequence[bytes]) -> None:
         self.change[[a["cursor"] - 1 for a in alarms]] = [1 if a["state"] == "raised" else -1 for a in alarms]
+        self._reviewer.see(alarms)
 
     def on_event(self, event: Event) -> None:
+        self.adopted += bool(event.get("adopted"))
         if event["kind"] == "recalibration" and not event.get("adopted"):
             self.refusals.append(cast(AttemptEvent, event))
 
@@ -113,12 +170,17 @@ def replay(
         replace(rows, t=np.where(np.isnan(rows.t), now, rows.t)),
         SimulatedClock(float(now[warmup - 1])),
     )
-    schedule = settings.recalibration if timing.by_settings else RecalibrationSettings(0, 1, 0)
-    storage = structs.replace(settings.storage, versions=2)  # Nobody rolls back.
+    schedule = (
+        settings.recalibration
+        if timing.by_settings
+        else RecalibrationSettings(0, int(timing.labels == "all"), 0)
+    )
+    storage = structs.replace(settings.storage, versions=2, archive_megabytes=0)  # Nobody looks back.
     settings = structs.replace(
         settings, recalibration=structs.replace(schedule, scheduler=""), storage=storage
     )
-    recorder, runner = _Recorder(n - warmup), partial(InThisThread, executor=fitter.executor)
+    reviewer = Reviewer(rows[warmup:], timing.reviewed * (timing.labels == "verdicts"), timing.wrong)
+    recorder, runner = _Recorder(n - warmup, reviewer), partial(InThisThread, executor=fitter.executor)
     detector = Detector(
         in_memory(settings, version, first, clock.now), runner, clock, recorder, fitter.policy
     )
@@ -127,7 +189,8 @@ def replay(
     decisions, held_back, known = [], [], warmup
     for start in range(warmup, n, timing.every or n):
         clock.now = float(now[start - 1])
-        if (due := start - timing.delay) > known and usable[known:due].any():
+        reviewer.judge(detector, (due := start - timing.delay) - warmup)
+        if timing.labels == "all" and due > known and usable[known:due].any():
             detector.label(fed[known:due], f"from row {known}")
             known = due
         detector.keep_time()
@@ -143,5 +206,15 @@ def replay(
                 progress(detector.store.history.head, n - warmup)
     score, level, detected, versions = map(np.concatenate, zip(*decisions, strict=True))
     return Replay(
-        timing, rows[warmup:], score, level, detected, recorder.change, versions, detector.version, held_back
+        timing,
+        rows[warmup:],
+        score,
+        level,
+        detected,
+        recorder.change,
+        versions,
+        detector.version,
+        held_back,
+        recorder.adopted,
+        reviewer.verdicts,
     )

@@ -30,6 +30,9 @@ def backtest(
     delay: int | str = "1%",
     *,
     features: Sequence[str] | None = None,
+    labels: str = "all",
+    reviewed: float | str | None = None,
+    wrong: float | str | None = None,
     normal: object = None,
     source: str | None = None,
     config: str | Path | None = None,
@@ -57,4 +60,6 @@ def backtest(
     alarms = {name: method.pop(name, None) for name in AlarmSettings.__struct_fields__ if name != "pfa"}
     settings = with_method(base, method, alarms | {"pfa": alarm_pfa})
     fitter = Fitter.first(features, settings, executor)
-    return scorecard(replay(rows, fitter, settings, Timing.of(len(X), warmup, every, delay)), source)
+    return scorecard(
+        replay(rows, fitter, settings, Timing.of(rows, warmup, every, delay, labels, reviewed, wrong)), source
+    )

@@ -4,9 +4,11 @@ A host with one thread calls `score` and `keep_time`. A server runs `pipeline` i
 else in another.
 """
 
+import math
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import Future
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, Unpack
 
@@ -18,6 +20,7 @@ from streamdet.densities.contract import Floats, Mask
 from streamdet.errors import StreamdetError
 from streamdet.folder.store import Store
 from streamdet.labels.book import LabelBook
+from streamdet.labels.past import Past
 from streamdet.model.events import Alarm, Details, EventKind
 from streamdet.model.replies import Explanation, Outcome, Receipt, Recent, Status
 from streamdet.model.rows import Rows
@@ -25,15 +28,19 @@ from streamdet.model.version import Version
 from streamdet.policy import POLICY, Policy
 from streamdet.service import status
 from streamdet.service.alarm_writer import AlarmWriter
+from streamdet.service.archiver import Archiver
 from streamdet.service.host import Clock, Host
 from streamdet.service.job import InThisThread, Job, Runner
+from streamdet.service.lifter import Lifter
 from streamdet.service.lookout import Lookout
+from streamdet.service.outages import Outages
 from streamdet.service.recalibrator import Recalibrator
 from streamdet.stream.history import Codes, Levels, Samples
 from streamdet.stream.naming import Span, kinds_of
 from streamdet.stream.pipeline import TICK_S, Pipeline
 from streamdet.stream.recall import Recall
 from streamdet.stream.scorer import VersionScorer
+from streamdet.text import stand_in_words
 
 _BATCH = 65_536
 _KEPT_BYTES = 1 << 23
@@ -54,6 +61,7 @@ class Detector:
         self.recalibrator = Recalibrator(self, runner)
         self._status = status.StatusReader(self)
         self._lookout = Lookout(self, self._status)
+        self.lifter, self.outages, self._archiver = Lifter(self), Outages(self), Archiver(store)
 
     @property
     def version(self) -> Version:
@@ -65,6 +73,7 @@ class Detector:
         return LabelBook(
             store.labels,
             store.history,
+            Past(store.history, store.archive),
             store.version,
             self.policy,
             store.settings.timezone,
@@ -110,6 +119,7 @@ class Detector:
         assert self.pipeline
         step = min(_BATCH, self.pipeline.history.capacity // 2)  # A restart must find what is not stored yet.
         for start in range(0, len(X), step):
+            self._chore(self._archiver.keep_up, partial(self.lifter.look, False))
             rows = slice(start, start + step)
             samples = self.pipeline.decide(X[rows].copy(), t[rows].copy(), codes[rows])
             self.pipeline.follow(samples)
@@ -133,10 +143,20 @@ class Detector:
 
     def serve(self, version: Version) -> None:
         """Swap in a version that has been stored."""
-        self.store.version = version
+        before, self.store.version = self.store.version, version
         vars(self).pop("_previewer", None)
         if self.pipeline:
             self.host.between_batches(partial(self.pipeline.swap, VersionScorer(version)))
+        for source in sorted({*before.stand_ins, *version.stand_ins}):
+            if (without := version.without(source)) != before.without(source):
+                pd, was = version.deployment(source).alarm.pd, version.regular(source).alarm.pd
+                self.tell(
+                    "stand_in",
+                    stand_in_words(source, without, pd, was),
+                    source=source,
+                    features=without,
+                    pd=pd,
+                )
 
     def advance(self) -> None:
         """Store the alarms that are waiting, and take up a fit that has ended."""
@@ -145,11 +165,15 @@ class Detector:
 
     def keep_time(self) -> None:
         """Do what the clock or the labels have made due."""
-        try:
-            self.recalibrator.keep_time()
-            self._lookout.keep_time()
-        except StreamdetError as error:
-            self.tell("storage", str(error))
+        chores = self._archiver.keep_up, self.outages.keep_time, self.recalibrator.keep_time, self.lifter.look
+        self._chore(*chores, self._lookout.keep_time)
+
+    def _chore(self, *chores: Callable[[], object]) -> None:
+        for chore in chores:
+            try:
+                chore()
+            except StreamdetError as error:
+                self.tell("storage", str(error))
 
     def tick(self, always: bool = False) -> None:
         """For a host with one thread: the health checks, then `keep_time`."""
@@ -170,7 +194,16 @@ class Detector:
         return self._noted(self.labels.add_interval(source, start, end, target, id))
 
     def verdict(self, alarm: int, target: bool | str) -> Receipt:
-        return self._noted(self.labels.add_verdict(*self.store.alarms.episode(alarm), target))
+        return self._lifting(self.labels.add_verdict(*self.store.alarms.episode(alarm), target))
+
+    def withdraw(self, id: str) -> Receipt:
+        return self._lifting(self.labels.withdraw(id))
+
+    def _lifting(self, receipt: Receipt) -> Receipt:
+        """The label stands even if the lift cannot be stored, which is then tried again."""
+        said: list[str] = []
+        self._chore(lambda: said.append(self.lifter.look()))
+        return replace(receipt, message=" ".join(filter(None, [receipt.message, *said])))
 
     def buffer(self, source: str | None = None, set_aside: bool = False) -> tuple[Rows, Mask]:
         """The buffer's rows, and which of them are fair."""
@@ -206,15 +239,10 @@ class Detector:
         ]
 
     def explain(self, alarm: int, around: int) -> Explanation:
-        (raised, cleared), history = self.store.alarms.episode(alarm), self.store.history
-        feed, position = history.feed(raised["source"]), raised["cursor"] - 1
-        at = int(feed.searchsorted(position))
-        held, samples, _ = history.take(
-            feed[max(at - around, 0) : (at + around + 1) * (position >= history.tail)]
-        )
-        columns = (
-            column.tolist() for column in (held, samples.t, samples.score, samples.detected, samples.X)
-        )
+        raised, cleared = self.store.alarms.episode(alarm)
+        kept, position = self.labels.past.around(raised, around), raised["cursor"] - 1
+        columns = [kept[name].tolist() for name in ("position", "t", "score", "detected")]
+        columns.append([[v if math.isfinite(v) else None for v in x] for x in kept["X"].tolist()])
         return {
             "alarm": raised,
             "kind": (cleared or self.as_named_now([raised])[0]).get("kind", TARGET),

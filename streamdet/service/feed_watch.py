@@ -8,7 +8,8 @@ import numpy as np
 from streamdet.densities.contract import Floats
 from streamdet.errors import StreamdetError
 from streamdet.folder.store import Store
-from streamdet.model.version import Deployment, Scope
+from streamdet.model.deployment import Deployment
+from streamdet.model.version import Scope
 from streamdet.policy import Policy
 from streamdet.stream.feed_rates import RECENT_ROWS, Expectation, Feed, FeedState, expected_rate, floods
 from streamdet.stream.lead_in import series_at
@@ -58,15 +59,11 @@ class FeedWatch:
 
     def _together(self, small: Mapping[str, Floats]) -> FeedState | None:
         version, fewest = self._store.version, self._policy.fewest_judged_samples
-        shared = np.concatenate(
-            [[], *(own for name, own in small.items() if name not in version.deployments)]
-        )
-        if len(shared) >= fewest and (state := self._judge(version.deployments[None], shared)):
+        shared = np.concatenate([[], *(own for name, own in small.items() if name not in version.serving)])
+        if len(shared) >= fewest and (state := self._judge(version.serving[None], shared)):
             return state
         # Scores of different calibrations cannot be pooled, but their detections can.
-        others = [
-            (version.deployments[name], own) for name, own in small.items() if name in version.deployments
-        ]
+        others = [(version.serving[name], own) for name, own in small.items() if name in version.serving]
         if sum(len(own) for _, own in others) < fewest:
             return None
         hits = sum(int(np.count_nonzero(own > deployment.alarm.threshold)) for deployment, own in others)

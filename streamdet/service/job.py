@@ -1,6 +1,6 @@
 """One recalibration, from the stored labels to a proposal. It only reads, so any process can run it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -14,6 +14,7 @@ from streamdet.calibration.choosing import MEMORIES
 from streamdet.calibration.cluster import open_executor
 from streamdet.calibration.memory import reach
 from streamdet.calibration.runs import Series
+from streamdet.calibration.walk import Choice
 from streamdet.errors import StreamdetError
 from streamdet.labels.buffer import Buffer
 from streamdet.labels.screening import ADVICE
@@ -21,7 +22,10 @@ from streamdet.learning.fitting import Fitter
 from streamdet.learning.recalibration import Proposal, Recalibration
 from streamdet.learning.repairs import Known
 from streamdet.learning.schedule import has_news, newly_set_aside
+from streamdet.learning.stand_ins import StandingIn
+from streamdet.model.events import Refusal
 from streamdet.model.packing import Packed
+from streamdet.model.rows import Rows
 from streamdet.model.settings import Method
 from streamdet.model.version import Scope, Version
 from streamdet.stream.lead_in import series_at
@@ -36,6 +40,7 @@ class Job(msgspec.Struct, frozen=True):
     periodic: bool = False
     calibration: bytes | None = None  # One to install, in place of a fit...
     base: int | None = None  # ...and the version that it was made under.
+    outages: dict[str, dict[int, float | None]] = {}  # To find stand-ins for, in place of a fit.
     method: Method = Method()  # These two are filled in when its turn comes.
     scheduler: str = ""
 
@@ -80,6 +85,32 @@ def _reach(serving: Version, method: Method, offered: Calibration | None) -> int
     return reach(max(*memories, method.calibration.memory, MEMORIES[-1] * bool(method.calibration.auto)))
 
 
+def _spare_and_missing(serving: Version, rows: Mapping[Scope, Rows]) -> tuple[int, ...]:
+    """Rows must not be lost to a fit for lacking a feature that no model uses."""
+    spare = np.logical_and.reduce([own.calibration.spare for own in serving.deployments.values()])
+    spare &= [name not in serving.method.calibration.retired for name in serving.features]
+    return tuple(
+        j
+        for j in np.flatnonzero(spare).tolist()
+        if not all(np.isfinite(own.X[:, j]).all() for own in rows.values())
+    )
+
+
+def _stand_in(serving: Version, rows: Mapping[Scope, Rows], fitter: Fitter, job: Job) -> Result:
+    made = serving.regular(None).calibration
+    if job.method.calibration.auto:
+        fitter = fitter.settled_on(Choice(made.density, made.memory, made.unfamiliar))
+    fitter = replace(fitter, method=fitter.method.with_levels(serving.pfa))
+    stand_ins, reasons = StandingIn(serving, rows, fitter).cover(job.outages)
+    version = (
+        None
+        if stand_ins == serving.stand_ins
+        else replace(serving, number=serving.number + 1, stand_ins=stand_ins)
+    )
+    refusals = [Refusal(source=source, check="stand_in", message=why) for source, why in reasons.items()]
+    return Result(Proposal(version, "", {"refusals": refusals}))
+
+
 def run(detector: "Detector", job: Job, executor: Executor | None = None) -> Result:
     store, serving = detector.store, detector.version
     offered = None if job.calibration is None else codec.loads(job.calibration)
@@ -102,6 +133,9 @@ def run(detector: "Detector", job: Job, executor: Executor | None = None) -> Res
     fitter = Fitter(
         serving.features, job.method, policy=detector.policy, known=known, normal=store.settings.data.normal
     )
+    if job.outages:
+        with open_executor(job.scheduler) if job.scheduler else nullcontext(executor) as executor:
+            return _stand_in(serving, rows, replace(fitter, rolling=True, executor=executor), job)
     if offered:
         installing = Recalibration(serving, rows, fitter, job.force, changes)
         return Result(installing.install(offered, job.source), changes)
@@ -120,13 +154,13 @@ def run(detector: "Detector", job: Job, executor: Executor | None = None) -> Res
     new_kinds = named - set(known_kinds.kinds if known_kinds else ())
     asked = {scope: buffer for scope, buffer in buffers.items() if job.source in (None, scope)}
     fresh = {scope for scope, buffer in asked.items() if has_news(serving, scope, buffer, fitted_changes)}
-    aside = sum(newly_set_aside(serving, scope, buffer) for scope, buffer in asked.items())
+    aside = sum(newly_set_aside(serving, scope, buffer, not job.periodic) for scope, buffer in asked.items())
     note = f"{aside} new labelled samples are set aside, because they were picked by their scores. {ADVICE}"
     note = note if aside else ""
     if not (fresh or edited or job.force) and (aside or job.periodic):
         return Result(Proposal(None, note), changes)
     with open_executor(job.scheduler) if job.scheduler else nullcontext(executor) as executor:
-        fitter = replace(fitter, rolling=True, executor=executor)
+        fitter = replace(fitter, rolling=True, executor=executor, dead=_spare_and_missing(serving, rows))
         refitting = Recalibration(serving, rows, fitter, job.force, changes, unlabelled)
         proposal = refitting.refit(
             {*buffers, None} if edited or new_kinds else {*(fresh if job.periodic else asked), job.source}

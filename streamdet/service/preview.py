@@ -43,7 +43,7 @@ class Preview:
             return Previewed(scores[known:], levels[known:], None)
         judged, kinds = np.flatnonzero(levels >= 0), np.full(len(X), -1)
         series, detected = Series.of(X[judged], t[judged], codes[judged]), np.flatnonzero(levels[judged] > 0)
-        for code, members in indexes_by(codes[judged[detected]] * version.per_source):
+        for code, members in indexes_by(codes[judged[detected]] * (len(version.serving) > 1)):
             calibration = version.deployment(sources[code]).calibration
             best = calibration.score_kinds(series[detected[members]]).argmax(axis=1)
             kinds[judged[detected[members]]] = np.take(

@@ -54,6 +54,17 @@ class Recalibrator:
             else store.settings.method
         )
 
+    @property
+    def busy(self) -> bool:
+        return bool(self._running or self._waiting)
+
+    def adjust(self, version: Version) -> None:
+        """Serve one that differs only by its lifts, or by having fewer stand-ins. No job may be running."""
+        with self._store.transaction():
+            self._store.versions.add_adjusted(version)
+            self._store.versions.prune(self._store.settings.storage.versions)
+        self._detector.serve(version)
+
     def submit(self, job: Job) -> Future[Outcome]:
         if len(self._waiting) >= _MOST_WAITING:
             raise StreamdetError(f"{_MOST_WAITING} recalibrations are waiting already. Try later.", "busy")
@@ -63,7 +74,7 @@ class Recalibrator:
 
     def keep_time(self) -> None:
         """Start a periodic run if one is due, and prune between runs."""
-        if self._running or self._waiting:
+        if self.busy:
             return
         settings, changes = self._store.settings.recalibration, self._store.labels.changes
         now = self._clock.monotonic()
@@ -107,7 +118,10 @@ class Recalibrator:
     def rollback(self, to: int | None, source: str | None) -> Outcome:
         store = self._store
         serving = store.versions.get(anchors=True)
-        target = store.versions.get(replaced(serving, source) if to is None else to)
+        if to is None:  # If that was only a lift, it may have been pruned.
+            to = replaced(serving, source)
+            to = max((number for number in store.versions.numbers() if number <= to), default=to)
+        target = store.versions.get(to)
         whose = "" if source is None else f' for source "{source}"'
         reason = (
             f"Restored version {target.number}{whose}, with its buffer. Later labels are set aside: "
@@ -131,20 +145,39 @@ class Recalibrator:
         job, serving = order.job, self._store.version
         try:
             settings = self._store.reread_settings()  # Edits take effect here.
-            if job.base not in (None, serving.number):
+            if job.base is not None and not serving.fitted <= job.base <= serving.number:
                 raise StreamdetError(
                     f"The calibration was based on version {job.base}, and version {serving.number} "
                     "serves now. Fetch the buffer and calibrate again.",
                     "stale",
                 )
             method = settings.method if job.force else self.method()
-            method = method if job.calibration is None else serving.method
+            method = method if job.calibration is None and not job.outages else serving.method
             job = structs.replace(job, method=method, scheduler=settings.recalibration.scheduler)
             self._running = order, self._runner(self._detector, job), serving.number
         except StreamdetError as error:
             self._finish(order, Result.failure(error))
 
+    def _stand_in(self, order: _Order, result: Result) -> None:
+        """It is no recalibration, so neither the log nor the schedule hears of it."""
+        proposal, store = result.proposal, self._store
+        reasons = {own["source"] or "": own["message"] for own in proposal.evidence.get("refusals", [])}
+        try:
+            if "error" in proposal.evidence:
+                raise StreamdetError(proposal.reason)
+            if proposal.version:
+                with store.transaction():
+                    store.versions.add(proposal.version, result.packed, by_hand=False)
+                    store.versions.prune(store.settings.storage.versions)
+                self._detector.serve(proposal.version)
+        except StreamdetError as error:
+            reasons = dict.fromkeys(order.job.outages, str(error))
+        self._detector.outages.reasons = reasons
+        order.outcome.cancel()
+
     def _finish(self, order: _Order, result: Result) -> None:
+        if order.job.outages:
+            return self._stand_in(order, result)
         job, proposal, now = order.job, result.proposal, self._clock.monotonic()
         code, rest_s = proposal.evidence.get("error"), self._store.settings.recalibration.rest_s
         whole = job.source is None and (job.calibration is None or proposal.version)

@@ -12,7 +12,7 @@ from streamdet.model.events import HealthKind
 from streamdet.model.figures import harm
 from streamdet.model.replies import Condition, HistorySpan, LiveLevel, SourceStatus, Status
 from streamdet.model.version import Scope
-from streamdet.service import troubles
+from streamdet.service import review, troubles
 from streamdet.service.feed_watch import FeedWatch
 from streamdet.stream.feed_rates import RECENT_ROWS, FeedState, newest_feeds, newest_shares
 from streamdet.stream.history import Positions
@@ -76,6 +76,8 @@ class StatusReader:
             "sources": ranked,
             "versions": store.versions.numbers(),
             "log": [*store.versions.log(log), *detector.recalibrator.unstored][-log:],
+            "lift": version.lift_summary(source),
+            "review": [],
             "troubles": [],
             "advice": [],
         }
@@ -85,6 +87,7 @@ class StatusReader:
         return {
             **report,
             "sources": ranked[:sources],
+            "review": list(review.stretches(detector, report["troubles"], [own["source"] for own in ranked])),
             "advice": [own["message"] for own in report["troubles"]],
         }
 
@@ -106,7 +109,15 @@ class StatusReader:
         oldest, newest = (
             history.values("t", np.array([held[0], held[-1]])).tolist() if len(held) else (None, None)
         )
-        return {"samples": len(held), "capacity": history.capacity, "oldest": oldest, "newest": newest}
+        archive = self._store.archive
+        return {
+            "samples": len(held),
+            "capacity": history.capacity,
+            "oldest": oldest,
+            "newest": newest,
+            "archive_oldest": archive.oldest(source),
+            "archive_bytes": archive.bytes,
+        }
 
     def _labelled(self) -> dict[str, Labelled]:
         labels, version = self._detector.labels, self._store.version
@@ -160,6 +171,8 @@ class StatusReader:
                 targets=targets,
                 missed_messages=int(history.missed_by_code[codes[name]]) if name in codes else 0,
                 health=sorted(health[name]),
+                lift=lift["amount"] if (lift := version.lift_summary(name)) else 0.0,
+                without=version.without(name) if name in version.stand_ins else [],
             )
             entries.append(entry)
         return sorted(entries, key=_harm, reverse=True)

@@ -14,7 +14,7 @@ from streamdet.learning.wording import naming_source
 from streamdet.model.replies import SourceStatus, Status, Trouble
 from streamdet.model.version import Scope
 from streamdet.stream.feed_rates import Feed, FeedState
-from streamdet.text import duration, percent, quoted, versions_named
+from streamdet.text import duration, lift_words, percent, quoted, stand_in_words, versions_named
 
 if TYPE_CHECKING:
     from streamdet.service.detector import Detector
@@ -27,8 +27,8 @@ _FEED: dict[FeedState, str] = {
     "quiet": f"scores far lower than expected, or varies far less, so faults may be missed. {_RELABEL}",
 }
 _HEALTH = {
-    "stuck": "has a stuck sensor, so its P_FA and P_D do not hold. Repair the sensor.",
-    "missing": "has missing values, and those samples are unjudged. Repair the sensor.",
+    "stuck": "has a stuck sensor. While that is in use, its P_FA and P_D do not hold. Repair the sensor.",
+    "missing": "has missing values. A sample that lacks a feature in use is unjudged. Repair the sensor.",
     "outside": "has values far outside those calibrated on. Check the process, the sensor and its units.",
     "drift": f"has drifted, unless it is in a long fault. {_RELABEL}",
     "silent": "has stopped sending. Check the sensor and its link.",
@@ -53,11 +53,12 @@ def find(
         yield Trouble(kind="labels_stale", source=report["source"], message=stale)
     yield from _of_versions(report, detector)
     yield from _of_rates(report, detector)
+    yield from islice(_of_lifts(report, detector), _NAMED)
     if small_feeds:
         yield Trouble(kind=small_feeds, source=None, message=about_feed(None, small_feeds))
     for rule in (
         _of_feed,
-        _of_health,
+        lambda entry: _of_health(entry, detector),
         lambda entry: _of_false_alarms(entry["source"], detector, labelled.get(entry["source"])),
         lambda entry: _of_misses(entry["source"], detector, labelled.get(entry["source"])),
         lambda entry: _of_alarm_rule(entry["source"], detector, feeds.get(entry["source"])),
@@ -75,7 +76,7 @@ def find(
     ):
         message = "The sources differ, and share one calibration. If they go on differing, set calibration.per_source."
         yield Trouble(kind="sources_differ", source=None, message=message)
-    if aside := report["buffer"]["set_aside"]:
+    if aside := min(report["buffer"]["set_aside"], detector.store.labels.misfits(report["source"])):
         message = f"{aside} labelled samples were picked by their scores, and cannot set thresholds. {ADVICE}"
         yield Trouble(kind="set_aside", source=report["source"], message=message)
     if report.get("served_by") == "fleet":
@@ -143,7 +144,29 @@ def _of_feed(entry: SourceStatus) -> Iterator[Trouble]:
         )
 
 
-def _of_health(entry: SourceStatus) -> Iterator[Trouble]:
+def _of_lifts(report: Status, detector: "Detector") -> Iterator[Trouble]:
+    version = detector.version
+    for scope in version.lifts if report["source"] is None else [version.scope(report["source"])]:
+        if lift := version.lift_summary(scope):
+            yield Trouble(kind="lifted", source=scope, message=f"{lift_words(lift, scope)} {_RELABEL}")
+
+
+def _of_health(entry: SourceStatus, detector: "Detector") -> Iterator[Trouble]:
+    source = entry["source"]
+    if entry["without"]:
+        found = stand_in_words(
+            source, entry["without"], entry["pd"], detector.version.regular(source).alarm.pd
+        )
+        yield Trouble(
+            kind="stand_in", source=source, message=f"{found} Repair it, or add it to calibration.retired."
+        )
+    if why := detector.outages.reasons.get(source):
+        found = (
+            "keeps its stand-in as it was"
+            if entry["without"]
+            else "cannot be judged without its dead sensors"
+        )
+        yield Trouble(kind="stand_in", source=source, message=f"{_subject(source)} {found}. {why}")
     for kind in entry["health"]:
         yield Trouble(
             kind=kind, source=entry["source"], message=f"{_subject(entry['source'])} {_HEALTH[kind]}"

@@ -9,9 +9,10 @@ import numpy as np
 from streamdet.calibration.runs import Series, plain
 from streamdet.densities.contract import Floats
 from streamdet.errors import StreamdetError
+from streamdet.model.deployment import Deployment
 from streamdet.model.events import Alarm, Driver
 from streamdet.model.rows import indexes_by
-from streamdet.model.version import Deployment, Version
+from streamdet.model.version import Version
 from streamdet.stream.history import BLANK, History, Samples
 from streamdet.stream.lead_in import series_at
 from streamdet.stream.naming import Span, kinds_of
@@ -94,7 +95,7 @@ def _drivers_of_raises(changes: Changes, history: History) -> dict[int, list[Dri
     samples: Floats | Series = changes.samples.X[raises].astype(float)
     if version.reach:
         samples = series_at(history, np.array(changes.position, np.int64)[raises], version.reach)
-    for _, members in indexes_by(changes.samples.code[raises] * version.per_source):
+    for _, members in indexes_by(changes.samples.code[raises] * (len(version.serving) > 1)):
         deployment = version.deployment(changes.source[raises[members[0]]])
         found.update(zip(raises[members].tolist(), drivers(deployment, samples[members]), strict=True))
     return found

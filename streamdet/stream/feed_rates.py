@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 
 from streamdet.calibration.rates import effective_size
 from streamdet.densities.contract import Floats
+from streamdet.model.deployment import AlarmThreshold, Deployment
 from streamdet.model.rows import indexes_by
-from streamdet.model.version import AlarmThreshold, Deployment, Version
+from streamdet.model.version import Version
 from streamdet.policy import Policy
 from streamdet.stream.history import History, Positions
 

@@ -24,7 +24,7 @@ _HOLD: dict[HealthKind, int] = {"stuck": 1, "missing": 100, "outside": 100, "dri
 
 MEANING: dict[HealthKind, str] = {
     "stuck": "has held one value for over three times as long as it ever did in calibration",
-    "missing": "is missing or not finite, so those samples are unjudged",
+    "missing": "is missing or not finite",
     "outside": "is far outside anything seen in calibration",
     "drift": "has drifted from the labelled non-targets",
 }

@@ -9,7 +9,8 @@ import numpy as np
 
 from streamdet.calibration.classes import TARGET
 from streamdet.errors import StreamdetError
-from streamdet.model.version import Deployment, Version
+from streamdet.model.deployment import Deployment
+from streamdet.model.version import Version
 from streamdet.stream.history import History, Positions
 from streamdet.stream.lead_in import series_at
 

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamdet.calibration.runs import newest_of_each
+from streamdet.calibration.spare import BLANK
 from streamdet.densities.contract import Floats, Mask
 from streamdet.errors import StreamdetError
 from streamdet.model.events import Event, EventKind
@@ -190,6 +191,9 @@ class Pipeline:
             np.concatenate([getattr(b, name) for b in batches]) for name in ("X", "t", "code", "level")
         )
         scorer = self._scorer
+        X[:, list(self.version.regular(None).calibration.ignored)] = (
+            BLANK  # Retired sensors have no troubles.
+        )
         unjudged = np.flatnonzero(levels < 0)
         if len(unjudged):
             X[unjudged] = scorer.without_codes(X[unjudged], self._slots.take(codes[unjudged]))

@@ -12,6 +12,7 @@ from streamdet.calibration import Calibration
 from streamdet.calibration.glitches import coded
 from streamdet.calibration.memory import linear_scores
 from streamdet.calibration.scoring import usable_rows
+from streamdet.calibration.spare import BLANK
 from streamdet.densities.contract import Floats, Mask
 from streamdet.errors import StreamdetError
 from streamdet.model.rows import indexes_by
@@ -80,9 +81,9 @@ class VersionScorer:
     def __init__(self, version: Version) -> None:
         self.version = version.usable()
         self.failure: StreamdetError | None = None  # A density's latest; whoever reports it clears it.
-        scopes = [None, *(scope for scope in version.deployments if scope is not None)]
-        self._slot_of = {scope: slot for slot, scope in enumerate(scopes)}
-        deployments = [version.deployments[scope] for scope in scopes]
+        deployments = list(dict.fromkeys([version.serving[None], *version.serving.values()]))
+        places = {deployment: slot for slot, deployment in enumerate(deployments)}
+        self._slot_of = {scope: places[deployment] for scope, deployment in version.serving.items()}
         self.limits = np.array([deployment.limits for deployment in deployments]).swapaxes(0, 1)
         self._calibrations = [deployment.calibration for deployment in deployments]
         self._alarm_at = np.array([deployment.alarm.threshold for deployment in deployments])
@@ -91,6 +92,8 @@ class VersionScorer:
         self._codes = np.full((max(map(len, codes.values()), default=0), *self.limits.shape[1:]), np.nan)
         for slot, own in codes.items():
             self._codes[: len(own), slot] = own
+        spare = np.array([own.spare for own in self._calibrations])
+        self._spare = spare if spare.any() else None
         self._linear: tuple[Floats, Floats] | None = None
         self._averaging = _Averaging.of(self._calibrations)
         models: list[Any] = [calibration.model for calibration in self._calibrations]
@@ -118,13 +121,15 @@ class VersionScorer:
                 return self._mixed(_Batch(X, t, codes, each), recall)
         calibration = self._calibrations[slot]
         if calibration.memory:
-            scores = self._remembering(calibration, _Batch(X, t, codes, codes), recall)
+            scores = self._remembering(calibration, _Batch(calibration.filled(X), t, codes, codes), recall)
         else:
             scores = self._scores(calibration, X)
         return scores, calibration.level(scores), scores > self._alarm_at[slot]
 
     @np.errstate(all="ignore")
     def _mixed(self, batch: _Batch, recall: Recall) -> tuple[Floats, Levels, Mask]:
+        if self._spare is not None:
+            batch.X = np.where(self._spare.take(batch.slots, axis=0), BLANK, batch.X)
         X, slots = batch.X, batch.slots
         if self._linear:
             coefficients, intercepts = self._linear

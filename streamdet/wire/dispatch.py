@@ -49,7 +49,7 @@ def dispatch(detector: Detector, request: ops.Request[Any]) -> object:
         case ops.Verdict(alarm, y):
             return detector.verdict(alarm, _class(y))
         case ops.Withdraw(id):
-            return detector.labels.withdraw(id)
+            return detector.withdraw(id)
         case ops.Restore(id):
             return detector.labels.restore(id)
         case ops.Recalibrate(source, force):

@@ -58,6 +58,7 @@ def greeting(version: Version, settings: Settings) -> Greeting:
         "features": list(version.features),
         "pfa": version.pfa,
         "timezone": settings.timezone,
+        "retired": list(version.method.calibration.retired),
         "data": msgspec.to_builtins(settings.data),
     }
 

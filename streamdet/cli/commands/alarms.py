@@ -110,7 +110,7 @@ def explain(detector: Path, alarm: int | None, around: int, as_json: bool) -> No
     columns = [found["features"].index(name) for name in names]
     rows = []
     for sample in found["samples"]:
-        values = [f"{sample['x'][column]:.5g}" for column in columns]
+        values = ["-" if (x := sample["x"][column]) is None else f"{x:.5g}" for column in columns]
         remark = "raised the alarm" if sample["raised"] else "detection" if sample["detected"] else ""
         rows.append([when(sample["t"], timezone), f"{sample['score']:.3g}", *values, remark])
     say_table([f"time ({timezone})", "score", *names, ""], rows)

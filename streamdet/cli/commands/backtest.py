@@ -12,13 +12,13 @@ from streamdet.cli.show import say_alarm_rule
 from streamdet.errors import StreamdetError
 from streamdet.folder.outputs import check_report, replacing
 from streamdet.model.settings import Settings
-from streamdet.service.backtest import Timing, replay
+from streamdet.service.backtest import LABELS, Timing, replay
 from streamdet.service.scorecard import Figures, scorecard, worst_first
 from streamdet.text import alarm_cells, budget_words, level_name, percent, source_cells, with_interval
 
 _SHOWN_SOURCES = 20
 _ALARM_COLUMNS = "events caught", "delay", "false alarms", "in alarm"
-_rows_option = partial(click.option, metavar="ROWS|PERCENT", show_default=True)
+_rows_option = partial(click.option, metavar="ROWS|PERCENT|TIME", show_default=True)
 
 
 @click.command()
@@ -28,6 +28,11 @@ _rows_option = partial(click.option, metavar="ROWS|PERCENT", show_default=True)
     "--every", default="1%", help="Recalibrate this often; 0 for never; `settings` as a server would."
 )
 @_rows_option("--delay", default="1%", help="How late each label comes.")
+@click.option(
+    "--labels", type=click.Choice(LABELS), default="all", show_default=True, help="Which are given."
+)
+@click.option("--reviewed", metavar="PERCENT", help="Of the alarms, that get a verdict.  [default: 100%]")
+@click.option("--wrong", metavar="PERCENT", help="Of the verdicts, that are wrong.  [default: 0%]")
 @click.option("--source", metavar="NAME", help="Give the figures of this source alone.")
 @click.option("--report", metavar="FILE", type=Path, help="Also write the plots, as one HTML file.")
 @json_flag
@@ -37,13 +42,16 @@ def backtest(
     warmup: str,
     every: str,
     delay: str,
+    labels: str,
+    reviewed: str | None,
+    wrong: str | None,
     source: str | None,
     report: Path | None,
     as_json: bool,
 ) -> None:
     """Run the detector over labelled files in time order, recalibrating as their labels come in, late."""
     try:
-        Timing.of(0, warmup, every, delay)
+        Timing.of(None, warmup, every, delay, labels, reviewed, wrong)
     except StreamdetError as error:
         raise click.UsageError(str(error)) from None
     if report:
@@ -57,7 +65,7 @@ def backtest(
         raise StreamdetError(f'No row is from source "{source}". {advice}')
     if settings.buffer.max_age_days and table.t is None:
         say("These rows have no times, so the buffer's age limit is not applied.", err=as_json)
-    timing = Timing.of(len(rows), warmup, every, delay)
+    timing = Timing.of(rows, warmup, every, delay, labels, reviewed, wrong)
     with fitter_for(table.features, settings) as fitter:
         fitter, _ = settled(fitter, timing.warm_up_of(rows), as_json)
         with progress("Backtesting") as advance:
@@ -88,7 +96,11 @@ def _say_result(result: Figures) -> None:
     )
     if result["unjudged"]:
         say(f"The density could not score {result['unjudged']:,} rows, which count towards nothing.")
-    if result["every"]:
+    if result["labels"] == "verdicts":
+        say(
+            f"Gave verdicts on {result['verdicts']:,} alarms, {result['delay']:,} rows late, and no other labels."
+        )
+    elif result["every"] and result["labels"] == "all":
         often = "as the settings say" if result["by_settings"] else f"every {result['every']:,} rows"
         say(
             f"Recalibrated {often}, with labels {result['delay']:,} rows late: "

@@ -52,6 +52,12 @@ def status(detector: Path, source: str | None, sources: int, log: int, as_json: 
         say(f"  {when(entry['t'], report['timezone'])}  {entry['cause']}, {outcome}. {entry['reason']}")
     for advice in report["advice"]:
         say(advice)
+    if report["review"]:
+        say(
+            "Review these stretches. If one was normal, run its command; then label any fault in it --as target."
+        )
+    for stretch in report["review"]:
+        say(f"  {stretch['command']}")
 
 
 def _source_cells(entry: SourceStatus) -> tuple[object, ...]:
@@ -70,6 +76,10 @@ def _say_feed(report: Status) -> None:
     if history["samples"]:
         first, last = (when(history[end], report["timezone"]) for end in ("oldest", "newest"))
         say(f"History: {history['samples']:,} samples, from {first} to {last} ({report['timezone']}).")
+    if history["archive_oldest"] is not None:
+        say(
+            f"A fair part of the older ones is kept back to {when(history['archive_oldest'], report['timezone'])}."
+        )
     say(
         f"Buffer: {buffer['nontargets']:,} non-targets and {buffer['targets']:,} targets, "
         f"{buffer['set_aside']:,} of them set aside. "

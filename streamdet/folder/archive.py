@@ -1,0 +1,89 @@
+"""The samples that have outlived the history's ring. Each table drops its oldest to stay within its room."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from streamdet.folder.database import Database
+from streamdet.stream.archive import Kept, record_type
+
+_PAGE = 4096
+
+
+class Archive:
+    def __init__(self, database: Database, features: int) -> None:
+        self._database, self._type = database, record_type(features)
+
+    @property
+    def reached(self) -> int:
+        """Every position before this one has been considered."""
+        return int(self._database.fact("archived"))
+
+    @property
+    def bytes(self) -> int:
+        return _PAGE * sum(
+            int(self._database.fact(f"{table} pages")) for table in ("archive", "alarm_samples")
+        )
+
+    def add(
+        self,
+        runs: Sequence[tuple[str, Kept]],
+        alarms: Sequence[tuple[int, Kept]],
+        reached: int,
+        rooms: Sequence[int],
+    ) -> None:
+        """`rooms` are in bytes, for the runs and for the alarms."""
+        rows = [
+            (None, source, float(own["t"].min()), float(own["t"].max()), own.tobytes())
+            for source, own in runs
+        ]
+        with self._database.transaction():
+            self._fill("archive", rows, rooms[0])
+            self._fill("alarm_samples", [(id, own.tobytes()) for id, own in alarms], rooms[1])
+            self._database.set_fact("archived", reached)
+
+    def between(self, source: str, start: float, end: float) -> Kept:
+        """In order of arrival, with some on each side."""
+        own = "SELECT number FROM archive WHERE source = ?1 AND"
+        numbers = (
+            f"{own} last_t >= ?2 AND first_t <= ?3 "
+            f"UNION SELECT * FROM ({own} last_t < ?2 ORDER BY last_t DESC LIMIT 1) "
+            f"UNION SELECT * FROM ({own} last_t > ?3 AND first_t > ?3 ORDER BY last_t LIMIT 1)"
+        )
+        return self._kept(
+            f"SELECT samples FROM archive WHERE number IN ({numbers}) ORDER BY number", source, start, end
+        )
+
+    def around(self, alarm: int) -> Kept:
+        return self._kept("SELECT samples FROM alarm_samples WHERE number = ?", alarm)
+
+    def oldest(self, source: str | None) -> float | None:
+        """The time of the first to have come."""
+        first = "SELECT min(number) FROM archive" + ("" if source is None else " WHERE source = ?")
+        sql = f"SELECT first_t FROM archive WHERE number = ({first})"
+        found: float | None = self._database.value(sql, *([] if source is None else [source]))
+        return found
+
+    def _kept(self, sql: str, *values: Any) -> Kept:
+        return np.frombuffer(b"".join(self._database.column(sql, *values)), self._type)
+
+    def _fill(self, table: str, rows: Sequence[Sequence[Any]], room: int) -> None:
+        """Its size is counted in the pages that the store really gains and frees."""
+        database = self._database
+        others = self._pages_in_use() - database.fact(f"{table} pages")
+        database.insert(table, rows)
+        while (pages := self._pages_in_use() - others) * _PAGE > room:
+            some = max(
+                1, (pages * _PAGE - room) // max(max((len(row[-1]) for row in rows), default=room), _PAGE)
+            )
+            database.run(
+                f"DELETE FROM {table} WHERE number IN (SELECT number FROM {table} ORDER BY number LIMIT ?)",
+                some,
+            )
+            if not database.value("SELECT changes()"):
+                break
+        database.set_fact(f"{table} pages", max(pages, 0))
+
+    def _pages_in_use(self) -> int:
+        return int(self._database.value("PRAGMA page_count") - self._database.value("PRAGMA freelist_count"))

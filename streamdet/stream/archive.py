@@ -1,0 +1,104 @@
+"""Chooses which samples outlive the history's ring. It never looks at their scores, so an interval stays fair.
+
+Time is cut into equal *slots*, and each source keeps its first few samples in each. A slow source thus keeps all
+of them, and a fast one no more than its share of the room. The samples around an alarm are kept apart from those.
+"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamdet.model.rows import indexes_by
+from streamdet.stream.history import BLANK, History, Positions
+
+Kept: TypeAlias = NDArray[np.void]
+
+AROUND = 5  # Samples on each side of a raise.
+_COLUMNS = {"t": "<f8", "score": "<f8", "version": "<i4", "level": "i1", "detected": "?"}
+_LONGEST_RUN, _LONGEST_SLOT_S = 32, 1800.0
+_WASTE = 1.5  # On disk, for pages that are not full.
+
+
+def record_type(features: int) -> np.dtype[Any]:
+    """`skipped` counts the source's samples between this one and the last that was kept."""
+    return np.dtype([("position", "<i8"), ("skipped", "<u4"), *_COLUMNS.items(), ("X", "<f8", (features,))])
+
+
+def records(history: History, positions: Positions, skipped: Any = 0) -> Kept:
+    """Of those that the ring still holds."""
+    kept = np.empty(len(positions), record_type(history.arrays["X"].shape[1]))
+    kept["position"], kept["skipped"] = positions, skipped
+    for name in (*_COLUMNS, "X"):
+        kept[name] = history.values(name, positions)
+    return kept if not len(kept) or positions.min() >= history.tail else kept[positions >= history.tail]
+
+
+class Pace(NamedTuple):
+    run: int  # Samples of a source...
+    slot_s: float  # ...in this long.
+
+    @classmethod
+    def of(cls, bytes_per_s: float, sources: int, features: int, reach: int) -> "Pace":
+        """Runs are shortened until every hour has one, but not below what memory needs."""
+        each_s = _WASTE * record_type(features).itemsize * max(sources, 1) / bytes_per_s
+        run = max(min(int(_LONGEST_SLOT_S / each_s), _LONGEST_RUN), 3 * reach, 1)
+        return cls(run, run * each_s)
+
+
+class Thinner:
+    def __init__(self) -> None:
+        self._slot, self._taken = np.full(BLANK + 1, np.nan), np.zeros(BLANK + 1, np.intp)
+        self._skipped = np.ones(BLANK + 1, np.intp)  # What came before a start is not known.
+
+    def take(self, history: History, start: int, stop: int, pace: Pace) -> Iterator[tuple[int, Kept]]:
+        """For each source's code, what it keeps of the positions from `start` up to `stop`."""
+        feed = start + np.flatnonzero(history.column("level", start, stop) >= 0)
+        codes, slots = history.values("code", feed), history.values("t", feed) // pace.slot_s
+        if not ((slots != self._slot[codes]) | (self._taken[codes] < pace.run)).any():
+            self._skipped += np.bincount(codes, minlength=len(self._skipped))
+            return
+        order = codes.argsort(kind="stable")
+        feed, codes, slots, rows = feed[order], codes[order], slots[order], np.arange(len(order))
+        first = np.diff(codes, prepend=-1) != 0
+        began = np.maximum.accumulate(np.where(first | (np.diff(slots, prepend=0) != 0), rows, 0))
+        rank = rows - began + (first & (slots == self._slot[codes]))[began] * self._taken[codes]
+        last = np.append(first[1:], True)
+        self._slot[codes[last]], self._taken[codes[last]] = slots[last], rank[last] + 1
+
+        kept, ends = np.flatnonzero(rank < pace.run), np.zeros(BLANK + 1, np.intp)
+        ends[codes[first]] = (
+            rows[first] - 1 - self._skipped[codes[first]]
+        )  # Where each one's last kept would be.
+        for code, own in indexes_by(codes[kept]):
+            yield code, records(history, feed[kept[own]], np.diff(kept[own], prepend=ends[code]) - 1)
+            ends[code] = kept[own[-1]]
+        self._skipped[codes[last]] = rows[last] - ends[codes[last]]
+
+
+def around_raises(history: History, raises: Positions, start: int, stop: int) -> Iterator[tuple[int, Kept]]:
+    """For each raise's position, its source's samples around it. They are looked for from `start` up to `stop`.
+
+    In a flood, a source's first raise in each second stands for the rest.
+    """
+    seconds = np.floor(history.values("t", raises)) * (BLANK + 1) + history.values("code", raises)
+    if not len(raises := raises[np.sort(np.unique(seconds, return_index=True)[1])]):
+        return
+    feed = start + np.flatnonzero(history.column("level", start, stop) >= 0)
+    keys = np.sort(history.values("code", feed) * np.int64(stop - start) + (feed - start))
+    bases = history.values("code", raises) * np.int64(stop - start)
+    at = keys.searchsorted(bases + raises - start)
+    firsts = np.maximum(at - AROUND, keys.searchsorted(bases))
+    sizes = np.minimum(at + AROUND + 1, keys.searchsorted(bases + stop - start)) - firsts
+    places = np.arange(sizes.sum()) + (firsts - sizes.cumsum() + sizes).repeat(sizes)
+    if len(kept := records(history, start + keys[places] % (stop - start))) == len(places):
+        yield from zip(raises.tolist(), np.split(kept, sizes.cumsum()[:-1]), strict=True)
+
+
+def stands_for(kept: Kept, chosen: slice, start: float, end: float) -> int:
+    """About how many samples a source sent from `start` to `end`, of which `kept[chosen]` are left."""
+    near = kept[max(chosen.start - 1, 0) : chosen.stop + 1]
+    counts = (near["skipped"] + 1.0).cumsum()
+    first, last = np.interp([start, end], np.maximum.accumulate(near["t"]), counts)
+    return int(max(round(last - first + 1), chosen.stop - chosen.start))
