@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,6 +30,12 @@ DRIFTS = (
     "random walk",
     "noise doubles",
 )
+HABITS: dict[str, dict[str, Any]] = {
+    "No labels": {"labels": "none"},
+    "Verdicts": {"labels": "verdicts"},
+    "30% reviewed": {"labels": "verdicts", "reviewed": 0.3},
+    "10% wrong": {"labels": "verdicts", "wrong": 0.1},
+}
 
 
 def recording(data: Path, name: str) -> Rows:
@@ -54,6 +61,23 @@ def simulated(drift: str, seed: int, n: int = 12_000) -> Rows:
     if drift == "noise doubles":
         X[done > 0.6] *= np.sqrt(2)
     return Rows.of(X + (1.6 * y + baseline)[:, None], y)
+
+
+def judged_stream(drift: str, seed: int, n: int = 20_000) -> Rows:
+    """Four features of unit noise, with 50 targets in every 700 rows, 1.6 higher in each."""
+    rows = np.arange(n)
+    y = rows % 700 >= 650
+    baseline = {"ramp": 2 * np.maximum(rows - 5000, 0) / (n - 5000), "step": 1.0 * (rows >= 9000)}.get(
+        drift, 0.0
+    )
+    return Rows.of(np.random.default_rng(seed).normal(size=(n, 4)) + (1.6 * y + baseline)[:, None], y)
+
+
+def with_habit(rows: Rows, **habit: Any) -> tuple[float, float]:
+    """Achieved over requested P_FA at 1%, and P_D."""
+    t = None if np.isnan(rows.t).all() else rows.t
+    [level] = streamdet.backtest(rows.X, rows.y, t, pfa=[0.01], every="0.5%", **habit)["levels"]
+    return level["achieved_pfa"] / 0.01, level["achieved_pd"]
 
 
 def recalibrating(rows: Rows, every: float = 0.01) -> Floats:
@@ -92,7 +116,19 @@ def _table(names: Sequence[str], streams: Callable[[str], list[Rows]]) -> None:
     print()
 
 
+def _habits(streams: dict[str, list[Rows]]) -> None:
+    print(f"| Stream | {' | '.join(HABITS)} |\n" + "| --- " * (1 + len(HABITS)) + "|")
+    for name, own in streams.items():
+        means = [np.mean([with_habit(rows, **habit) for rows in own], axis=0) for habit in HABITS.values()]
+        print(f"| {' | '.join([name, *(f'{ratio:.2f}, {pd:.2f}' for ratio, pd in means)])} |", flush=True)
+
+
 if __name__ == "__main__":
-    if "STREAMDET_DATA" in os.environ:
-        _table(list(RECORDINGS), lambda name: [recording(Path(os.environ["STREAMDET_DATA"]), name)])
+    data = os.environ.get("STREAMDET_DATA")
+    recordings = {name: [recording(Path(data), name)] for name in RECORDINGS} if data else {}
+    _table(list(recordings), recordings.__getitem__)
     _table(DRIFTS, lambda drift: [simulated(drift, seed) for seed in range(SEEDS)])
+    judged = {
+        drift: [judged_stream(drift, seed) for seed in range(SEEDS)] for drift in ("steady", "ramp", "step")
+    }
+    _habits({f"simulated, {drift}": own for drift, own in judged.items()} | recordings)

@@ -20,9 +20,8 @@ from streamdet.model.rows import Rows
 from streamdet.model.version import Scope, Version
 from streamdet.text import quoted
 
-Outage = Mapping[
-    int, float | None
-]  # Each dead feature, with the value that it is stuck at or None if it is missing.
+# Each dead feature, with the value that it is stuck at, or None if it is missing.
+Outage = Mapping[int, float | None]
 
 
 @dataclass(frozen=True)

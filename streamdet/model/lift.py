@@ -29,9 +29,8 @@ def lifted(deployment: Deployment, amount: float) -> Deployment:
     def pd_at(threshold: float, was: float | None) -> float | None:
         if was is None or deployment.has_own_pd:
             return was and float(np.mean(deployment.targets > threshold + amount))
-        normal = (
-            NormalDist()
-        )  # A borrower has not the fleet's targets, so their scores are taken as Gaussian.
+        # A borrower has not the fleet's targets, so their scores are taken as Gaussian.
+        normal = NormalDist()
         spread = float(np.nanstd(calibration.held_out[~calibration.labels])) or 1.0
         return normal.cdf(normal.inv_cdf(min(max(was, 1e-6), 0.999)) - amount / spread)
 

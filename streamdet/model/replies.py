@@ -54,7 +54,7 @@ class Greeting(TypedDict):
     pfa: list[float]
     timezone: str
     data: dict[str, Any]
-    retired: list[str]
+    spare: list[str]
     endpoints: NotRequired[dict[str, str]]  # These three are for the folder's owner.
     keyed: NotRequired[list[str]]
     key: NotRequired[dict[str, Any]]

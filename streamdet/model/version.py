@@ -3,9 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
+from itertools import compress
 from typing import Literal, TypeAlias, TypedDict, cast
 
 import msgspec
+import numpy as np
 
 from streamdet.calibration import Calibration, Level
 from streamdet.calibration.levels import nearest
@@ -74,6 +76,12 @@ class Version:
     def kinds(self) -> list[str]:
         """All that it can name."""
         return list(dict.fromkeys(kind for own in self.serving.values() for kind in own.calibration.kinds))
+
+    @cached_property
+    def spare(self) -> list[str]:
+        """The features that some source is judged without."""
+        spare = np.logical_or.reduce([own.calibration.spare for own in self.serving.values()])
+        return list(compress(self.features, spare))
 
     @cached_property
     def reach(self) -> int:

@@ -58,9 +58,8 @@ def rows_in(amount: int | str, rows: Rows | None) -> int:
         return 0
     if not (period_s := rows.period_s()):
         raise StreamdetError(f'"{text}" is a duration, and the rows have no times. Give a number of rows.')
-    running_s = min(
-        len(rows) * period_s, np.nanmax(rows.t) - np.nanmin(rows.t) + period_s
-    )  # Sources may overlap.
+    span_s = np.nanmax(rows.t) - np.nanmin(rows.t) + period_s
+    running_s = min(len(rows) * period_s, span_s)  # Sources may overlap.
     return max(round(len(rows) * seconds / running_s), 1)
 
 
@@ -72,11 +71,9 @@ class Timing:
     every: int
     delay: int
     by_settings: bool = False  # Whether the settings say when one is due instead.
-    labels: str = (
-        "all"  # Or "verdicts", on a share `reviewed` of the alarms, of which a share is `wrong`; or "none".
-    )
-    reviewed: float = 1.0
-    wrong: float = 0.0
+    labels: str = "all"  # One of `LABELS`.
+    reviewed: float = 1.0  # The share of the alarms that get a verdict...
+    wrong: float = 0.0  # ...and of those, that get the wrong one.
 
     @classmethod
     def of(

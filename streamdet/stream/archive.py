@@ -68,9 +68,8 @@ class Thinner:
         self._slot[codes[last]], self._taken[codes[last]] = slots[last], rank[last] + 1
 
         kept, ends = np.flatnonzero(rank < pace.run), np.zeros(BLANK + 1, np.intp)
-        ends[codes[first]] = (
-            rows[first] - 1 - self._skipped[codes[first]]
-        )  # Where each one's last kept would be.
+        # Where each one's last kept sample would be.
+        ends[codes[first]] = rows[first] - 1 - self._skipped[codes[first]]
         for code, own in indexes_by(codes[kept]):
             yield code, records(history, feed[kept[own]], np.diff(kept[own], prepend=ends[code]) - 1)
             ends[code] = kept[own[-1]]

@@ -191,9 +191,8 @@ class Pipeline:
             np.concatenate([getattr(b, name) for b in batches]) for name in ("X", "t", "code", "level")
         )
         scorer = self._scorer
-        X[:, list(self.version.regular(None).calibration.ignored)] = (
-            BLANK  # Retired sensors have no troubles.
-        )
+        # Retired sensors have no troubles.
+        X[:, list(self.version.regular(None).calibration.ignored)] = BLANK
         unjudged = np.flatnonzero(levels < 0)
         if len(unjudged):
             X[unjudged] = scorer.without_codes(X[unjudged], self._slots.take(codes[unjudged]))

@@ -6,7 +6,7 @@ other, such as one tag after another, is first sorted on disk.
 
 import re
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 
@@ -165,10 +165,16 @@ class Widener:
     """Turns one file's blocks."""
 
     def __init__(
-        self, form: LongForm, first: Cells, choices: DataChoices, times: Times, notes: list[str]
+        self,
+        form: LongForm,
+        first: Cells,
+        choices: DataChoices,
+        times: Times,
+        notes: list[str],
+        spare: Collection[str],
     ) -> None:
         self._form, self._first, self._choices, self._times, self._notes = form, first, choices, times, notes
-        self._series = times.zones.tags
+        self._series, self._spare = times.zones.tags, spare
         self._said: set[str] = set()
 
     def blocks(self, blocks: Iterator[Cells], wanted: Sequence[str], *, stream: bool) -> Iterator[Cells]:
@@ -200,7 +206,7 @@ class Widener:
         if wanted:
             asked = {fold(name) for name in (*wanted, self._choices.label or "label")}
             found = set(map(fold, tags))
-            if absent := [name for name in wanted if fold(name) not in found]:
+            if absent := [name for name in wanted if fold(name) not in found and name not in self._spare]:
                 raise StreamdetError(
                     f"{self._first.file} has no tag {quoted(absent)}, only {quoted(tags, 30)}."
                 )

@@ -1,6 +1,6 @@
 """Files as arrays of samples. No row is dropped and no column is chosen without a note that says so."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain, compress
@@ -109,11 +109,12 @@ def read_chunks(
     *,
     time_text: bool = False,
     timed: bool = False,
+    spare: Collection[str] = (),
 ) -> Iterator[Table]:
     """Every row of a file, a block at a time, with NaN for a missing value or time. Labels are not read.
 
     A source keeps its code from block to block, and each note comes once. With `time_text`, times are left
-    as written, and are read only to join rows or if `timed`.
+    as written, and are read only to join rows or if `timed`. The file may lack the `spare` features.
     """
     notes: list[str] = []
     reader = _Reader(
@@ -125,6 +126,7 @@ def read_chunks(
         stream=True,
         time_text=time_text,
         timed=timed,
+        spare=spare,
     )
     for table, _, _ in reader.blocks(path, {}, progress):
         yield replace(table, notes=tuple(notes))
@@ -141,10 +143,12 @@ def read_labelled(
     timezone: str,
     features: Sequence[str] | None = None,
     progress: Progress | None = None,
+    spare: Collection[str] = (),
 ) -> Table:
     """Several files as one table, less the rows with an unknown label or a missing value.
 
     The first file settles the features, unless they are given; the others are matched to it by name.
+    A file or a row may lack the `spare` ones.
     """
     notes: list[str] = []
     sources: dict[str, int] = {}
@@ -156,7 +160,7 @@ def read_labelled(
         roles = _with_roles(choices, tables[0].choices) if tables else choices
         wanted = tables[0].features if tables else features
         roles = structs.replace(roles, usual_decimal=usual)
-        reader = _Reader(roles, wanted, zones, notes, labelled=not choices.no_label, holds=holds)
+        reader = _Reader(roles, wanted, zones, notes, labelled=not choices.no_label, holds=holds, spare=spare)
         for table, cells, label in reader.blocks(path, sources, progress):
             tables.append(table)
             places.append(replace(cells, frame=pl.DataFrame(), own_lines={}))
@@ -208,7 +212,7 @@ def read_labelled(
             classes, known = named_classes(column, choices, where, notes, must_occur=not features)
             y = classes.codes > 0
         leave_out(~known, "no label")
-    if not (finite := np.isfinite(X)).all():
+    if not (finite := reader.sound(X, resolved.features)).all():
         gaps = quoted(compress(resolved.features, ~finite.all(axis=0)))
         advice = _gap_advice(finite, resolved.features, choices)
         leave_out(~finite.all(axis=1), f"a missing or infinite value in {gaps}", advice)
@@ -244,6 +248,7 @@ class _Reader:
     stream: bool = False  # Whether the caller keeps only one block.
     time_text: bool = False
     timed: bool = False
+    spare: Collection[str] = ()
     holds: dict[int, Hold] = field(default_factory=dict)  # By source. They go on from one file to the next.
 
     @cached_property
@@ -258,8 +263,8 @@ class _Reader:
         times = Times(choices, self.zones, notes)
         first = next(blocks := read_cells(path, choices, notes, progress))
         blocks = chain([first], blocks)
-        if form := find_long_form(first, choices, features, labelled=self.labelled):
-            widener = Widener(form, first, choices, times, notes)
+        if form := find_long_form(first, choices, self._present(first), labelled=self.labelled):
+            widener = Widener(form, first, choices, times, notes, self.spare)
             blocks = widener.blocks(blocks, features or choices.features, stream=self.stream)
             # What is ignored may be a column, which is gone by now, or a tag.
             choices = structs.replace(
@@ -271,7 +276,8 @@ class _Reader:
         for cells in blocks:
             opening = roles is None
             if roles is None:
-                roles = assign(cells, choices, features, notes, labelled=self.labelled)
+                present = self._present(cells)
+                roles = assign(cells, choices, present, notes, labelled=self.labelled)
                 if not (form or features or choices.features):
                     refuse_pooling(cells, roles, choices)
             names = tuple(features or (cells.names[i] for i in roles.features))
@@ -287,15 +293,31 @@ class _Reader:
                 if t is None and (choices.hold or self.timed or not self.time_text):
                     t = times.read(cells, roles.when.columns[0], source)
             X = self.numbers.read(cells, roles.features)
+            if present is not None and len(present) < len(names):
+                read, X = X, np.full((len(X), len(names)), np.nan)
+                X[:, np.isin(names, present)] = read
             if choices.hold:
                 self._hold(cells.file, X, t, source, choices.hold)
-            elif opening and self.stream and (advice := _gap_advice(np.isfinite(X), names, choices)):
+            elif opening and self.stream and (advice := _gap_advice(self.sound(X, names), names, choices)):
                 notes.append(f"{cells.file}: most rows lack a value.{advice}")
             resolved = _resolved(self.choices, cells, roles, names, first, form)
             table = Table(X, None, t, source, tuple(sources), names, resolved, (), cells.line_numbers(), text)
             yield table, cells, roles.label
         if roles is None:
             raise StreamdetError(f"{first.file} has no reading of the features with a time and a tag.")
+
+    def sound(self, X: Floats, features: Sequence[str]) -> NDArray[np.bool_]:
+        """Which values are there, or need not be."""
+        finite = np.isfinite(X)
+        finite[:, [name in self.spare for name in features]] = True
+        return finite
+
+    def _present(self, cells: Cells) -> Sequence[str] | None:
+        """The features, less the spare ones that it lacks."""
+        if not (self.features and cells.named):
+            return self.features
+        present = [name for name in self.features if name not in self.spare or cells.find(name) is not None]
+        return present or self.features
 
     def _hold(
         self, file: str, X: Floats, t: Floats | None, source: NDArray[np.intp] | None, seconds: float

@@ -58,7 +58,7 @@ def greeting(version: Version, settings: Settings) -> Greeting:
         "features": list(version.features),
         "pfa": version.pfa,
         "timezone": settings.timezone,
-        "retired": list(version.method.calibration.retired),
+        "spare": version.spare,
         "data": msgspec.to_builtins(settings.data),
     }
 

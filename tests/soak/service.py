@@ -28,7 +28,7 @@ PLAIN_SEEDS = 300  # Later ones take turns with these methods.
 METHODS = ("--memory=6",), ("--memory=6", "--unfamiliar"), ("--memory=4", "--normal=0")
 OF_SENSORS = {"stuck", "missing", "outside", "drift"}
 ABOUT_PFA = {"flooding", "false_alarms", *OF_SENSORS}
-ABOUT_PD = {"quiet", "misses", "old_targets", *OF_SENSORS}
+ABOUT_PD = {"quiet", "misses", "old_targets", "lifted", *OF_SENSORS}
 
 
 @dataclass

@@ -115,7 +115,9 @@ def _label_file(client: Control, given: Given, target: bool | str | None) -> Rec
 
     no_label = target is not None or given["data"].get("no_label", False)
     choices = choices_of(client, given["data"] | {"no_label": no_label})
-    table = read_labelled([given["file"]], choices, client.timezone, client.features)
+    table = read_labelled(
+        [given["file"]], choices, client.timezone, client.features, spare=client.greeting["spare"]
+    )
     for note in table.notes:
         say(note, err=True)
     source = table.source if given["source"] is None and table.source is not None else given["source"] or ""

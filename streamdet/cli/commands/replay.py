@@ -41,7 +41,8 @@ def replay(detector: Path, file: str, data: Given, rate: float | None, source: s
         progress("Sending") as report,
     ):
         choices, pfa = choices_of(client, data), client.greeting["pfa"]
-        chunks = read_chunks(file, choices, client.features, client.timezone, report)
+        spare = client.greeting.get("spare", ())
+        chunks = read_chunks(file, choices, client.features, client.timezone, report, spare=spare)
         for rows in _paced(map(_rows, chunks), rate):
             for name, members in rows.indexes_by_source() if source is None else [(source, slice(None))]:
                 t = rows.t[members]

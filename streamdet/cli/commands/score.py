@@ -53,6 +53,7 @@ def score(detector: Path, file: str, source: str | None, data: Given) -> None:
             report,
             time_text=True,
             timed=version.reach > 0,
+            spare=version.spare,
         ):
             columns: dict[str, Any] = {} if table.time_text is None else {"time": table.time_text}
             codes, names = np.zeros(len(table.X), np.intp), [source or ""]
