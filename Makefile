@@ -30,7 +30,7 @@ bench: .venv/bench
 
 soak: .venv/dev
 	STREAMDET_SOAK=1 $(BIN)/pytest tests/safety -m soak
-	STREAMDET_SOAK=1 $(BIN)/pytest tests/faults/test_resources.py
+	STREAMDET_SOAK=1 $(BIN)/pytest tests/faults/test_resources.py tests/stream/test_archive.py
 	$(BIN)/python -m tests.soak memory
 	$(BIN)/python -m tests.soak scale
 

@@ -248,7 +248,7 @@ def test_the_figures_match_a_count_by_hand():
     level, change = 2 * hit.astype(np.int8), np.zeros(36, np.int8)
     change[[1, 6, 24, 30]], change[[5, 14, 28]] = 1, -1
     replay = Replay(
-        Timing(500, 0, 0), rows, 1.0 * hit, level, hit, change, np.ones(36, np.int32), version, []
+        Timing(500, 0, 0), rows, 1.0 * hit, level, hit, change, np.ones(36, np.int32), version, [], 0, 0
     )
     result = scorecard(replay)
     expected = {
@@ -312,8 +312,8 @@ def test_a_recording_without_labels_or_times(tmp_path):
         (["--warmup", "100%"], 1, "rows to test"),
         (["--warmup", "0"], 1, "rows to calibrate on"),
         (["--warmup", "50", "--pfa", "1%"], 1, "In the warm-up of 50 rows"),
-        (["--every", "-1"], 2, "neither a number of rows"),
-        (["--delay", "150%"], 2, "neither a number of rows"),
+        (["--every", "-1"], 2, "not a number of rows"),
+        (["--delay", "150%"], 2, "not a number of rows"),
         (["--source", "pump"], 1, "--source-column"),
         (["--report", "log.csv"], 1, "would overwrite"),
         (["--report", "missing/page.html"], 1, "no folder"),

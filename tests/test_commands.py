@@ -200,6 +200,7 @@ def test_help_loads_no_heavy_library():
 def test_the_demo_drifts_and_recovers():
     shown = subprocess.run(command("demo", "--seconds", 0), capture_output=True, text=True, check=True).stdout
     assert "simulated" in shown
-    before, drifted, after = map(float, re.findall(r" 1% +([\d.]+)%", shown))
+    before, drifted, judged, after = map(float, re.findall(r" 1% +([\d.]+)%", shown))
     assert 0.5 < before < 1.5 < 5 < drifted
+    assert 0.3 < judged < 2
     assert 0.5 < after < 1.5

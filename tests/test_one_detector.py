@@ -151,6 +151,8 @@ def exercise(client):
     ):
         del status[key]
     status["sources"][0].pop("health")
+    for stretch in status["review"]:
+        del stretch["command"]  # It names the folder.
     shown = (
         client.explain(alarm["id"]),
         client.call(ops.Recent()),

@@ -238,12 +238,11 @@ def rolled_back(serving: Version, target: Version, source: Scope) -> Version:
     """A person chose it, so what it restores is an anchor for the gate."""
     restored = {scope: replace(deployment, anchor=None) for scope, deployment in target.deployments.items()}
     if source is None:
-        return replace(serving.succeeded_by(restored, target.method), stand_ins={})
+        return serving.succeeded_by(restored, target.method, ending=serving.stand_ins)
     if target.pfa != serving.pfa:
         raise StreamdetError(
             f"Version {target.number} has other levels, so only all sources can go back to it."
         )
     others = {scope: deployment for scope, deployment in serving.deployments.items() if scope != source}
     own = {scope: deployment for scope, deployment in restored.items() if scope == source}
-    stand_ins = {name: own for name, own in serving.stand_ins.items() if name != source}
-    return replace(serving.succeeded_by(others | own, serving.method), stand_ins=stand_ins)
+    return serving.succeeded_by(others | own, serving.method, ending=[source])

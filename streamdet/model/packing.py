@@ -45,6 +45,7 @@ class _Manifest(msgspec.Struct):
     fitted: int | None = None
     lifts: list[tuple[str | None, Lift]] = []
     stand_ins: dict[str, bytes] = {}
+    switched: dict[str, int] = {}
 
 
 def pack(version: Version) -> Packed:
@@ -73,7 +74,15 @@ def _manifest(
 ) -> bytes:
     first = version.number, version.method, version.levels_since
     return msgspec.msgpack.encode(
-        _Manifest(*first, shared, sources, version.fitted, [*version.lifts.items()], stand_ins)
+        _Manifest(
+            *first,
+            shared,
+            sources,
+            version.fitted,
+            [*version.lifts.items()],
+            stand_ins,
+            dict(version.switched),
+        )
     )
 
 
@@ -86,11 +95,20 @@ def unpack(manifest: bytes, blob_named: Callable[[bytes], bytes], anchors: bool 
             scope: unpacker.deployment(name) for scope, name in ((None, read.shared), *read.sources.items())
         }
         stand_ins = {source: unpacker.deployment(name) for source, name in read.stand_ins.items()}
-        if not all(scope in deployments and 0 < lift.amount < np.inf for scope, lift in read.lifts):
+        if not all(
+            scope in {*deployments, *stand_ins} and 0 < lift.amount < np.inf for scope, lift in read.lifts
+        ):
             raise ValueError("a lift is not one of a threshold")
     fitted = read.fitted or read.number
     return Version(
-        read.number, deployments, read.method, read.levels_since, fitted, dict(read.lifts), stand_ins
+        read.number,
+        deployments,
+        read.method,
+        read.levels_since,
+        fitted,
+        dict(read.lifts),
+        stand_ins,
+        read.switched,
     )
 
 

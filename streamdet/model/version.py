@@ -1,6 +1,6 @@
 """What a detector serves: a deployment for each source. Every change to a threshold makes a new version."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from itertools import compress
@@ -52,13 +52,17 @@ class Version:
     fitted: int = 1  # The first version with these `deployments`. Those since have changed only what follows.
     lifts: Mapping[Scope, Lift] = field(default_factory=dict)
     stand_ins: Mapping[str, Deployment] = field(default_factory=dict)  # For sources that have a dead sensor.
+    switched: Mapping[str, int] = field(default_factory=dict)  # When a source's stand-in last came or went.
+
+    @cached_property
+    def unlifted(self) -> Mapping[Scope, Deployment]:
+        return dict([*self.deployments.items(), *self.stand_ins.items()])
 
     @cached_property
     def serving(self) -> Mapping[Scope, Deployment]:
         """The deployments as they decide."""
-        serving = {scope: lifted(self.deployments[scope], lift.amount) for scope, lift in self.lifts.items()}
-        serving.update(self.stand_ins.items())
-        return {**self.deployments, **serving}
+        raised = {scope: lifted(self.unlifted[scope], lift.amount) for scope, lift in self.lifts.items()}
+        return {**self.unlifted, **raised}
 
     @property
     def features(self) -> tuple[str, ...]:
@@ -117,17 +121,21 @@ class Version:
     def scope(self, source: Scope) -> Scope:
         return source if source in self.deployments else None
 
+    def lift_scope(self, source: Scope) -> Scope:
+        """A source on a stand-in has a lift of its own."""
+        return source if source in self.unlifted else None
+
     def regular(self, source: Scope) -> Deployment:
         """As it was calibrated: with no lift, and every sensor."""
         return self.deployments[self.scope(source)]
 
     def lift_summary(self, source: Scope) -> LiftSummary | None:
-        if source in self.stand_ins or not (lift := self.lifts.get(self.scope(source))):
+        if not (lift := self.lifts.get(scope := self.lift_scope(source))):
             return None
         return {
             "amount": lift.amount,
             "pd": self.deployment(source).alarm.pd,
-            "pd_without": self.regular(source).alarm.pd,
+            "pd_without": self.unlifted[scope].alarm.pd,
         }
 
     def without(self, source: Scope) -> list[str]:
@@ -148,17 +156,42 @@ class Version:
             return "fleet" if self.per_source else "shared"
         return "borrowed" if self.deployments[source].borrowed else "own"
 
-    def succeeded_by(self, deployments: Mapping[Scope, Deployment], method: Method) -> "Version":
-        """A new fit replaces a lift. Stand-ins serve on until they are fitted again, unless the levels change."""
-        number = self.number + 1
-        lifts = {
-            scope: lift
-            for scope, lift in self.lifts.items()
-            if deployments.get(scope) is self.deployments[scope]
+    def succeeded_by(
+        self, deployments: Mapping[Scope, Deployment], method: Method, ending: Collection[str] = ()
+    ) -> "Version":
+        """Stand-ins serve on until they are fitted again, but for those of the sources in `ending`."""
+        successor = Version(self.number + 1, deployments, method, self.levels_since, self.number + 1)
+        if successor.pfa != self.pfa:
+            return self._handing_on(replace(successor, levels_since=successor.number))
+
+        def same_codes(source: str) -> bool:
+            """What was taken for no reading may have turned out to mark a fault."""
+            was, now = (own.regular(source).calibration.codes for own in (self, successor))
+            return was is None or (now is not None and np.array_equal(was, now, equal_nan=True))
+
+        stand_ins = {
+            source: own
+            for source, own in self.stand_ins.items()
+            if source not in ending and same_codes(source)
         }
-        successor = Version(number, deployments, method, self.levels_since, number, lifts, self.stand_ins)
-        return (
-            successor if successor.pfa == self.pfa else replace(successor, levels_since=number, stand_ins={})
+        return self._handing_on(replace(successor, stand_ins=stand_ins))
+
+    def with_stand_ins(self, stand_ins: Mapping[str, Deployment]) -> "Version":
+        return self._handing_on(replace(self, number=self.number + 1, stand_ins=stand_ins))
+
+    def _handing_on(self, successor: "Version") -> "Version":
+        """A lift ends with the deployment that it was for."""
+        same = {scope for scope, own in self.unlifted.items() if successor.unlifted.get(scope) is own}
+        switched = {
+            s: number
+            for s, number in self.switched.items()
+            if number > successor.regular(s).made or s in successor.stand_ins
+        }
+        switched |= dict.fromkeys(
+            (s for s in (*self.stand_ins, *successor.stand_ins) if s not in same), successor.number
+        )
+        return replace(
+            successor, lifts={s: own for s, own in self.lifts.items() if s in same}, switched=switched
         )
 
 

@@ -43,7 +43,7 @@ class ScoringLoop:
     ) -> None:
         """`access` is given if the request socket takes keys."""
         self._pipeline, self._inputs, self._publisher = pipeline, inputs, publisher
-        self._alarms = detector.alarm_writer
+        self._alarms, self._archiver = detector.alarm_writer, detector.archiver
         self.rejections = Rejections(pipeline.history.head)
 
         def greet() -> object:
@@ -154,6 +154,7 @@ class ScoringLoop:
         self._publisher.decisions(block)
         self._pipeline.follow(samples)
         self._alarms.keep_up(self._pipeline.history)
+        self._archiver.hold_back()
 
     def _reject(self, error: StreamdetError) -> None:
         self._pipeline.history.count_rejected()

@@ -61,7 +61,7 @@ class Detector:
         self.recalibrator = Recalibrator(self, runner)
         self._status = status.StatusReader(self)
         self._lookout = Lookout(self, self._status)
-        self.lifter, self.outages, self._archiver = Lifter(self), Outages(self), Archiver(store)
+        self.lifter, self.outages, self.archiver = Lifter(self), Outages(self), Archiver(store, self.host)
 
     @property
     def version(self) -> Version:
@@ -119,7 +119,7 @@ class Detector:
         assert self.pipeline
         step = min(_BATCH, self.pipeline.history.capacity // 2)  # A restart must find what is not stored yet.
         for start in range(0, len(X), step):
-            self._chore(self._archiver.keep_up, partial(self.lifter.look, False))
+            self._chore(self.archiver.keep_up, partial(self.lifter.look, False))
             rows = slice(start, start + step)
             samples = self.pipeline.decide(X[rows].copy(), t[rows].copy(), codes[rows])
             self.pipeline.follow(samples)
@@ -159,13 +159,15 @@ class Detector:
                 )
 
     def advance(self) -> None:
-        """Store the alarms that are waiting, and take up a fit that has ended."""
+        """Store the alarms and samples that are waiting, and take up a fit that has ended."""
         self.alarm_writer.write()
+        if self.archiver.awaited:
+            self._chore(self.archiver.keep_up)
         self.recalibrator.advance()
 
     def keep_time(self) -> None:
         """Do what the clock or the labels have made due."""
-        chores = self._archiver.keep_up, self.outages.keep_time, self.recalibrator.keep_time, self.lifter.look
+        chores = self.archiver.keep_up, self.outages.keep_time, self.recalibrator.keep_time, self.lifter.look
         self._chore(*chores, self._lookout.keep_time)
 
     def _chore(self, *chores: Callable[[], object]) -> None:

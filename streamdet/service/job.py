@@ -102,11 +102,7 @@ def _stand_in(serving: Version, rows: Mapping[Scope, Rows], fitter: Fitter, job:
         fitter = fitter.settled_on(Choice(made.density, made.memory, made.unfamiliar))
     fitter = replace(fitter, method=fitter.method.with_levels(serving.pfa))
     stand_ins, reasons = StandingIn(serving, rows, fitter).cover(job.outages)
-    version = (
-        None
-        if stand_ins == serving.stand_ins
-        else replace(serving, number=serving.number + 1, stand_ins=stand_ins)
-    )
+    version = None if stand_ins == serving.stand_ins else serving.with_stand_ins(stand_ins)
     refusals = [Refusal(source=source, check="stand_in", message=why) for source, why in reasons.items()]
     return Result(Proposal(version, "", {"refusals": refusals}))
 

@@ -1,6 +1,6 @@
 """Gathers the verdicts and the scores that a lift rests on, and serves each change as a version of its own."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -38,7 +38,7 @@ class Lifter:
         changes = store.labels.changes if labels_too else self._changes
         if not (moved or changes != self._changes) or self._detector.recalibrator.busy or version.unusable:
             return ""
-        news = {version.scope(source) for source in store.labels.judged_sources(self._changes)}
+        news = {version.lift_scope(source) for source in store.labels.judged_sources(self._changes)}
         if changes != self._changes:
             news |= version.lifts.keys()  # A withdrawn verdict may have been deleted already.
         lifts = dict(version.lifts)
@@ -50,21 +50,22 @@ class Lifter:
         self._changes, self._head = changes, store.history.head
         return said
 
-    def _feeds(self, version: Version, scopes: set[Scope]) -> Iterable[tuple[Scope, Positions]]:
+    def _feeds(self, version: Version, scopes: set[Scope]) -> list[tuple[Scope, Positions]]:
         """The samples that each scope's present model has scored."""
         history, ordered = self._store.history, list(scopes)
         number, which = {scope: i for i, scope in enumerate(ordered)}, np.full(len(history.arrays["tag"]), -1)
+        since = np.zeros_like(which)
         for name, code in history.sources().items():
-            which[code] = -1 if name in version.stand_ins else number.get(version.scope(name), -1)
+            which[code] = number.get(scope := version.lift_scope(name), -1)
+            since[code] = max(version.unlifted[scope].made, version.switched.get(name, 0))
         feed = history.feed()
+        feed = feed[history.values("version", feed) >= since[history.values("code", feed)]]
         found = {i: feed[own] for i, own in indexes_by(which[history.values("code", feed)])}
-        for i, scope in enumerate(ordered):
-            own = found.get(i, feed[:0])
-            yield scope, own[history.values("version", own) >= version.deployments[scope].made]
+        return [(scope, found.get(i, feed[:0])) for i, scope in enumerate(ordered)]
 
     def _next(self, scope: Scope, feed: Positions, lift: Lift | None, judged: bool) -> Lift | None:
         store, policy, version = self._store, self._policy, self._store.version
-        deployment = version.deployments[scope]
+        deployment = version.unlifted[scope]
         lifting, sources = (
             Lifting(deployment, version.method.alarms.clear, policy),
             self._sources_in(feed, scope),

@@ -2,7 +2,6 @@
 
 import math
 from collections import defaultdict
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -36,7 +35,7 @@ class Outages:
         self.reasons = {source: why for source, why in self.reasons.items() if source in outages}
         if version.stand_ins.keys() - outages.keys():
             stand_ins = {source: own for source, own in version.stand_ins.items() if source in outages}
-            detector.recalibrator.adjust(replace(version, number=version.number + 1, stand_ins=stand_ins))
+            detector.recalibrator.adjust(version.with_stand_ins(stand_ins))
         # A regular fit shows that there are new labels, or that what a stand-in was made from has changed.
         asked = (
             {source: sorted(own) for source, own in outages.items()},

@@ -146,7 +146,7 @@ def _of_feed(entry: SourceStatus) -> Iterator[Trouble]:
 
 def _of_lifts(report: Status, detector: "Detector") -> Iterator[Trouble]:
     version = detector.version
-    for scope in version.lifts if report["source"] is None else [version.scope(report["source"])]:
+    for scope in version.lifts if report["source"] is None else [version.lift_scope(report["source"])]:
         if lift := version.lift_summary(scope):
             yield Trouble(kind="lifted", source=scope, message=f"{lift_words(lift, scope)} {_RELABEL}")
 

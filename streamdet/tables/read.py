@@ -213,9 +213,9 @@ def read_labelled(
             y = classes.codes > 0
         leave_out(~known, "no label")
     if not (finite := reader.sound(X, resolved.features)).all():
-        gaps = quoted(compress(resolved.features, ~finite.all(axis=0)))
+        gaps = quoted(compress(resolved.features, finite.sum(axis=0) < len(X)))
         advice = _gap_advice(finite, resolved.features, choices)
-        leave_out(~finite.all(axis=1), f"a missing or infinite value in {gaps}", advice)
+        leave_out(np.asarray(~finite.all(axis=1)), f"a missing or infinite value in {gaps}", advice)
     if t is not None and (untimed := int(np.count_nonzero(np.isnan(t) & keep))):
         notes.append(f"Kept {count(untimed, 'row')} with no time.")
     if t is not None and len(back := steps_back(t, source)):

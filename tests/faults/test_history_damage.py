@@ -59,7 +59,7 @@ def test_a_history_that_is_behind_a_stored_alarm_loses_only_what_it_lacks(cut, t
     path = shutil.copytree(cut[0], tmp_path / "copy")
     (path / "history.ring").write_bytes(cut[1])
     with running(path) as client:
-        assert labelled(client, "old").tolist() == list(range(len(X) - CAPACITY, OLD))
+        assert labelled(client, "old").tolist() == list(range(OLD))
         assert client.status()["history"]["samples"] == CAPACITY - 33
         assert client.status()["history"]["newest"] == T[OLD - 1]
         client.score([QUIET] * 10, "new")
@@ -81,7 +81,7 @@ def test_whichever_page_is_stale_it_starts_with_the_older_samples_and_no_false_o
         unserved = run_json("status", copy)["history"]["newest"]
         with running(copy) as client:
             assert client.status()["history"]["newest"] == unserved
-            assert labelled(client, "old").tolist() == list(range(len(X) - CAPACITY, OLD))
+            assert labelled(client, "old").tolist() == list(range(OLD))
             assert set(labelled(client, "new")) <= set(range(OLD, len(X)))
             assert {source["source"] for source in client.status()["sources"]} <= {"", "old", "new"}
         shutil.rmtree(copy)
@@ -94,7 +94,7 @@ def test_a_command_with_no_server_labels_no_row_from_a_stale_page(cut, tmp_path)
         file.write(bytes(PAGE))
     run("label", path, "--from", T0, "--to", T[-1], "--source", "old", "--as", "non-target")
     with running(path) as client:
-        assert CAPACITY - 3000 < len(labelled(client, "old")) < CAPACITY - 33
+        assert OLD - 3000 < len(labelled(client, "old")) < OLD
 
 
 def test_a_position_that_a_label_refers_to_is_not_given_to_another_sample(tmp_path):

@@ -24,7 +24,7 @@ _PFA = 0.01
 _FEATURES = "vibration", "current", "pressure", "temperature"
 _NORMAL, _NOISE = np.array([0.2, 2.4, 1.1, 70.0]), np.array([0.02, 0.1, 0.05, 0.8])
 _FAULT, _DRIFT = np.array([2.6, 1.8, -1.4, 0.0]), np.array([0.9, 0.6, 0.0, 1.5])  # In standard deviations.
-_STRETCH, _STEPS = 20_000, 20
+_STRETCH, _FLOOD, _STEPS = 20_000, 5000, 20
 _ROW = "  {:<26}{:<9}{:<7}{:<9}{:<18}{}"
 
 
@@ -44,13 +44,18 @@ def demo(seconds: float) -> None:
         with _server(path) as client:
             say()
             say(_ROW.format("", "version", "asked", "achieved", "95% interval", "P_D"))
-            _feed(client, "as calibrated", *_simulate(rng, _STRETCH, drifted=False), seconds / 3)
+            _feed(client, "as calibrated", *_simulate(rng, _STRETCH, drifted=False), seconds / 4)
+            X, y = _simulate(rng, _FLOOD, drifted=True)
+            _feed(client, "the sensors drift", X, y, seconds / 4)
+            say(
+                f"  ... An operator judges {_judge(client, y, _STRETCH)} alarms, and the verdicts lift the threshold."
+            )
             X, y = _simulate(rng, _STRETCH, drifted=True)
-            _feed(client, "the sensors drift", X, y, seconds / 3)
+            _feed(client, "with verdicts alone", X, y, seconds / 4)
             receipt = client.label(X, y, "pump")
             outcome = client.recalibrate()
             say(f"  ... {receipt.matched:,} labels arrive, and it recalibrates. {outcome['reason']}")
-            _feed(client, "still drifted", *_simulate(rng, _STRETCH, drifted=True), seconds / 3)
+            _feed(client, "with labels", *_simulate(rng, _STRETCH, drifted=True), seconds / 4)
     say()
     say("For your own data: streamdet calibrate FILE --out DIR --pfa 1% --auto, then streamdet serve DIR")
 
@@ -70,6 +75,14 @@ def _feed(client: Client, title: str, X: Floats, y: Mask, seconds: float) -> Non
     pfa, pd = Rate.of(detected[~y]), Rate.of(detected[y])
     figures = percent(_PFA), percent(pfa.value), percent_range(pfa.interval), percent(pd.value)
     say(_ROW.format(title, decisions[-1].version, *figures))
+
+
+def _judge(client: Client, y: Mask, first: int) -> int:
+    """Each alarm by the sample that raised it. `y` begins with the server's sample number `first`."""
+    raises = [alarm["id"] for alarm in client.alarms(first) if alarm["state"] == "raised"]
+    for id in raises:
+        client.verdict(id, bool(y[id - 1 - first]))
+    return len(raises)
 
 
 @contextmanager
