@@ -22,8 +22,10 @@ for offset, day in enumerate(["monday", "tuesday", "wednesday", "thursday", "fri
     columns = {"time": times, **dict(zip(FEATURES, X.round(4).T, strict=True))}
     if day == "monday":
         columns["label"] = faulty.astype(int)
-    lines = [columns, *zip(*columns.values(), strict=True)]
-    Path(f"{day}.csv").write_text("".join(",".join(map(str, line)) + "\n" for line in lines))
+    rows = list(zip(*columns.values(), strict=True))
+    halves = {"wednesday-am": rows[: 4 * 3600], "wednesday-pm": rows[4 * 3600 :]}
+    for name, own in (halves if day == "wednesday" else {day: rows}).items():
+        Path(f"{name}.csv").write_text("".join(",".join(map(str, line)) + "\n" for line in [columns, *own]))
 
 Path("maintenance.csv").write_text(
     "start,end,label\n"

@@ -73,6 +73,8 @@ class Policy:
     lift_sigmas: float = 1.0  # By which the detections judged false must exceed those allowed.
     lift_recent_samples: int = 300  # That show how far the feed has moved, when one alarm asks for a lift...
     lift_margin: float = 1.25  # ...which it gets up to this many times.
+    lift_pd_share: float = 0.5  # That it must keep, beyond what the feed bears out...
+    lift_fewest_targets: int = 20  # ...if this many are detected.
     lift_tolerance: float = 0.1  # In distances from the non-targets' median score to the threshold.
 
     # Dead sensors.

@@ -18,7 +18,11 @@ def blocks(text, language):
 
 def shows(output, shown):
     lines = iter(output.splitlines())
-    return all(any(text.removesuffix("...") in line for line in lines) for text in shown if text != "...")
+    return all(
+        any(text.removesuffix("...").removeprefix("...") in line for line in lines)
+        for text in shown
+        if text != "..."
+    )
 
 
 def follow(text, folder, patience_s=10):

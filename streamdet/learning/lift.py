@@ -52,6 +52,14 @@ class Lifting:
         """A change that is not worth a new version."""
         return self.policy.lift_tolerance * max(self.deployment.alarm.threshold - float(self._usual[1]), 0)
 
+    @cached_property
+    def _affordable(self) -> float:
+        """How far it may go beyond what the feed bears out. Several faults may have been judged wrongly."""
+        threshold, targets = self.deployment.alarm.threshold, self.deployment.targets
+        if len(found := targets[targets > threshold]) < self.policy.lift_fewest_targets:
+            return math.inf
+        return float(np.quantile(found, 1 - self.policy.lift_pd_share)) - threshold
+
     def without_withdrawn(self, lift: Lift | None, standing: Collection[int]) -> Lift | None:
         """`standing` are the alarms that are still judged false."""
         if not lift or not (steps := tuple(s for s in lift.steps if all(id in standing for id in s.alarms))):
@@ -67,7 +75,7 @@ class Lifting:
         others = false[judged.false[false] != judged.false[false[judged.score[false].argmax()]]]
         borne_out = self.policy.lift_margin * self.drift(judged.newest(self.policy.lift_recent_samples))
         amount = max(
-            self._needed(judged.score[others], allowed),
+            min(self._needed(judged.score[others], allowed), borne_out + self._affordable),
             min(self._needed(judged.score[false], allowed), borne_out),
         )
         if amount <= (lift.amount if lift else 0) + self._trifle / 2:

@@ -150,7 +150,10 @@ def run(detector: "Detector", job: Job, executor: Executor | None = None) -> Res
     new_kinds = named - set(known_kinds.kinds if known_kinds else ())
     asked = {scope: buffer for scope, buffer in buffers.items() if job.source in (None, scope)}
     fresh = {scope for scope, buffer in asked.items() if has_news(serving, scope, buffer, fitted_changes)}
-    aside = sum(newly_set_aside(serving, scope, buffer, not job.periodic) for scope, buffer in asked.items())
+    selected_too = not (
+        job.periodic or fresh
+    )  # Verdicts have their own use, but may be why there is no news.
+    aside = sum(newly_set_aside(serving, scope, buffer, selected_too) for scope, buffer in asked.items())
     note = f"{aside} new labelled samples are set aside, because they were picked by their scores. {ADVICE}"
     note = note if aside else ""
     if not (fresh or edited or job.force) and (aside or job.periodic):

@@ -27,7 +27,7 @@ _FEED: dict[FeedState, str] = {
     "quiet": f"scores far lower than expected, or varies far less, so faults may be missed. {_RELABEL}",
 }
 _HEALTH = {
-    "stuck": "has a stuck sensor. While that is in use, its P_FA and P_D do not hold. Repair the sensor.",
+    "stuck": "has a stuck sensor. Unless it is judged without that, its P_FA and P_D do not hold. Repair the sensor.",
     "missing": "has missing values. A sample that lacks a feature in use is unjudged. Repair the sensor.",
     "outside": "has values far outside those calibrated on. Check the process, the sensor and its units.",
     "drift": f"has drifted, unless it is in a long fault. {_RELABEL}",

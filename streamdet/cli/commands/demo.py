@@ -46,10 +46,8 @@ def demo(seconds: float) -> None:
             say(_ROW.format("", "version", "asked", "achieved", "95% interval", "P_D"))
             _feed(client, "as calibrated", *_simulate(rng, _STRETCH, drifted=False), seconds / 4)
             X, y = _simulate(rng, _FLOOD, drifted=True)
-            _feed(client, "the sensors drift", X, y, seconds / 4)
-            say(
-                f"  ... An operator judges {_judge(client, y, _STRETCH)} alarms, and the verdicts lift the threshold."
-            )
+            judged = _judge(client, y, _feed(client, "the sensors drift", X, y, seconds / 4))
+            say(f"  ... An operator judges {judged} alarms, and the verdicts lift the threshold.")
             X, y = _simulate(rng, _STRETCH, drifted=True)
             _feed(client, "with verdicts alone", X, y, seconds / 4)
             receipt = client.label(X, y, "pump")
@@ -66,7 +64,7 @@ def _simulate(rng: np.random.Generator, n: int, drifted: bool) -> tuple[Floats, 
     return _NORMAL + _NOISE * deviations, y
 
 
-def _feed(client: Client, title: str, X: Floats, y: Mask, seconds: float) -> None:
+def _feed(client: Client, title: str, X: Floats, y: Mask, seconds: float) -> Mask:
     decisions = []
     for piece in np.array_split(X, _STEPS):
         decisions.append(client.score(piece, "pump"))
@@ -75,14 +73,18 @@ def _feed(client: Client, title: str, X: Floats, y: Mask, seconds: float) -> Non
     pfa, pd = Rate.of(detected[~y]), Rate.of(detected[y])
     figures = percent(_PFA), percent(pfa.value), percent_range(pfa.interval), percent(pd.value)
     say(_ROW.format(title, decisions[-1].version, *figures))
+    return detected
 
 
-def _judge(client: Client, y: Mask, first: int) -> int:
-    """Each alarm by the sample that raised it. `y` begins with the server's sample number `first`."""
-    raises = [alarm["id"] for alarm in client.alarms(first) if alarm["state"] == "raised"]
-    for id in raises:
-        client.verdict(id, bool(y[id - 1 - first]))
-    return len(raises)
+def _judge(client: Client, y: Mask, detected: Mask) -> int:
+    """Each alarm of the flood that has ended, by what most of its detections were."""
+    clears = [
+        alarm for alarm in client.alarms(_STRETCH) if alarm["state"] == "cleared" and alarm["id"] > _STRETCH
+    ]
+    for alarm in clears:
+        rows = slice(alarm["id"] - 1 - _STRETCH, alarm["cursor"] - _STRETCH)
+        client.verdict(alarm["id"], bool(y[rows][detected[rows]].mean() > 0.5))
+    return len(clears)
 
 
 @contextmanager

@@ -34,7 +34,7 @@ _SHARED = 'There is no calibration of its own for "{}": using that of all source
 def score(detector: Path, file: str, source: str | None, data: Given) -> None:
     """Score FILE with the detector in DIR, as CSV on standard output. FILE may be - for standard input.
 
-    `level` counts the thresholds that the score is above. A row with a missing value is unjudged: its score
+    `level` counts the thresholds that the score is above. A row that lacks a value in use is unjudged: its score
     is NaN and its level is -1. If the detector has kinds, each detection gets the likeliest.
     """
     rows, unjudged, seen = 0, 0, set[str]()
