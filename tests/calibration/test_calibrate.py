@@ -171,13 +171,15 @@ def test_a_bad_value_spoils_its_own_sample_only(density, dtype, order):
     expected = cal.model.score(np.broadcast_to(batch.astype(float), batch.shape))
     bad = [0, 1, 2, 3, 19_999]
     batch[bad, [3, 3, 0, 1, 2]] = np.nan, np.inf, np.nan, -np.inf, np.inf
-    expected[bad[2:]] = np.nan  # The model does not use the constant column.
+    if isinstance(density, str):  # The built-in ones are known not to use the constant column.
+        bad = bad[2:]
+    expected[bad] = np.nan
     for n in 0, 1, 7, 20_000:
         part = np.array(batch[:n], order=order)
         np.testing.assert_allclose(cal.score(part), expected[:n], atol=1e-12, strict=True)
     np.testing.assert_allclose(cal.score(list(batch[5])), expected[5:6], atol=1e-12)
     for decide in cal.detect, cal.classify if density != "novelty" else cal.detect:
-        with pytest.raises(StreamdetError, match="3 of 20000 samples cannot be judged"):
+        with pytest.raises(StreamdetError, match=f"{len(bad)} of 20000 samples cannot be judged"):
             decide(batch)
 
 
