@@ -74,15 +74,12 @@ class Archive:
         others = self._pages_in_use() - database.fact(f"{table} pages")
         database.insert(table, rows)
         while (pages := self._pages_in_use() - others) * _PAGE > room:
-            some = max(
-                1, (pages * _PAGE - room) // max(max((len(row[-1]) for row in rows), default=room), _PAGE)
-            )
-            database.run(
-                f"DELETE FROM {table} WHERE number IN (SELECT number FROM {table} ORDER BY number LIMIT ?)",
-                some,
-            )
-            if not database.value("SELECT changes()"):
+            oldest = database.run(f"SELECT number, length(samples) FROM {table} ORDER BY number LIMIT 1000")
+            if not len(sizes := np.array([*oldest], np.int64)):
                 break
+            # Half of the excess at a time, since a row takes more room than its samples.
+            enough = min(sizes[:, 1].cumsum().searchsorted((pages * _PAGE - room) // 2), len(sizes) - 1)
+            database.run(f"DELETE FROM {table} WHERE number <= ?", int(sizes[enough, 0]))
         database.set_fact(f"{table} pages", max(pages, 0))
 
     def _pages_in_use(self) -> int:

@@ -57,7 +57,7 @@ class Lifting:
         """How far it may go beyond what the feed bears out. Several faults may have been judged wrongly."""
         threshold, targets = self.deployment.alarm.threshold, self.deployment.targets
         if len(found := targets[targets > threshold]) < self.policy.lift_fewest_targets:
-            return math.inf
+            return max(threshold - float(self._usual[1]), 0.0)
         return float(np.quantile(found, 1 - self.policy.lift_pd_share)) - threshold
 
     def without_withdrawn(self, lift: Lift | None, standing: Collection[int]) -> Lift | None:

@@ -45,7 +45,7 @@ class _Manifest(msgspec.Struct):
     fitted: int | None = None
     lifts: list[tuple[str | None, Lift]] = []
     stand_ins: dict[str, bytes] = {}
-    switched: dict[str, int] = {}
+    switched: list[tuple[str | None, int]] = []
 
 
 def pack(version: Version) -> Packed:
@@ -81,7 +81,7 @@ def _manifest(
             version.fitted,
             [*version.lifts.items()],
             stand_ins,
-            dict(version.switched),
+            [*version.switched.items()],
         )
     )
 
@@ -108,7 +108,7 @@ def unpack(manifest: bytes, blob_named: Callable[[bytes], bytes], anchors: bool 
         fitted,
         dict(read.lifts),
         stand_ins,
-        read.switched,
+        dict(read.switched),
     )
 
 

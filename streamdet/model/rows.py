@@ -1,6 +1,6 @@
 """Labelled samples in time order: what a calibration is fitted to."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -113,10 +113,16 @@ class Rows:
         if not features:
             return self
         blank = np.isin(np.arange(self.X.shape[1]), features)
-        series = (
-            None if self.series is None else replace(self.series, X=np.where(blank, BLANK, self.series.X))
-        )
-        return replace(self, X=np.where(blank, BLANK, self.X), series=series)
+        return self._changed(lambda X: np.where(blank, BLANK, X))
+
+    def filled(self, feature: int, value: float) -> Self:
+        """With that value wherever the feature has no reading."""
+        own = np.arange(self.X.shape[1]) == feature
+        return self._changed(lambda X: np.where(own & ~np.isfinite(X), value, X))
+
+    def _changed(self, change: Callable[[Floats], Floats]) -> Self:
+        series = None if self.series is None else replace(self.series, X=change(self.series.X))
+        return replace(self, X=change(self.X), series=series)
 
     def labelled(self, features: Sequence[str]) -> Labelled:
         sources = self.source if len(self.source_names) > 1 else None

@@ -52,7 +52,7 @@ class Version:
     fitted: int = 1  # The first version with these `deployments`. Those since have changed only what follows.
     lifts: Mapping[Scope, Lift] = field(default_factory=dict)
     stand_ins: Mapping[str, Deployment] = field(default_factory=dict)  # For sources that have a dead sensor.
-    switched: Mapping[str, int] = field(default_factory=dict)  # When a source's stand-in last came or went.
+    switched: Mapping[Scope, int] = field(default_factory=dict)  # When each went over to an older deployment.
 
     @cached_property
     def unlifted(self) -> Mapping[Scope, Deployment]:
@@ -125,6 +125,11 @@ class Version:
         """A source on a stand-in has a lift of its own."""
         return source if source in self.unlifted else None
 
+    def serving_since(self, source: str) -> int:
+        """The version from which the same model has scored a source without a break."""
+        scope = self.lift_scope(source)
+        return max(self.unlifted[scope].made, self.switched.get(scope, 0), self.switched.get(source, 0))
+
     def regular(self, source: Scope) -> Deployment:
         """As it was calibrated: with no lift, and every sensor."""
         return self.deployments[self.scope(source)]
@@ -182,14 +187,12 @@ class Version:
     def _handing_on(self, successor: "Version") -> "Version":
         """A lift ends with the deployment that it was for."""
         same = {scope for scope, own in self.unlifted.items() if successor.unlifted.get(scope) is own}
+        changed = dict.fromkeys({*self.unlifted, *successor.unlifted} - same, successor.number)
         switched = {
-            s: number
-            for s, number in self.switched.items()
-            if number > successor.regular(s).made or s in successor.stand_ins
+            scope: number
+            for scope, number in {**self.switched, **changed}.items()
+            if number > successor.unlifted[successor.lift_scope(scope)].made
         }
-        switched |= dict.fromkeys(
-            (s for s in (*self.stand_ins, *successor.stand_ins) if s not in same), successor.number
-        )
         return replace(
             successor, lifts={s: own for s, own in self.lifts.items() if s in same}, switched=switched
         )

@@ -49,13 +49,15 @@ class Archiver:
         try:
             if start < stop and self._store.settings.storage.archive_megabytes:
                 self._archive(start, stop, quarter)
+            elif not self._store.settings.storage.archive_megabytes and self._store.archive.bytes:
+                self._store.archive.add([], [], stop, (0, 0))
         finally:
             self._reached = stop
             self._moved.set()
 
     def _archive(self, start: int, stop: int, margin: int) -> None:
         store, history, storage = self._store, self._store.history, self._store.settings.storage
-        room = storage.archive_megabytes << 20
+        room = min(storage.archive_megabytes << 20, (storage.store_megabytes << 20) // 4)
         rooms = int(room * (1 - _FOR_ALARMS)), int(room * _FOR_ALARMS)
         names = {code: name for name, code in history.sources().items()}
         rate = rooms[0] / (86_400 * storage.archive_days)

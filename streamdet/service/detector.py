@@ -148,7 +148,8 @@ class Detector:
         if self.pipeline:
             self.host.between_batches(partial(self.pipeline.swap, VersionScorer(version)))
         for source in sorted({*before.stand_ins, *version.stand_ins}):
-            if (without := version.without(source)) != before.without(source):
+            now, then = (own.deployment(source).calibration.ignored for own in (version, before))
+            if now != then and (without := version.without(source)) != before.without(source):
                 pd, was = version.deployment(source).alarm.pd, version.regular(source).alarm.pd
                 self.tell(
                     "stand_in",

@@ -33,6 +33,8 @@ from streamdet.stream.lead_in import series_at
 if TYPE_CHECKING:
     from streamdet.service.detector import Detector
 
+_STEADY = 0.9  # The share of a feature's readings that have one value, for it to stand in for a missing one.
+
 
 class Job(msgspec.Struct, frozen=True):
     source: str | None = None
@@ -85,15 +87,13 @@ def _reach(serving: Version, method: Method, offered: Calibration | None) -> int
     return reach(max(*memories, method.calibration.memory, MEMORIES[-1] * bool(method.calibration.auto)))
 
 
-def _spare_and_missing(serving: Version, rows: Mapping[Scope, Rows]) -> tuple[int, ...]:
-    """Rows must not be lost to a fit for lacking a feature that no model uses."""
-    spare = np.logical_and.reduce([own.calibration.spare for own in serving.deployments.values()])
-    spare &= [name not in serving.method.calibration.retired for name in serving.features]
-    return tuple(
-        j
-        for j in np.flatnonzero(spare).tolist()
-        if not all(np.isfinite(own.X[:, j]).all() for own in rows.values())
-    )
+def _filled(serving: Version, scope: Scope, rows: Rows) -> Rows:
+    """Rows must not be lost to a fit for lacking a feature that is unused because it hardly varies."""
+    for feature in np.flatnonzero(serving.regular(scope).calibration.spare).tolist():
+        readings = rows.X[np.isfinite(rows.X[:, feature]), feature]
+        if 0 < len(readings) < len(rows) and np.mean(readings == (usual := np.median(readings))) > _STEADY:
+            rows = rows.filled(feature, float(usual))
+    return rows
 
 
 def _stand_in(serving: Version, rows: Mapping[Scope, Rows], fitter: Fitter, job: Job) -> Result:
@@ -126,6 +126,7 @@ def run(detector: "Detector", job: Job, executor: Executor | None = None) -> Res
         else Known(own.limits.stuck_after, own.calibration.codes, missing)
         for scope, own in serving.deployments.items()
     }
+    rows = {scope: _filled(serving, scope, own) for scope, own in rows.items()}
     fitter = Fitter(
         serving.features, job.method, policy=detector.policy, known=known, normal=store.settings.data.normal
     )
@@ -159,7 +160,7 @@ def run(detector: "Detector", job: Job, executor: Executor | None = None) -> Res
     if not (fresh or edited or job.force) and (aside or job.periodic):
         return Result(Proposal(None, note), changes)
     with open_executor(job.scheduler) if job.scheduler else nullcontext(executor) as executor:
-        fitter = replace(fitter, rolling=True, executor=executor, dead=_spare_and_missing(serving, rows))
+        fitter = replace(fitter, rolling=True, executor=executor)
         refitting = Recalibration(serving, rows, fitter, job.force, changes, unlabelled)
         proposal = refitting.refit(
             {*buffers, None} if edited or new_kinds else {*(fresh if job.periodic else asked), job.source}

@@ -56,8 +56,8 @@ class Lifter:
         number, which = {scope: i for i, scope in enumerate(ordered)}, np.full(len(history.arrays["tag"]), -1)
         since = np.zeros_like(which)
         for name, code in history.sources().items():
-            which[code] = number.get(scope := version.lift_scope(name), -1)
-            since[code] = max(version.unlifted[scope].made, version.switched.get(name, 0))
+            which[code] = number.get(version.lift_scope(name), -1)
+            since[code] = version.serving_since(name)
         feed = history.feed()
         feed = feed[history.values("version", feed) >= since[history.values("code", feed)]]
         found = {i: feed[own] for i, own in indexes_by(which[history.values("code", feed)])}
@@ -86,16 +86,13 @@ class Lifter:
         def since(position: int) -> int:
             return len(feed) - int(feed.searchsorted(position))
 
-        if (
-            lift
-            and since(lift.since) >= window
-            and (judged or since(self._heads.get(scope, 0)) >= window // _LOOKS_A_WINDOW)
-        ):
-            self._heads[scope] = store.history.head
-            return lifting.fallen(
-                lift, self._stretch(feed[-window:], store.labels.verdicts(scope, feed[-window:]))
-            )
-        return lift
+        if not lift or not len(feed) or (since(lift.since) < window and lift.since >= store.history.tail):
+            return lift
+        newest = feed[-window:]
+        if not judged and since(self._heads.get(scope, 0)) < len(newest) // _LOOKS_A_WINDOW:
+            return lift
+        self._heads[scope] = store.history.head
+        return lifting.fallen(lift, self._stretch(newest, store.labels.verdicts(scope, newest)))
 
     def _sources_in(self, feed: Positions, scope: Scope) -> int:
         codes = self._store.history.values("code", feed[-_MOST_IN_A_WINDOW:])

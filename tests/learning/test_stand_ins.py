@@ -175,3 +175,14 @@ def test_retiring_a_feature_that_it_lacks_is_refused(detector):
     edit_settings(detector, calibration={"retired": ["flow"]})
     assert '"flow"' in run("recalibrate", detector, status=None).output
     assert streamdet.load(detector).features == FEATURES
+
+
+def test_one_missing_reading_does_not_keep_an_idle_feature_out_for_good(tmp_path):
+    X, y = simulate(0, 3000)
+    streamdet.save(streamdet.calibrate(dead(X, 3, 7), y, 0.01), tmp_path / "d", dead(X, 3, 7))
+    X, y = simulate(1, 6000, separation=0)
+    X[:, 3] += 7 + 8 * y
+    with hosted(tmp_path / "d") as here:
+        here.label(np.r_[dead(X[:1], 3), X[1:]], y)
+        here.recalibrate(force=True)
+        assert here.feed(X)[0][y].mean() > 0.9

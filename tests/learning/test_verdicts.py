@@ -9,7 +9,9 @@ import streamdet
 from benchmarks import drift
 from tests.hosted import hosted
 from tests.support import (
+    FEATURES,
     LOUD,
+    PFA,
     QUIET,
     Server,
     eventually,
@@ -181,3 +183,38 @@ def test_the_backtest_takes_habits_and_durations(tmp_path):
     assert 0.15 < some["verdicts"] / every["verdicts"] < 0.45
     assert "--labels verdicts" in run("backtest", file, "--reviewed=30%", status=2).stderr
     assert "no times" in run("backtest", write_csv(tmp_path / "b.csv", X, y), "--every=2h", status=1).stderr
+
+
+def test_a_lift_falls_even_if_the_ring_holds_less_than_a_window(tmp_path):
+    path = make_detector(tmp_path / "d", storage={"history_megabytes": 1})
+    sources = [f"s{i}" for i in range(25)]
+    with hosted(path) as here:
+        here.feed(normal(1, 2500, shift=1.2), sources)
+        judge_false(here)
+        assert here.status()["lift"]
+        for seed in range(5):
+            here.feed(normal(seed, 5000), sources)
+        assert here.status()["lift"] is None
+
+
+def test_those_on_a_version_that_was_rolled_back_do_not_lift_the_restored_one(detector):
+    X, y = simulate(1, 3000, shift=-3)
+    with hosted(detector) as here:
+        assert here.install(streamdet.calibrate(X, y, PFA, features=FEATURES), 1, force=True)["adopted"]
+        assert here.feed(normal(2, 1000))[0].mean() > 0.5
+        here.rollback()
+        here.feed(normal(3, 20))
+        judge_false(here)
+        assert here.status()["lift"] is None
+
+
+@pytest.mark.parametrize("density", ["lda", "novelty"])
+def test_several_wrong_ones_cost_a_bounded_share_of_the_detections(tmp_path, density):
+    X, y = simulate(0, 3000, share=0.2 * (density == "lda"), separation=4)
+    streamdet.save(streamdet.calibrate(X, y, 0.01, density=density), tmp_path / "d", X)
+    faults = simulate(1, 2000, share=1, separation=4)[0]
+    with hosted(tmp_path / "d") as here:
+        here.feed(np.vstack([np.r_[normal(i, 200), faults[40 * i : 40 * i + 40]] for i in range(4)]))
+        judge_false(here)
+        assert here.status()["lift"]
+    assert rate(tmp_path / "d", faults) > 0.3

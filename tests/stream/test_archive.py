@@ -120,3 +120,24 @@ def test_a_server_keeps_it_however_fast_a_recording_is_replayed(tmp_path):
             server.client.score(X[rows], "pump", T0 + rows)
         server.restart()
         assert server.client.label_interval(T0, T0 + len(X), 0, "pump").matched == len(X)
+
+
+def test_new_sources_push_out_no_more_than_they_need(tmp_path):
+    with hosted(make_detector(tmp_path / "d", storage=SMALL | {"archive_days": 0.01})) as here:
+        here.feed([QUIET] * 60_000)
+        for _ in range(8):
+            here.feed([QUIET] * 4000, [f"s{i}" for i in range(200)])
+            assert here.status()["history"]["archive_bytes"] > 1.5 * 2**20
+
+
+def test_it_leaves_a_small_store_room_for_labels_and_gives_its_own_back(tmp_path):
+    path = make_detector(
+        tmp_path / "d", storage={"history_megabytes": 1, "store_megabytes": 4, "archive_days": 0.1}
+    )
+    with hosted(path) as here:
+        here.feed([QUIET] * 150_000)
+        assert here.label(*simulate(1, 20_000)).matched == 20_000
+    edit_settings(path, storage={"archive_megabytes": 0})
+    with hosted(path) as here:
+        here.feed([QUIET] * 20_000)
+        assert here.status()["history"]["archive_oldest"] is None
