@@ -24,7 +24,7 @@ for offset, day in enumerate(["monday", "tuesday", "wednesday", "thursday", "fri
         columns["label"] = faulty.astype(int)
     rows = list(zip(*columns.values(), strict=True))
     halves = {"wednesday-am": rows[: 4 * 3600], "wednesday-pm": rows[4 * 3600 :]}
-    for name, own in (halves if day == "wednesday" else {day: rows}).items():
+    for name, own in ({day: rows} | (halves if day == "wednesday" else {})).items():
         Path(f"{name}.csv").write_text("".join(",".join(map(str, line)) + "\n" for line in [columns, *own]))
 
 Path("maintenance.csv").write_text(

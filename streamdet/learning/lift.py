@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from streamdet.densities.contract import Floats, Mask
 from streamdet.model.deployment import Deployment
 from streamdet.model.lift import Lift, Step
+from streamdet.model.settings import AlarmSettings
 from streamdet.policy import Policy
 
 _STEPS_KEPT = 8
@@ -39,7 +40,7 @@ class Stretch(NamedTuple):
 @dataclass(frozen=True)
 class Lifting:
     deployment: Deployment  # As it was calibrated.
-    clear: int  # The quiet samples that end an alarm.
+    rule: AlarmSettings
     policy: Policy
 
     @cached_property
@@ -54,7 +55,7 @@ class Lifting:
 
     @cached_property
     def _affordable(self) -> float:
-        """How far it may go beyond what the feed bears out. Several faults may have been judged wrongly."""
+        """How far it may go if the feed does not bear it out. Faults may have been judged wrongly."""
         threshold, targets = self.deployment.alarm.threshold, self.deployment.targets
         if len(found := targets[targets > threshold]) < self.policy.lift_fewest_targets:
             return max(threshold - float(self._usual[1]), 0.0)
@@ -73,15 +74,21 @@ class Lifting:
             return lift
         # One alarm may be a fault that was judged wrongly. It can ask no more than the feed bears out.
         others = false[judged.false[false] != judged.false[false[judged.score[false].argmax()]]]
-        borne_out = self.policy.lift_margin * self.drift(judged.newest(self.policy.lift_recent_samples))
         amount = max(
-            min(self._needed(judged.score[others], allowed), borne_out + self._affordable),
-            min(self._needed(judged.score[false], allowed), borne_out),
+            self._needed(judged.score[others], allowed),
+            min(self._needed(judged.score[false], allowed), self._borne_out(judged)),
         )
         if amount <= (lift.amount if lift else 0) + self._trifle / 2:
             return lift
         step = Step(amount, tuple(np.unique(judged.false[false]).tolist()))
         return Lift(amount, since, (*(lift.steps if lift else ()), step)[-_STEPS_KEPT:])
+
+    def bounded(self, lift: Lift, newest: Stretch) -> Lift:
+        most = max(self._borne_out(newest), self._affordable)
+        return replace(lift, amount=most) if 0 < most < lift.amount - self._trifle / 2 else lift
+
+    def _borne_out(self, stretch: Stretch) -> float:
+        return self.policy.lift_margin * self.drift(stretch.newest(self.policy.lift_recent_samples))
 
     def fallen(self, lift: Lift, newest: Stretch) -> Lift | None:
         """Once its verdicts are a window old, it stays only as far as the feed is still raised."""
@@ -110,8 +117,9 @@ class Lifting:
             return 0.0
         rows = order[hits]
         episode = (
-            (np.diff(hits, prepend=0) > self.clear) | (np.diff(stretch.source[rows], prepend=-1) != 0)
+            (np.diff(hits, prepend=0) > self.rule.clear) | (np.diff(stretch.source[rows], prepend=-1) != 0)
         ).cumsum()
         judged = (stretch.false[rows] > 0) | stretch.true[rows]
-        share = max(judged.mean(), len(np.unique(episode[judged])) / episode[-1])
+        # Under a rule that confirms, most false detections are in no alarm, and only the episodes' share shows that.
+        share = max(judged.mean() * (self.rule.confirm == 1), len(np.unique(episode[judged])) / episode[-1])
         return float(self.deployment.alarm.pfa * np.count_nonzero(~stretch.true) * share)

@@ -231,7 +231,10 @@ def replaced(serving: Version, source: Scope) -> int:
     current = serving.deployments.values() if source is None else [serving.regular(source)]
     if number := max(deployment.made for deployment in current) - 1:
         return number
-    raise StreamdetError("This is the first calibration, so there is none to go back to.", "no_match")
+    advice = " To end its lift, roll back --to 1." * bool(serving.lifts)
+    raise StreamdetError(
+        f"This is the first calibration, so there is none to go back to.{advice}", "no_match"
+    )
 
 
 def rolled_back(serving: Version, target: Version, source: Scope) -> Version:

@@ -34,6 +34,7 @@ class Known(NamedTuple):
     stuck_after: Floats | None = None
     codes: Floats | None = None
     missing: Sequence[str] = ()  # As in the settings.
+    flicker: Floats | None = None
 
     def codes_in(self, rows: Rows) -> Floats | None:
         """The `missing` numbers, in every feature; and the codes guessed before, unless they now mark targets."""
@@ -98,9 +99,9 @@ def set_incomplete_rows_aside(draft: Draft, policy: Policy) -> Draft:
 
 def set_frozen_readings_aside(draft: Draft, policy: Policy) -> Draft:
     """Or a stuck sensor becomes the normal one, and its rows hide the false alarms of the others."""
-    if draft.known.stuck_after is None:
+    if draft.known.stuck_after is None or draft.known.flicker is None:
         return draft
-    stuck, features = frozen(draft.rows, draft.known.stuck_after)
+    stuck, features = frozen(draft.rows, draft.known.stuck_after, draft.known.flicker)
     if not features:
         return draft
     names = [draft.features[j] for j in features]

@@ -52,11 +52,12 @@ class StandingIn:
         features, rows = self.serving.features, self.rows.get(self.serving.scope(source))
         if 2 * len(outage) > len(features):
             return "More than half of its sensors are dead."
+        flicker = self.serving.regular(source).limits.flicker
         for feature, value in outage.items():
-            if (
-                value is not None
-                and rows
-                and is_evidence(np.float32(rows.X[:, feature]) == np.float32(value), rows.y)
+            if value is None or not rows:
+                continue
+            if is_evidence(
+                np.abs(np.float32(rows.X[:, feature]) - np.float32(value)) <= flicker[feature], rows.y
             ):
                 return (
                     f"Labelled faults hold {quoted([features[feature]])} at that value, so it may be a fault."

@@ -13,7 +13,7 @@ from streamdet.model.rows import Rows, indexes_by
 from streamdet.policy import POLICY
 
 DRIFT_WINDOW = 256  # Samples in each mean that drift is judged by.
-_QUANTILE_ROWS = 1000
+_QUANTILE_ROWS, _STEP_ROWS = 1000, 200
 
 
 class FeatureLimits(NamedTuple):
@@ -27,6 +27,7 @@ class FeatureLimits(NamedTuple):
     drift_low: Floats  # Limits on the mean of a window.
     drift_high: Floats
     stuck_after: Floats  # Three times the longest run of one value; infinite for a constant feature.
+    flicker: Floats  # Changes no greater than this do not end such a run.
 
     @classmethod
     def learn(cls, rows: Rows, was_stuck_after: Floats | None = None) -> Self:
@@ -35,7 +36,8 @@ class FeatureLimits(NamedTuple):
         X = rows.X if len(by_source) == 1 else rows.X.take(order, axis=0)
         nontargets = np.flatnonzero(~rows.y[order])
 
-        ranked = np.sort(X.take(nontargets[:: -(-len(nontargets) // _QUANTILE_ROWS)], axis=0).T.copy())
+        sampled = nontargets[:: -(-len(nontargets) // _QUANTILE_ROWS)]
+        ranked = np.sort(X.take(sampled, axis=0).T.copy())
         cut = ranked.shape[1] // 200
         low, centre, high = ranked[:, cut], ranked[:, ranked.shape[1] // 2], ranked[:, -1 - cut]
 
@@ -51,15 +53,26 @@ class FeatureLimits(NamedTuple):
         lowest, highest = means.min(axis=0), means.max(axis=0)
         slack = (highest - lowest) / 2 + (high - low) / 10 + rounding  # The second is about half a sigma.
 
-        stuck_after = np.maximum(POLICY.stuck_ratio * _longest_runs(X), POLICY.shortest_stuck)
+        flicker = _flicker(X, sampled)
+        stuck_after = np.maximum(POLICY.stuck_ratio * _longest_runs(X, flicker), POLICY.shortest_stuck)
         # A run that has not ended may be a freeze, which frequent fits would otherwise always keep ahead of.
         was = stuck_after if was_stuck_after is None else was_stuck_after
         for feature in np.flatnonzero(stuck_after > was).tolist():
-            ended = max(_runs(rows.X[own, feature])[:-1].max(initial=0) for _, own in by_source)
+            ended = max(
+                _runs(rows.X[own, feature], flicker[feature])[:-1].max(initial=0) for _, own in by_source
+            )
             stuck_after[feature] = max(POLICY.stuck_ratio * ended, was[feature])
         stuck_after[constant] = np.inf
         return cls(
-            centre, low, high, least - reach, most + reach, lowest - slack, highest + slack, stuck_after
+            centre,
+            low,
+            high,
+            least - reach,
+            most + reach,
+            lowest - slack,
+            highest + slack,
+            stuck_after,
+            flicker,
         )
 
     def free_to_drift(self, features: Mask) -> Self:
@@ -76,7 +89,7 @@ class FeatureLimits(NamedTuple):
             return np.full(len(X), np.nan)
 
 
-def frozen(rows: Rows, stuck_after: Floats) -> tuple[Mask, list[int]]:
+def frozen(rows: Rows, stuck_after: Floats, flicker: Floats) -> tuple[Mask, list[int]]:
     """The rows in runs of one value with more non-targets than `stuck_after`, and the features that have such runs.
 
     A fault may well hold a reading still, so targets do not count towards that.
@@ -84,24 +97,33 @@ def frozen(rows: Rows, stuck_after: Floats) -> tuple[Mask, list[int]]:
     stuck, features = np.zeros(len(rows), bool), set()
     for _, members in indexes_by(rows.source):
         X = rows.X if len(members) == len(rows) else rows.X.take(members, axis=0)
-        for feature in np.flatnonzero(_longest_runs(X) > stuck_after).tolist():
-            runs = _runs(X[:, feature])
+        for feature in np.flatnonzero(_longest_runs(X, flicker) > stuck_after).tolist():
+            runs = _runs(X[:, feature], flicker[feature])
             if (long := np.add.reduceat(~rows.y[members], runs.cumsum() - runs) > stuck_after[feature]).any():
                 stuck[members] |= long.repeat(runs)
                 features.add(feature)
     return stuck, sorted(features)
 
 
-def _runs(x: Floats) -> NDArray[np.intp]:
-    return np.diff(np.flatnonzero(x[1:] != x[:-1]), prepend=-1, append=len(x) - 1)
+def _flicker(X: Floats, sampled: NDArray[np.intp]) -> Floats:
+    """A tenth of the step between samples that nine in ten exceed. A dead sensor's last bit stays below it."""
+    some = sampled[:: -(-len(sampled) // _STEP_ROWS)]
+    steps = np.sort(np.abs(X.take(some, axis=0) - X.take(some - 1, axis=0)), axis=0)
+    return np.asarray(steps[len(steps) // 10] / 10)
 
 
-def _longest_runs(X: Floats) -> Floats:
+def _runs(x: Floats, flicker: float) -> NDArray[np.intp]:
+    return np.diff(np.flatnonzero(~(np.abs(np.diff(x)) <= flicker)), prepend=-1, append=len(x) - 1)
+
+
+def _longest_runs(X: Floats, flicker: Floats) -> Floats:
     """Each feature's longest run of one value, or 1 where it is too short to matter."""
     longest = np.ones(X.shape[1])
-    # Any run that could raise the limit holds two samples this far apart.
-    step = int(POLICY.shortest_stuck / POLICY.stuck_ratio / 2)
-    spaced = X[::step]
-    for feature in np.flatnonzero((spaced[1:] == spaced[:-1]).any(axis=0)):
-        longest[feature] = _runs(X[:, feature]).max()
+    # Any run that could raise the limit holds a few samples in a row that begin at a multiple of this.
+    step, few = int(POLICY.shortest_stuck / POLICY.stuck_ratio * 0.8), 4
+    ends = X[few::step]
+    rows, features = (np.abs(ends - X[few - 1 :: step][: len(ends)]) <= flicker).nonzero()
+    steps = np.diff(X[rows * step + np.arange(few)[:, None], features], axis=0)
+    for feature in np.unique(features[(np.abs(steps) <= flicker[features]).all(axis=0)]).tolist():
+        longest[feature] = _runs(X[:, feature], flicker[feature]).max()
     return longest

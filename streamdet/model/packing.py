@@ -161,7 +161,9 @@ class _Unpacker:
         if record.model not in self._models:
             self._models[record.model] = codec.load_model(self._get(record.model), record.calibration)
         calibration = codec.join(record.calibration, model := self._models[record.model])
-        limits = FeatureLimits(*record.limits.value().astype(float).reshape(-1, len(calibration.features)))
+        stored = record.limits.value().astype(float).reshape(-1, len(calibration.features))
+        lacking = len(FeatureLimits._fields) - len(stored)  # Format 1 has no `flicker`.
+        limits = FeatureLimits(*stored, *np.zeros_like(stored[: min(lacking, 1)]))
         probe, unusable = None if record.probe is None else np.array(record.probe), ""
         if isinstance(model, codec.MissingModel):
             unusable = model.reason

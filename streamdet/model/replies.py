@@ -55,6 +55,7 @@ class Greeting(TypedDict):
     timezone: str
     data: dict[str, Any]
     spare: list[str]
+    extrapolated: list[float]
     endpoints: NotRequired[dict[str, str]]  # These three are for the folder's owner.
     keyed: NotRequired[list[str]]
     key: NotRequired[dict[str, Any]]

@@ -120,7 +120,7 @@ class Rows:
         own = np.arange(self.X.shape[1]) == feature
         return self._changed(lambda X: np.where(own & ~np.isfinite(X), value, X))
 
-    def _changed(self, change: Callable[[Floats], Floats]) -> Self:
+    def _changed(self, change: Callable[[NDArray[Any]], Floats]) -> Self:
         series = None if self.series is None else replace(self.series, X=change(self.series.X))
         return replace(self, X=change(self.X), series=series)
 

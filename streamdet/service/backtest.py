@@ -92,6 +92,8 @@ class Timing:
             raise StreamdetError(
                 "--reviewed and --wrong are shares of the verdicts, so they need --labels verdicts."
             )
+        if labels == "verdicts" and str(every).strip() in ("0", "0%"):
+            raise StreamdetError("With --every 0 no verdict would ever come. Give --labels none for that.")
         own, shares = every == BY_SETTINGS, (_share(1 if reviewed is None else reviewed), _share(wrong or 0))
         return cls(
             rows_in(warmup, rows),

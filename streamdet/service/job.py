@@ -123,7 +123,7 @@ def run(detector: "Detector", job: Job, executor: Executor | None = None) -> Res
     known = {
         scope: Known(missing=missing)
         if job.force
-        else Known(own.limits.stuck_after, own.calibration.codes, missing)
+        else Known(own.limits.stuck_after, own.calibration.codes, missing, own.limits.flicker)
         for scope, own in serving.deployments.items()
     }
     rows = {scope: _filled(serving, scope, own) for scope, own in rows.items()}

@@ -67,7 +67,7 @@ class Lifter:
         store, policy, version = self._store, self._policy, self._store.version
         deployment = version.unlifted[scope]
         lifting, sources = (
-            Lifting(deployment, version.method.alarms.clear, policy),
+            Lifting(deployment, version.method.alarms, policy),
             self._sources_in(feed, scope),
         )
         window = min(
@@ -86,13 +86,14 @@ class Lifter:
         def since(position: int) -> int:
             return len(feed) - int(feed.searchsorted(position))
 
-        if not lift or not len(feed) or (since(lift.since) < window and lift.since >= store.history.tail):
-            return lift
         newest = feed[-window:]
-        if not judged and since(self._heads.get(scope, 0)) < len(newest) // _LOOKS_A_WINDOW:
+        due = judged or since(self._heads.get(scope, 0)) >= len(newest) // _LOOKS_A_WINDOW
+        if not (lift and len(feed) and due):
             return lift
         self._heads[scope] = store.history.head
-        return lifting.fallen(lift, self._stretch(newest, store.labels.verdicts(scope, newest)))
+        old = since(lift.since) >= window or lift.since < store.history.tail
+        now = self._stretch(newest, store.labels.verdicts(scope, newest))
+        return lifting.fallen(lift, now) if old else lifting.bounded(lift, now)
 
     def _sources_in(self, feed: Positions, scope: Scope) -> int:
         codes = self._store.history.values("code", feed[-_MOST_IN_A_WINDOW:])

@@ -163,7 +163,7 @@ class StatusReader:
                 achieved_pfa=false_alarms.value,
                 achieved_pd=hits.value,
                 measured_on=[false_alarms.total, hits.total],
-                pd=version.deployment(name).alarm.pd,
+                pd=version.deployment(name).calibration.levels[step].pd,
                 detection_rate=float(history.values("detected", feed).mean()) if len(feed) else None,
                 feed=states.get(name),
                 open_alarm=name in alarming,

@@ -152,10 +152,10 @@ def _of_lifts(report: Status, detector: "Detector") -> Iterator[Trouble]:
 
 
 def _of_health(entry: SourceStatus, detector: "Detector") -> Iterator[Trouble]:
-    source = entry["source"]
+    source, version = entry["source"], detector.version
     if entry["without"]:
         found = stand_in_words(
-            source, entry["without"], entry["pd"], detector.version.regular(source).alarm.pd
+            source, entry["without"], version.deployment(source).alarm.pd, version.regular(source).alarm.pd
         )
         yield Trouble(
             kind="stand_in", source=source, message=f"{found} Repair it, or add it to calibration.retired."

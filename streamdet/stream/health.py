@@ -23,7 +23,7 @@ _ENDLESS = 1 << 40  # A run that is longer than any limit.
 _HOLD: dict[HealthKind, int] = {"stuck": 1, "missing": 100, "outside": 100, "drift": 2 * DRIFT_WINDOW}
 
 MEANING: dict[HealthKind, str] = {
-    "stuck": "has held one value for over three times as long as it ever did in calibration",
+    "stuck": "has held one value, or all but, for over three times as long as it ever did in calibration",
     "missing": "is missing or not finite",
     "outside": "is far outside anything seen in calibration",
     "drift": "has drifted from the labelled non-targets",
@@ -104,7 +104,8 @@ class Health:
         finite = np.isfinite(pieces.low) & np.isfinite(pieces.high)
         means = self._window_means(pieces, sources, seen)
         found: dict[HealthKind, Mask] = {
-            "stuck": self._runs(pieces, sources, total, counts) > each(limits.stuck_after),
+            "stuck": self._runs(pieces, sources, total, counts, each(limits.flicker))
+            > each(limits.stuck_after),
             "missing": ~finite,
             "outside": finite & ((pieces.low < each(limits.floor)) | (pieces.high > each(limits.ceiling))),
             "drift": (means < each(limits.drift_low)) | (means > each(limits.drift_high)),
@@ -126,16 +127,21 @@ class Health:
         return onsets
 
     def _runs(
-        self, pieces: _Pieces, sources: Codes, total: NDArray[np.intp], counts: NDArray[np.intp]
+        self,
+        pieces: _Pieces,
+        sources: Codes,
+        total: NDArray[np.intp],
+        counts: NDArray[np.intp],
+        flicker: Floats,
     ) -> NDArray[np.int64]:
         """For how many samples each feature has held its value, at the end of each piece."""
-        flat = pieces.low == pieces.high
+        flat = pieces.high - pieces.low <= flicker
         runs = np.zeros(flat.shape, np.int64)
         if flat.any():
             value = np.where(flat, pieces.low, np.nan).astype(float)
             previous = np.roll(value, 1, axis=0)
             previous[pieces.first] = self._value[sources]
-            goes_on = value == previous
+            goes_on = np.abs(value - previous) <= flicker
             # Sources are put far apart on one axis, so that one running maximum serves them all.
             end = (total + (np.arange(1, len(sources) + 1) << 44).repeat(counts))[:, None]
             start = end - pieces.length[:, None]

@@ -9,7 +9,7 @@ from streamdet.calibration.classes import TARGET
 from streamdet.model.events import Alarm, Driver
 from streamdet.model.replies import Recent, Status
 from streamdet.stream.health import MEANING
-from streamdet.text import duration, normal_range, reading, when
+from streamdet.text import alarm_rule, duration, normal_range, reading, when
 from streamdet.web import operation, scales
 from streamdet.web.markup import Html, badge, card, document, muted, name, notices, table, tag, tile, tiles
 from streamdet.web.plot import WIDE, Plot
@@ -42,6 +42,7 @@ def live_page(
         badge("not scoring", "bad") if trouble else badge("live", "good"),
         None if source is None else ["Source ", name(source), f", {status['served_by']} calibration. "],
         f"{calibration['density']} on {len(calibration['features']):,} features. ",
+        f"Alarms follow {alarm_rule(status['alarms'])[0]}. ",
         f"As of {when(now, timezone)} {timezone}.",
     ]
     parts = [

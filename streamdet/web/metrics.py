@@ -72,6 +72,8 @@ class _Status(Collector):
 
         yield _metric("threshold", "Each level's threshold.", _by_level(calibration["levels"], "threshold"))
         yield _metric("held_out_pd", "P_D at calibration.", _by_level(calibration["levels"], "pd"))
+        beyond = _by_level(calibration["levels"], "extrapolated")
+        yield _metric("extrapolated", "1 if a level is beyond the data.", beyond)
         achieved = _by_level(live, "achieved_pfa")
         yield _metric("achieved_pfa", "P_FA on served, fairly labelled rows.", achieved)
         for end, side in enumerate(("lower", "upper")):

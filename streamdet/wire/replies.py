@@ -58,6 +58,7 @@ def greeting(version: Version, settings: Settings) -> Greeting:
         "features": list(version.features),
         "pfa": version.pfa,
         "timezone": settings.timezone,
+        "extrapolated": [level.pfa for level in version.calibration().levels if level.extrapolated],
         "spare": version.spare,
         "data": msgspec.to_builtins(settings.data),
     }

@@ -83,6 +83,18 @@ def test_a_thousand_sources_that_each_lose_other_sensors_exhaust_nothing(tmp_pat
     assert (tmp_path / "d/store.sqlite").stat().st_size < 40 << 20
 
 
+def test_a_dead_sensor_whose_last_bit_flickers_is_stuck_and_is_not_learnt(detector):
+    X, y = simulate(1, 5000)
+    X[:, 0] = np.random.default_rng(0).integers(2, size=len(X)) / 1000
+    with hosted(detector) as here:
+        here.feed(X[:300])
+        assert here.status("")["sources"][0]["without"] == ["a"]
+        here.label(X, y)
+        assert here.recalibrate()["adopted"]
+        assert here.feed(X)[0][y].mean() > 0.8
+        assert "stuck" in here.troubles()
+
+
 def test_a_reading_that_is_missing_now_and_then_changes_nothing(detector):
     X = simulate(1, 3000)[0]
     X[::7, 0] = np.nan

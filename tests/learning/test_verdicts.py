@@ -107,6 +107,7 @@ def test_a_fault_that_is_judged_false_does_not_deafen_it_for_long(detector, leng
         assert length > 50 or rate(detector, faults) > 0.9
         for seed in range(12):
             here.feed(normal(10 + seed, 100))
+            assert seed < 3 or rate(detector, faults) > 0.4
         assert rate(detector, faults) > 0.9
 
 
@@ -142,6 +143,12 @@ def test_they_lift_only_their_own_source_in_a_fleet(tmp_path):
         judge_false(here)
         lifts = {entry["source"]: entry["lift"] for entry in here.status()["sources"]}
     assert lifts["fan"] == 0 < lifts["pump"]
+
+
+def test_they_hold_the_rate_under_a_rule_that_confirms():
+    ratio, pd = drift.with_habit(drift.judged_stream("ramp", 11), labels="verdicts", confirm=3, window=5)
+    assert ratio < 5
+    assert pd > 0.72
 
 
 def test_true_verdicts_change_nothing(detector):
@@ -217,4 +224,4 @@ def test_several_wrong_ones_cost_a_bounded_share_of_the_detections(tmp_path, den
         here.feed(np.vstack([np.r_[normal(i, 200), faults[40 * i : 40 * i + 40]] for i in range(4)]))
         judge_false(here)
         assert here.status()["lift"]
-    assert rate(tmp_path / "d", faults) > 0.3
+    assert rate(tmp_path / "d", faults) > 0.4

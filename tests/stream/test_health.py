@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from streamdet.model.feature_limits import FeatureLimits
+from streamdet.model.feature_limits import FeatureLimits, _longest_runs, _runs
 from streamdet.model.limits import MAX_SOURCES
 from streamdet.model.rows import Rows
 from streamdet.stream.health import Health
@@ -82,3 +82,14 @@ def test_the_pumps_flow_may_repeat_but_not_for_five_minutes(data, batch):
     [stuck] = [onset for onset in onsets(normal, X, batch, t=t) if onset.kind == "stuck"]
     assert stuck.features == [7]
     assert 0 < stuck.t - t[2000] <= 300
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_quick_search_for_long_runs_misses_none(seed):
+    rng = np.random.default_rng(seed)
+    X, flicker = rng.normal(size=(300, 3)), np.array([0.0, 0.01, 0.01])
+    for feature in (0, 1):
+        start, length = rng.integers(279), rng.integers(22, 40)
+        X[start : start + length, feature] = 5 + flicker[feature] * rng.random(len(X[start : start + length]))
+    slow = [_runs(X[:, feature], flicker[feature]).max() for feature in (0, 1)]
+    assert _longest_runs(X, flicker).tolist() == [*slow, 1]

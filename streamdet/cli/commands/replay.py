@@ -16,7 +16,7 @@ from streamdet.client.client import connect
 from streamdet.client.control import Decisions
 from streamdet.model.rows import Rows
 from streamdet.tables.read import Table, read_chunks
-from streamdet.text import percent
+from streamdet.text import marked, percent
 
 _PATIENCE_S = 30.0
 _SENDS_PER_S = 20
@@ -52,7 +52,11 @@ def replay(detector: Path, file: str, data: Given, rate: float | None, source: s
     unjudged = f" {counts[-1]:,} were unjudged, for a missing value." if counts[-1] else ""
     say(f"Scored {total:,} samples.{unjudged}")
     above = [sum(n for level, n in counts.items() if level > step) for step in range(len(pfa))]
-    rows_shown = [[percent(p), f"{n:,}", percent(n / max(total, 1))] for p, n in zip(pfa, above, strict=True)]
+    beyond = client.greeting.get("extrapolated", ())
+    rows_shown = [
+        [marked(percent(p), p in beyond), f"{n:,}", percent(n / max(total, 1))]
+        for p, n in zip(pfa, above, strict=True)
+    ]
     say_table(["P_FA", "detections", "of the feed"], rows_shown)
 
 
