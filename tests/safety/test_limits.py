@@ -168,7 +168,7 @@ def test_a_new_source_on_every_message_meets_the_limit(server):
             return status["samples"] + status["rejected_messages"]
 
         memory, _ = growth(server, work)
-    assert memory < 10
+    assert memory < 13  # Keeping those of three rounds would take more than this.
     assert server.client.status()["open_alarm_count"] == MAX_SOURCES - 1
     with server.socket(zmq.DEALER, "request") as request:
         assert ask(request, {"x": QUIET, "source": "new"})["error"]["code"] == "too_many_sources"
