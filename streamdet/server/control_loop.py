@@ -51,11 +51,22 @@ class ControlLoop:
                         self._handle(socket)
                 if (now := time.monotonic()) >= chores_at:
                     chores_at = now + _CHORES_S
-                    detector.keep_time()
+                    self._keep_time()
             detector.close()
         finally:
             alarms.abandoned = True
             detector.recalibrator.stop()
+
+    def _keep_time(self) -> None:
+        try:
+            self._detector.keep_time()
+        except Exception as error:  # A fault of ours, which must not stop the detector.
+            self._failed("in its upkeep", error)
+
+    def _failed(self, where: str, error: Exception) -> str:
+        message = f"The server failed {where}: {type(error).__name__}: {str(error)[:200]}"
+        self._detector.tell("fault", message, at=traceback.format_exc())
+        return message
 
     def _handle(self, socket: sockets.Socket) -> None:
         envelope, frame = sockets.receive_request(socket)
@@ -80,6 +91,5 @@ class ControlLoop:
         except StreamdetError as error:
             sockets.send(socket, envelope, error_reply(error, id_of(frame.bytes)))
         except Exception as error:  # A fault of ours, which must not stop the detector.
-            message = f"The server failed on a request: {type(error).__name__}: {str(error)[:200]}"
-            self._detector.tell("fault", message, at=traceback.format_exc())
+            message = self._failed("on a request", error)
             sockets.send(socket, envelope, error_reply(StreamdetError(message, "internal")))

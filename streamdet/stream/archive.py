@@ -54,13 +54,22 @@ class Thinner:
 
     def take(self, history: History, start: int, stop: int, pace: Pace) -> Iterator[tuple[int, Kept]]:
         """For each source's code, what it keeps of the positions from `start` up to `stop`."""
-        feed = start + np.flatnonzero(history.column("level", start, stop) >= 0)
-        codes, slots = history.values("code", feed), history.values("t", feed) // pace.slot_s
-        if not ((slots != self._slot[codes]) | (self._taken[codes] < pace.run)).any():
-            self._skipped += np.bincount(codes, minlength=len(self._skipped))
+        level, codes, t = (history.column(name, start, stop) for name in ("level", "code", "t"))
+        judged = level >= 0
+        if not judged.all():
+            codes, t = codes[judged], t[judged]
+        sending = (counts := np.bincount(codes, minlength=BLANK + 1)) > 0
+        span = np.floor(np.array([[t.min(initial=np.inf)], [t.max(initial=0)]]) / pace.slot_s)
+        if (self._slot[sending] == span).all() and (self._taken[sending] >= pace.run).all():
+            self._skipped += counts  # All are in slots that have had their runs.
             return
         order = codes.argsort(kind="stable")
-        feed, codes, slots, rows = feed[order], codes[order], slots[order], np.arange(len(order))
+        feed, codes, slots = (
+            start + np.flatnonzero(judged)[order],
+            codes[order],
+            np.floor(t[order] / pace.slot_s),
+        )
+        rows = np.arange(len(order))
         first = np.diff(codes, prepend=-1) != 0
         began = np.maximum.accumulate(np.where(first | (np.diff(slots, prepend=0) != 0), rows, 0))
         rank = rows - began + (first & (slots == self._slot[codes]))[began] * self._taken[codes]
@@ -81,11 +90,13 @@ def around_raises(history: History, raises: Positions, start: int, stop: int) ->
 
     In a flood, a source's first raise in each second stands for the rest.
     """
+    raises = raises[raises >= start]
     seconds = np.floor(history.values("t", raises)) * (BLANK + 1) + history.values("code", raises)
     if not len(raises := raises[np.sort(np.unique(seconds, return_index=True)[1])]):
         return
-    feed = start + np.flatnonzero(history.column("level", start, stop) >= 0)
-    keys = np.sort(history.values("code", feed) * np.int64(stop - start) + (feed - start))
+    codes, judged = history.column("code", start, stop), history.column("level", start, stop) >= 0
+    order = codes.argsort(kind="stable")
+    keys = (codes[order] * np.int64(stop - start) + order)[judged[order]]
     bases = history.values("code", raises) * np.int64(stop - start)
     at = keys.searchsorted(bases + raises - start)
     firsts = np.maximum(at - AROUND, keys.searchsorted(bases))

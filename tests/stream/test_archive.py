@@ -7,6 +7,7 @@ import pytest
 from scipy.stats import ks_2samp
 
 import streamdet
+from streamdet.stream.archive import around_raises
 from tests.hosted import T0, hosted
 from tests.support import LOUD, QUIET, Server, edit_settings, make_detector, simulate
 
@@ -141,3 +142,10 @@ def test_it_leaves_a_small_store_room_for_labels_and_gives_its_own_back(tmp_path
     with hosted(path) as here:
         here.feed([QUIET] * 20_000)
         assert here.status()["history"]["archive_oldest"] is None
+
+
+def test_raises_that_the_ring_loses_while_they_are_archived_are_passed_over(detector):
+    with hosted(detector) as here:
+        here.feed([QUIET] * 1000, ["pump", "fan"])
+        found = dict(around_raises(here.detector.store.history, np.array([3, 601]), 500, 1000))
+    assert {at: kept["position"].tolist() for at, kept in found.items()} == {601: list(range(591, 612, 2))}
