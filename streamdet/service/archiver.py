@@ -30,10 +30,8 @@ class Archiver:
         history, reached = self._store.history, self._reached
         if history.head - reached < 3 * (history.capacity // 4) or self._awaited == reached:
             return
-        if (
-            np.ptp(history.values("t", np.array([max(reached, history.tail), history.head - 1])))
-            > _WORTH_WAITING_S
-        ):
+        first, last = history.values("t", np.array([max(reached, history.tail), history.head - 1])).tolist()
+        if abs(last - first) > _WORTH_WAITING_S:
             self._moved.clear()
             self._awaited = reached
             self._host.wake()
