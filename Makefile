@@ -1,4 +1,4 @@
-# Each target sets up what it needs in .venv. Only Python 3.11 or later and make are assumed.
+# Each target sets up what it needs in .venv. Only Python 3.14 or later and make are assumed.
 PYTHON ?= python3
 STREAMDET_DATA ?= $(wildcard ../shared/data)
 BIN := .venv/bin

@@ -8,7 +8,7 @@ class StreamdetError(Exception):
         super().__init__(message)
         self.code = code
 
-    def detached(self) -> "StreamdetError":
+    def detached(self) -> StreamdetError:
         """A copy to keep. The original's traceback would keep every frame's variables alive with it."""
         return StreamdetError(str(self), self.code)
 

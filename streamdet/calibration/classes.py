@@ -59,7 +59,7 @@ class Classes:
         return cls(y.astype(np.int16), (TARGET,))
 
     @classmethod
-    def joined(cls, pieces: Sequence["Classes"]) -> Self:
+    def joined(cls, pieces: Sequence[Classes]) -> Self:
         names = [name for piece in pieces for name in ("", *piece.kinds)]
         offsets = np.cumsum([0, *(1 + len(piece.kinds) for piece in pieces)])
         return cls.named(
@@ -71,7 +71,7 @@ class Classes:
 
     def names(self, normal: str = "") -> NDArray[np.object_]:
         """For each row."""
-        return np.array([normal, *self.kinds], object).take(self.codes)
+        return np.asarray(np.array([normal, *self.kinds], object).take(self.codes))
 
     def members(self) -> dict[str, NDArray[np.intp]]:
         """The rows of each kind that has any."""

@@ -5,14 +5,12 @@ import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, Future
 from contextlib import AbstractContextManager, contextmanager, suppress
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from streamdet.errors import StreamdetError
 
 if TYPE_CHECKING:
     from concurrent.futures import ProcessPoolExecutor
-
-Result = TypeVar("Result")
 
 
 class LocalProcesses(Executor):
@@ -22,7 +20,7 @@ class LocalProcesses(Executor):
         self._max_workers = workers or os.cpu_count() or 1
         self._pool: ProcessPoolExecutor | None = None
 
-    def submit(self, fn: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Future[Result]:
+    def submit[Result](self, fn: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Future[Result]:
         from concurrent.futures import ProcessPoolExecutor
         from multiprocessing import get_context
 
@@ -39,8 +37,7 @@ class LocalProcesses(Executor):
 
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
         if kind is not None and self._pool is not None:
-            for process in list((self._pool._processes or {}).values()):  # `kill_workers` from Python 3.14.
-                process.kill()
+            self._pool.kill_workers()
         self.shutdown()
 
 

@@ -182,7 +182,7 @@ def _fit_known(
     if pooling := isinstance(folding.entry.density, LDA):
         with blaming(name, "fit"):
             pooled = Pooled.fit(classes, **folding.options)
-            models, held = pooled.models(), list(map(pooled.held_out, range(len(k)), k))
+            models, held = pooled.models(), list(map(pooled.held_out, range(len(k)), k, strict=True))
         places: list[Any] = list(members)
     else:  # One kind's model has seen no other kind's rows.
         fits = [

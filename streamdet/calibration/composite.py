@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 
@@ -19,8 +19,6 @@ from streamdet.calibration.runs import Indexes, Runs
 from streamdet.calibration.scoring import Scorer
 from streamdet.densities.contract import Arrays, Density, Floats, Linear, Model
 from streamdet.densities.quadratic import Novelty
-
-Record = TypeVar("Record")
 
 
 @dataclass(frozen=True, eq=False)
@@ -202,6 +200,6 @@ _RECORDS: dict[str, Any] = {
 }
 
 
-def _record(kind: Callable[..., Record], arrays: Arrays) -> Record:
+def _record[Record](kind: Callable[..., Record], arrays: Arrays) -> Record:
     values = (arrays[field.name] for field in fields(kind))  # type: ignore[arg-type]
     return kind(*(value if value.ndim else value.item() for value in values))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import compress
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 CLASSES = ("non-targets", "targets")
 CHOSEN = ("density", "memory", "unfamiliar")  # By `auto`.
 _FEWEST_FOR_A_PD = 10
-_Pair: TypeAlias = tuple[Floats, Floats]
+type _Pair = tuple[Floats, Floats]
 
 
 def calibrate(
@@ -55,7 +55,7 @@ def calibrate(
     recent: bool = False,
     glitches: Glitches | None = None,
     seed: int = 0,
-    executor: "Executor | None" = None,
+    executor: Executor | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> Calibration:
     """Fit a density to labelled rows, and find the threshold for each false-alarm probability.

@@ -34,7 +34,7 @@ class Folding:
     options: Mapping[str, Any]
     k: int | None
     seed: int
-    executor: "Executor | None"
+    executor: Executor | None
     progress: Callable[[int, int], None] | None
 
     def model(self, nontargets: Floats, targets: Floats) -> Model:
@@ -97,7 +97,7 @@ def refit_held_out(
     k: tuple[int, int],
     options: Mapping[str, Any] | None = None,
     seed: int = 0,
-    executor: "Executor | None" = None,
+    executor: Executor | None = None,
     progress: Callable[[int, int], None] | None = None,
     *,
     name: str | None = None,

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from streamdet.densities.contract import Mask as Mask
 from streamdet.errors import StreamdetError
 
-Samples: TypeAlias = NDArray[np.floating[Any]]
+type Samples = NDArray[np.floating[Any]]
 
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 

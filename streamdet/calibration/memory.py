@@ -83,7 +83,7 @@ class Memory:
 
     def changes(self, X: Samples, runs: Runs) -> Floats:
         """z."""
-        z, moving = X - self.centre, self.wandering
+        z, moving = np.asarray(X - self.centre, np.float64), self.wandering
         if moving.any():
             z[:, moving] = _change(X[:, moving].astype(float), self.centre[moving], runs)
         return z

@@ -8,21 +8,17 @@ from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from queue import Empty, SimpleQueue
-from typing import Any, TypeVar
+from typing import Any
 
 from streamdet.densities import registry
 from streamdet.errors import StreamdetError
-
-Shared = TypeVar("Shared")
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _TASKS_PER_WORKER = 4  # Enough to even out the load; few enough that `shared` is seldom copied.
 _DASK_TASKS = 128  # There `shared` is sent once, and a task costs only some milliseconds.
 _WORKERLESS_S = 10  # Long enough for a nanny to restart a worker.
 
 
-def run(
+def run[Shared, Item, Result](
     function: Callable[[Shared, Item], Result],
     shared: Shared,
     items: Iterable[Item],
@@ -47,7 +43,6 @@ def run(
     shares = [items[first::tasks] for first in range(tasks)]  # Dealt in turn: neighbours tend to cost alike.
     ordered: list[Any] = [None] * len(items)
     finished, done = SimpleQueue[int](), 0
-    # Local futures are not cancelled on an error: before Python 3.12, a pool that is then killed never shuts down.
     local = [] if client else [executor.submit(job, share) for share in shares]
     with _on_dask(executor, job, shares) if client else nullcontext(local) as futures:
         for first, future in enumerate(futures):

@@ -21,7 +21,7 @@ class Rate:
     effective_total: float  # Smaller than total when neighbouring samples are alike.
 
     @classmethod
-    def of(cls, hits: ArrayLike, scores: ArrayLike | None = None, sources: ArrayLike | None = None) -> "Rate":
+    def of(cls, hits: ArrayLike, scores: ArrayLike | None = None, sources: ArrayLike | None = None) -> Rate:
         """The rate of `hits`, which are in time order.
 
         Hits are often too rare to show how alike neighbours are, so give the `scores` when there are any.

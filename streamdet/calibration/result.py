@@ -217,7 +217,8 @@ class Calibration:
         """How many of the thresholds each score is above; -1 for NaN."""
         scores = np.asarray(scores, np.float64)
         if scores.size < 256:
-            return self._steps[1].take(self._steps[0].searchsorted(scores))
+            levels: NDArray[np.int8] = self._steps[1].take(self._steps[0].searchsorted(scores))
+            return levels
         levels: NDArray[np.int8] = -np.isnan(scores).view(np.int8)
         for threshold in self.thresholds:  # On many scores, a few comparisons beat a search.
             levels += (scores > threshold).view(np.int8)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -12,7 +12,7 @@ from streamdet.calibration.inputs import Samples
 from streamdet.calibration.rates import source_codes
 from streamdet.densities.contract import Floats, Mask
 
-Indexes: TypeAlias = NDArray[np.intp]
+type Indexes = NDArray[np.intp]
 
 
 class Runs:
@@ -27,7 +27,7 @@ class Runs:
         self.before = np.zeros(len(firsts), np.intp) if before is None else before
 
     @staticmethod
-    def starting(starts: Mask) -> "Runs":
+    def starting(starts: Mask) -> Runs:
         return Runs(np.flatnonzero(np.append(True, starts[1:])), len(starts))
 
     @cached_property
@@ -108,7 +108,7 @@ class Series:
         return cls(X.take(order, axis=0), t[order], np.diff(codes[order], prepend=-1) != 0, at)
 
     @classmethod
-    def joined(cls, pieces: Sequence["Series"]) -> Self:
+    def joined(cls, pieces: Sequence[Series]) -> Self:
         offsets = np.cumsum([0, *(len(piece.X) for piece in pieces)])
         columns = [
             (p.X, p.t, p.breaks | (np.arange(len(p.X)) == 0), p.at + offset)

@@ -49,7 +49,7 @@ def read_only(rows: Samples) -> Floats:
 @np.errstate(all="ignore")
 def finite_rows(X: Samples) -> Mask:
     """Which rows are wholly finite. Half their mean says so, cannot overflow, and runs at BLAS speed."""
-    return np.isfinite(X @ np.full(X.shape[1], 0.5 / X.shape[1], X.dtype))
+    return np.asarray(np.isfinite(X @ np.full(X.shape[1], 0.5 / X.shape[1], X.dtype)))
 
 
 @np.errstate(all="ignore")
@@ -100,7 +100,7 @@ class Scorer:
 
     def _by_blocks(self, X: Samples, a: Floats) -> Floats:
         if X.dtype == np.float64:
-            return X @ a
+            return np.asarray(X @ a)
         scores = np.empty(len(X))
 
         @np.errstate(all="ignore")

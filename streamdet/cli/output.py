@@ -22,7 +22,7 @@ def say_table(header: Sequence[str], rows: Iterable[Sequence[object]], *, err: b
     cells = [[printable(str(cell)) for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
-        click.echo(("  " + "   ".join(map(str.ljust, row, widths))).rstrip(), err=err)
+        click.echo(("  " + "   ".join(map(str.ljust, row, widths, strict=True))).rstrip(), err=err)
 
 
 @contextmanager

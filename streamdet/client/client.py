@@ -34,7 +34,7 @@ def connect(
     publish: str | None = None,
     key: FileName | None = None,
     timeout_s: float = 10.0,
-) -> "Client":
+) -> Client:
     """Connect to a server. `detector` is its folder, or a key file, which holds its endpoints.
 
     Endpoints given here come before those in a key file.
@@ -145,7 +145,7 @@ class Client(Control):
         with closing(self._open(name)) as link:
             return cast(Greeting, link.call(HELLO, self._timeout_s))
 
-    def call(self, request: ops.Request[ops.Reply]) -> ops.Reply:
+    def call[Reply](self, request: ops.Request[Reply]) -> Reply:
         if not isinstance(request, ops.Hello):
             self._check_revision()
         frame = ops.encode(request)
@@ -164,7 +164,7 @@ class Client(Control):
                     f'{error} Label again with id="{request.id}": it counts once.', error.code
                 ) from None
             raise
-        return cast(ops.Reply, raise_if_error(reply))
+        return cast(Reply, raise_if_error(reply))
 
     def _check_revision(self) -> None:
         if self.greeting.get("revision", 0) < REVISION:

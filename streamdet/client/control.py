@@ -71,7 +71,7 @@ class Closing:
 
 
 class Control(Closing):
-    def call(self, request: ops.Request[ops.Reply]) -> ops.Reply:
+    def call[Reply](self, request: ops.Request[Reply]) -> Reply:
         raise NotImplementedError
 
     @cached_property
@@ -190,7 +190,7 @@ class Control(Closing):
         if "normal" not in self.greeting["data"] or np.asarray(y).dtype == bool:
             return as_labels(y)
         names, which = distinct_labels(y)
-        return np.array(names, object)[which]
+        return np.asarray(np.array(names, object)[which])
 
     def _receipt(self, request: ops.Request[object]) -> Receipt:
         return msgspec.convert(self.call(request), Receipt)

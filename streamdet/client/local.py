@@ -27,7 +27,7 @@ from streamdet.wire.dispatch import dispatch
 from streamdet.wire.replies import Block, Item, encode
 
 
-def open(directory: str | os.PathLike[str]) -> "LocalDetector":
+def open(directory: str | os.PathLike[str]) -> LocalDetector:
     """Run the detector in a folder in this process, with no server and no socket. Close it when done."""
     folder, host = Folder(directory), _Watchers()
     with ExitStack() as stack:
@@ -45,18 +45,16 @@ class DirectControl(Control):
     def __init__(self, detector: Detector) -> None:
         self._detector = detector
 
-    def call(self, request: ops.Request[ops.Reply]) -> ops.Reply:
+    def call[Reply](self, request: ops.Request[Reply]) -> Reply:
         reply = dispatch(self._detector, ops.decode(ops.encode(request)))
         self._detector.recalibrator.wait()
-        return cast(
-            ops.Reply, msgpack.unpackb(encode(reply.result() if isinstance(reply, Future) else reply))
-        )
+        return cast(Reply, msgpack.unpackb(encode(reply.result() if isinstance(reply, Future) else reply)))
 
 
 class LocalDetector(DirectControl):
     """For use by one thread at a time. A fit that is due runs inside the next call."""
 
-    def __init__(self, detector: Detector, watchers: "_Watchers", resources: ExitStack) -> None:
+    def __init__(self, detector: Detector, watchers: _Watchers, resources: ExitStack) -> None:
         super().__init__(detector)
         self._watchers, self._resources, self._closed = watchers, resources, False
         self._run, self._first = os.urandom(8).hex(), detector.store.history.received
@@ -86,10 +84,10 @@ class LocalDetector(DirectControl):
 
     def sender(
         self, on_decisions: Callable[[Decisions], object] | None = None, patience_s: float = 0
-    ) -> "LocalSender":
+    ) -> LocalSender:
         return LocalSender(self, on_decisions)
 
-    def watch(self, after: int | None = None, decisions: bool = False) -> "LocalSubscription":
+    def watch(self, after: int | None = None, decisions: bool = False) -> LocalSubscription:
         """Alarms and events, and decisions if asked, from now or from the alarm cursor `after`."""
         subscription = LocalSubscription(self, decisions)
         if after is not None:
@@ -97,7 +95,7 @@ class LocalDetector(DirectControl):
         self._watchers.subscriptions.add(subscription)
         return subscription
 
-    def call(self, request: ops.Request[ops.Reply]) -> ops.Reply:
+    def call[Reply](self, request: ops.Request[Reply]) -> Reply:
         # What changes the version goes ahead of a fit that is due, so that it acts on the version last seen.
         if self._closed or not isinstance(request, ops.Recalibrate | ops.Install | ops.Rollback):
             self._ticked(always=True)

@@ -6,7 +6,6 @@ from columns that merely share one wild row.
 """
 
 from collections.abc import Sequence
-from typing import cast
 
 import numpy as np
 
@@ -23,7 +22,7 @@ ROUNDING_CAP = 1e-4  # Nor is one that rounding explains, up to this share.
 def healthy_root(scatter: Floats) -> Floats | None:
     """Upper triangular R with R'R = scatter, or None if the scatter has too few digits left for that."""
     try:
-        R = cast(Floats, np.linalg.cholesky(scatter)).T
+        R = np.linalg.cholesky(scatter).T
     except np.linalg.LinAlgError:
         return None
     return R if (R.diagonal() ** 2 > HEALTHY * scatter.diagonal()).all() else None

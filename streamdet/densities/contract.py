@@ -1,7 +1,7 @@
 """What a density plugin provides. Everything else (folds, thresholds, saving, serving) is done for it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol, TypeAlias, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import pluggy
@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 API_VERSION = 1
 DEFAULT_DENSITY = "lda"
 
-Floats: TypeAlias = NDArray[np.float64]
-Mask: TypeAlias = NDArray[np.bool_]
-Arrays: TypeAlias = Mapping[str, NDArray[Any]]
+type Floats = NDArray[np.float64]
+type Mask = NDArray[np.bool_]
+type Arrays = Mapping[str, NDArray[Any]]
 
 hookspec = pluggy.HookspecMarker("streamdet")
 hookimpl = pluggy.HookimplMarker("streamdet")

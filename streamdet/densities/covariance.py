@@ -40,7 +40,7 @@ class Choices:
         return dict(vars(self))
 
     @classmethod
-    def from_arrays(cls, arrays: Arrays) -> "Choices":
+    def from_arrays(cls, arrays: Arrays) -> Choices:
         return cls(*(arrays[field.name] for field in fields(cls)))
 
     def notes(self, features: Sequence[str], groups: Sequence[str]) -> list[str]:

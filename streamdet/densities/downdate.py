@@ -14,7 +14,7 @@ Where a fold holds nearly all of some direction's scatter, digits cancel and it 
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -79,7 +79,7 @@ def held_out_scores(
 
 def solve(M: Floats, b: Floats) -> Floats:
     """inv(M) b for a stack of matrices (f, k, k) and of vectors (f, k)."""
-    return cast(Floats, b / M[:, 0] if M.shape[1] == 1 else np.linalg.solve(M, b[..., None])[..., 0])
+    return b / M[:, 0] if M.shape[1] == 1 else np.linalg.solve(M, b[..., None])[..., 0]
 
 
 def _from_sums(sums: Sums, k: int, n: int, mean: Floats, covariance: Covariance) -> tuple[LongFolds, Mask]:

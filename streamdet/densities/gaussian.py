@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,10 +39,7 @@ class GaussianModel(ABC):
         return {"means": self.means, **self.choices.to_arrays()}
 
 
-M = TypeVar("M", bound=GaussianModel)
-
-
-class Gaussian(ABC, Generic[M]):
+class Gaussian[M: GaussianModel](ABC):
     api_version = 1
     needs_targets = True
 

@@ -41,7 +41,7 @@ class LinearModel(GaussianModel):
         return -float(self.coefficients @ (self.means[0] + self.means[1])) / 2
 
     def score(self, X: Floats, /) -> Floats:
-        return X @ self.coefficients + self.intercept
+        return np.asarray(X @ self.coefficients + self.intercept)
 
     def contributions(self, X: Floats, /) -> Floats:
         return cast(Floats, (X - self.means[0]) * self.coefficients)

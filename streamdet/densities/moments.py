@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
@@ -49,7 +49,7 @@ def spaced(rows: Floats, count: int) -> Floats:
 
 def triangle(A: Floats) -> Floats:
     """Upper triangular R with R'R = A'A."""
-    return cast(Floats, np.linalg.qr(A, mode="r"))
+    return np.linalg.qr(A, mode="r")
 
 
 class Sums(NamedTuple):
@@ -60,7 +60,7 @@ class Sums(NamedTuple):
     gram: Floats  # (f, d, d)
 
     @classmethod
-    def of(cls, stack: Floats, centre: Floats) -> "Sums":
+    def of(cls, stack: Floats, centre: Floats) -> Sums:
         _, k, d = stack.shape
         step = block_rows(d)
         ones = np.ones(min(k, step))
@@ -81,7 +81,7 @@ class Moments:
     tenths: list[Sums]  # For each stack of default folds, which then need no second pass. Empty if wide.
 
     @classmethod
-    def of(cls, rows: Floats) -> "Moments":
+    def of(cls, rows: Floats) -> Moments:
         # A median of a few rows is close enough to the mean for one pass to be accurate, ignores
         # a spike, and leaves a constant column with a scatter of exactly zero.
         n, d = rows.shape

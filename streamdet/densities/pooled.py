@@ -58,7 +58,7 @@ class Pooled:
         gaps = np.array([c.mean - own.mean for c in self.classes])
 
         def means(basis: Floats, Z: Floats) -> Floats:
-            E = np.tile((gaps @ basis).T, (f, 1, 1))
+            E: Floats = np.tile((gaps @ basis).T, (f, 1, 1))
             E[:, :, label] = -Z.sum(axis=1) / (own.n - k)
             return E
 

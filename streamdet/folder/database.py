@@ -83,7 +83,7 @@ class Database:
         self.run("PRAGMA fullfsync = ON")  # On macOS a plain sync leaves the data in the disk's cache.
 
     @classmethod
-    def create(cls, path: Path | None) -> "Database":
+    def create(cls, path: Path | None) -> Database:
         """In memory, without a `path`."""
         if path:  # SQLite would make it readable by all, and its journals after it.
             path.touch(0o600, exist_ok=False)
@@ -94,7 +94,7 @@ class Database:
         return database
 
     @classmethod
-    def read(cls, path: Path) -> "Database":
+    def read(cls, path: Path) -> Database:
         """Reading never changes a folder, so an older format is migrated in a private copy."""
         stored = cls._checked(path)
         if stored.value("PRAGMA user_version") == FORMAT_VERSION:
@@ -106,7 +106,7 @@ class Database:
         return copy
 
     @classmethod
-    def write(cls, path: Path, megabytes: int) -> "Database":
+    def write(cls, path: Path, megabytes: int) -> Database:
         """The caller holds the folder's write lock."""
         with cls._checked(path) as reader:  # Merely closing a writing connection would change the file.
             reader._check_structure()
@@ -132,7 +132,7 @@ class Database:
                 ) from None
 
     @classmethod
-    def _checked(cls, path: Path) -> "Database":
+    def _checked(cls, path: Path) -> Database:
         # In a folder that it cannot write to, SQLite cannot make the files that readers and writers share.
         at_rest = not os.access(path.parent, os.W_OK) and not Path(f"{path}-wal").exists()
         with ExitStack() as on_failure:
@@ -159,7 +159,7 @@ class Database:
                 STEPS[version - 1](self.run)
                 self.run(f"PRAGMA user_version = {version + 1}")
 
-    def __enter__(self) -> "Database":
+    def __enter__(self) -> Database:
         return self
 
     def __exit__(self, *exception: object) -> None:

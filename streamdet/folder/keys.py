@@ -25,7 +25,7 @@ class Keys:
         if not self._database.value("SELECT changes()"):
             raise StreamdetError(f'There is no key "{name}". See `streamdet keys list`.', "no_match")
 
-    def take_over(self, other: "Keys") -> None:
+    def take_over(self, other: Keys) -> None:
         """With the secret one, which every key file names."""
         if listed := other.listing():
             self._database.set_fact("secret_key", other._database.fact("secret_key", ""))

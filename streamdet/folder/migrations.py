@@ -7,11 +7,11 @@ import json
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeAlias
+from typing import Any
 
 import msgspec
 
-Run: TypeAlias = Callable[..., list[Any]]
+type Run = Callable[..., list[Any]]
 
 _WHOSE = re.compile(r'^Source "(.*?)": |^The fleet\'s: ', re.S)
 _TO_FORMAT_2 = """

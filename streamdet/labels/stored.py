@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any, NamedTuple, Protocol, Self, TypeAlias
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,7 @@ from streamdet.stream.history import Positions
 
 VERDICT_PREFIX = "alarm-"  # Before the alarm's id, in the label's.
 
-Index: TypeAlias = NDArray[np.void]
+type Index = NDArray[np.void]
 INDEX = np.dtype(
     [
         ("t", "<f8"),  # Meaningless where `key` is 0.

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import NormalDist
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -89,7 +89,7 @@ class Trial:
         return float(needed), float(np.nanmedian(old.held_out[~old.labels]))
 
 
-Check: TypeAlias = Callable[[Trial, Policy], Objection | None]
+type Check = Callable[[Trial, Policy], Objection | None]
 
 
 def trials(

@@ -33,7 +33,7 @@ class Stretch(NamedTuple):
     false: NDArray[np.int64]  # For a detection that was judged false, its alarm; otherwise 0.
     true: Mask
 
-    def newest(self, n: int) -> "Stretch":
+    def newest(self, n: int) -> Stretch:
         return Stretch._make(column[-n:] for column in self)
 
 

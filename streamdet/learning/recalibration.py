@@ -135,7 +135,7 @@ class Recalibration:
             )
         return self._through((gate.does_as_it_claims, *gate.CHECKS), {scope: candidate})
 
-    def _with_fleet_rows(self) -> "Recalibration":
+    def _with_fleet_rows(self) -> Recalibration:
         by_source = {source: own for source, own in self.rows.items() if source is not None}
         return replace(self, rows={**self.rows, None: fleet_rows(by_source, self.fitter.method.buffer.rows)})
 

@@ -33,7 +33,7 @@ class Deployment:
     probe: Floats | None = None  # What `limits.probe` gave when it was made.
     made: int = 1  # The version that first served it.
     changes: int = 0  # The store's count of label changes when it was fitted.
-    anchor: "Deployment | None" = None  # The last one that a person made or forced; None if that is this one.
+    anchor: Deployment | None = None  # The last one that a person made or forced; None if that is this one.
     unusable: str = ""  # Why it cannot score here, if its density is missing or has changed.
 
     @cached_property

@@ -1,12 +1,12 @@
 """What a detector tells those who listen. Each is a plain mapping, the same here as in docs/protocol.md."""
 
-from typing import Literal, NotRequired, TypeAlias, TypedDict
+from typing import Literal, NotRequired, TypedDict
 
 from streamdet.calibration.result import Summary
 
-HealthKind: TypeAlias = Literal["stuck", "missing", "outside", "drift", "silent"]
-Cause: TypeAlias = Literal["calibrate", "periodic", "recalibrate", "forced", "install", "rollback"]
-EventKind: TypeAlias = HealthKind | Literal[
+type HealthKind = Literal["stuck", "missing", "outside", "drift", "silent"]
+type Cause = Literal["calibrate", "periodic", "recalibrate", "forced", "install", "rollback"]
+type EventKind = HealthKind | Literal[
     "heartbeat", "started", "stopped", "recalibration", "resumed", "labels_stale", "labels_set_aside", "feed_rate",
     "rejected", "reply_dropped", "refused", "density_failed", "storage", "fault", "folder",
     "server_lost", "server_back", "alarms_lost", "cursor_reset", "sources_dropped",

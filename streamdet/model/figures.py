@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from typing import Literal, TypeAlias
+from typing import Literal
 
-Verdict: TypeAlias = Literal["kept", "uncertain", "too high", "outdated"]
+type Verdict = Literal["kept", "uncertain", "too high", "outdated"]
 
 
 def verdict(asked: float, interval: Sequence[float]) -> Verdict:

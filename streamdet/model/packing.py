@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Callable
-from typing import TypeAlias
 
 import msgspec
 import numpy as np
@@ -15,7 +14,7 @@ from streamdet.model.lift import Lift
 from streamdet.model.settings import Method
 from streamdet.model.version import Version
 
-Packed: TypeAlias = tuple[bytes, dict[bytes, bytes]]
+type Packed = tuple[bytes, dict[bytes, bytes]]
 
 
 class _Record(msgspec.Struct, rename={"alarm": "point", "limits": "normal", "groups": "parts"}):

@@ -54,7 +54,7 @@ class Rows:
         return cls.of(X, y, times, *named_sources("" if sources is None else sources, len(X)))
 
     @classmethod
-    def joined(cls, pieces: Sequence["Rows"], features: int) -> Self:
+    def joined(cls, pieces: Sequence[Rows], features: int) -> Self:
         """One after the other. No two of them share a source."""
         names = [name for piece in pieces for name in piece.source_names]
         offsets = np.cumsum([0, *(len(piece.source_names) for piece in pieces)], dtype=np.int32)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from typing import Annotated, Any, Literal, TypeAlias, TypeVar
+from typing import Annotated, Any, Literal
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import msgspec
@@ -15,11 +15,10 @@ from streamdet.densities.contract import DEFAULT_DENSITY
 from streamdet.errors import StreamdetError
 from streamdet.model.limits import MAX_NAME_LENGTH
 
-Probability: TypeAlias = Annotated[float, msgspec.Meta(gt=0, lt=1)]
-Positive: TypeAlias = Annotated[float, msgspec.Meta(gt=0, le=1e12)]
-Count: TypeAlias = Annotated[int, msgspec.Meta(ge=1, le=10**9)]
+type Probability = Annotated[float, msgspec.Meta(gt=0, lt=1)]
+type Positive = Annotated[float, msgspec.Meta(gt=0, le=1e12)]
+type Count = Annotated[int, msgspec.Meta(ge=1, le=10**9)]
 
-AnySection = TypeVar("AnySection", bound=msgspec.Struct)
 
 DEFAULT_ALARM_PFA = 0.01
 
@@ -125,7 +124,7 @@ class AlarmSettings(Section, frozen=True):
     def follows_a_level(self) -> bool:
         return not (self.budget_hours or self.prior)
 
-    def aims_as(self, other: "AlarmSettings") -> bool:
+    def aims_as(self, other: AlarmSettings) -> bool:
         """Whether the two ask the same of the alarm threshold."""
         if self.budget_hours or self.prior or other.budget_hours or other.prior:
             return self == other
@@ -144,7 +143,7 @@ class Method(Section, frozen=True):
     alarms: AlarmSettings = AlarmSettings()
     buffer: BufferSettings = BufferSettings()
 
-    def with_levels(self, pfa: Iterable[float]) -> "Method":
+    def with_levels(self, pfa: Iterable[float]) -> Method:
         return replace(self, calibration=replace(self.calibration, pfa=tuple(pfa)))
 
 
@@ -207,18 +206,18 @@ class Settings(Section, frozen=True):
             )
         try:
             ZoneInfo(self.timezone)
-        except (ZoneInfoNotFoundError, ValueError, OSError):
+        except ZoneInfoNotFoundError, ValueError, OSError:
             raise ValueError(f'"{self.timezone}" is not a time zone such as "UTC" or "Europe/Oslo"') from None
 
     @property
     def method(self) -> Method:
         return Method(self.calibration, self.alarms, self.buffer)
 
-    def with_method(self, method: Method) -> "Settings":
+    def with_method(self, method: Method) -> Settings:
         return replace(self, **msgspec.structs.asdict(method))
 
 
-def changed(section: AnySection, **changes: Any) -> AnySection:
+def changed[AnySection: msgspec.Struct](section: AnySection, **changes: Any) -> AnySection:
     """`section` with those of `changes` that are not None, checked as the file would be."""
     fields = msgspec.structs.asdict(section) | {
         key: value for key, value in changes.items() if value is not None

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from itertools import compress
-from typing import Literal, TypeAlias, TypedDict, cast
+from typing import Literal, TypedDict, cast
 
 import msgspec
 import numpy as np
@@ -17,8 +17,8 @@ from streamdet.model.deployment import Deployment
 from streamdet.model.lift import Lift, lifted
 from streamdet.model.settings import Method
 
-Scope: TypeAlias = str | None  # A source with a calibration of its own, or None for the shared one.
-ServedBy: TypeAlias = Literal["shared", "own", "borrowed", "fleet"]
+type Scope = str | None  # A source with a calibration of its own, or None for the shared one.
+type ServedBy = Literal["shared", "own", "borrowed", "fleet"]
 
 
 class LiftSummary(TypedDict):
@@ -102,7 +102,7 @@ class Version:
     def unusable(self) -> str:
         return next((d.unusable for d in self.serving.values() if d.unusable), "")
 
-    def usable(self) -> "Version":
+    def usable(self) -> Version:
         if self.unusable:
             raise PluginError(self.unusable)
         return self
@@ -163,7 +163,7 @@ class Version:
 
     def succeeded_by(
         self, deployments: Mapping[Scope, Deployment], method: Method, ending: Collection[str] = ()
-    ) -> "Version":
+    ) -> Version:
         """Stand-ins serve on until they are fitted again, but for those of the sources in `ending`."""
         successor = Version(self.number + 1, deployments, method, self.levels_since, self.number + 1)
         if successor.pfa != self.pfa:
@@ -181,10 +181,10 @@ class Version:
         }
         return self._handing_on(replace(successor, stand_ins=stand_ins))
 
-    def with_stand_ins(self, stand_ins: Mapping[str, Deployment]) -> "Version":
+    def with_stand_ins(self, stand_ins: Mapping[str, Deployment]) -> Version:
         return self._handing_on(replace(self, number=self.number + 1, stand_ins=stand_ins))
 
-    def _handing_on(self, successor: "Version") -> "Version":
+    def _handing_on(self, successor: Version) -> Version:
         """A lift ends with the deployment that it was for."""
         same = {scope for scope, own in self.unlifted.items() if successor.unlifted.get(scope) is own}
         changed = dict.fromkeys({*self.unlifted, *successor.unlifted} - same, successor.number)

@@ -23,7 +23,7 @@ class Access:
         """Return whether a key has lost the right to read."""
         before = self.roles
         stored = {key["public"]: frozenset(key["roles"]) for key in self._keys.listing()}
-        self.roles = stored | {self.owner.public: frozenset(get_args(Role))}
+        self.roles = stored | {self.owner.public: frozenset(get_args(Role.__value__))}
         return any("read" in roles and not self.allows(public, "read") for public, roles in before.items())
 
     def allows(self, public: str, role: str | None) -> bool:

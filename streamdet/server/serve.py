@@ -38,7 +38,7 @@ _SWITCH_INTERVAL_S = 0.0005
 
 
 @contextmanager
-def serving(folder: Folder, settings: Settings) -> Iterator["Server"]:
+def serving(folder: Folder, settings: Settings) -> Iterator[Server]:
     """A server with its sockets open, to be `run` in the main thread."""
     if sys.platform != "linux":
         raise StreamdetError(

@@ -57,7 +57,7 @@ def _bind(socket: Socket, endpoint: str, host: str | None, patience_s: float) ->
         try:
             socket.bind(_free_ipc(endpoint) if host is None else numeric)
             return
-        except (zmq.ZMQError, OSError):
+        except zmq.ZMQError, OSError:
             if time.monotonic() >= deadline:
                 raise
             time.sleep(0.01)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Protocol
 
 import msgspec
 import numpy as np
@@ -54,7 +54,7 @@ class Result:
     packed: Packed | None = None  # The new version's stored form, if that is at hand.
 
     @classmethod
-    def failure(cls, error: StreamdetError) -> "Result":
+    def failure(cls, error: StreamdetError) -> Result:
         return cls(Proposal(None, str(error), {"error": error.code}))
 
 
@@ -66,13 +66,13 @@ class Running(Protocol):
     def kill(self) -> None: ...
 
 
-Runner: TypeAlias = Callable[["Detector", Job], Running]
+type Runner = Callable[["Detector", Job], Running]
 
 
 class InThisThread:
     """A runner that has finished by the time it returns. The detector's version must have its anchors."""
 
-    def __init__(self, detector: "Detector", job: Job, executor: Executor | None = None) -> None:
+    def __init__(self, detector: Detector, job: Job, executor: Executor | None = None) -> None:
         self.result: Result | None = run(detector, job, executor)
 
     def join(self) -> None: ...
@@ -107,7 +107,7 @@ def _stand_in(serving: Version, rows: Mapping[Scope, Rows], fitter: Fitter, job:
     return Result(Proposal(version, "", {"refusals": refusals}))
 
 
-def run(detector: "Detector", job: Job, executor: Executor | None = None) -> Result:
+def run(detector: Detector, job: Job, executor: Executor | None = None) -> Result:
     store, serving = detector.store, detector.version
     offered = None if job.calibration is None else codec.loads(job.calibration)
     lead = _reach(serving, job.method, offered)

@@ -23,7 +23,7 @@ _LOOKS_A_WINDOW = 10
 
 
 class Lifter:
-    def __init__(self, detector: "Detector") -> None:
+    def __init__(self, detector: Detector) -> None:
         self._detector, self._store, self._policy = detector, detector.store, detector.policy
         self._changes = -1  # The store's count of label changes at the last look...
         self._heads: dict[Scope, int] = {}  # ...and the history's head then, for each lift.

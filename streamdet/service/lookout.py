@@ -17,7 +17,7 @@ _SHARE = 0.01  # Of the time, at most, that looking at the feeds may take.
 
 
 class Lookout:
-    def __init__(self, detector: "Detector", status: StatusReader) -> None:
+    def __init__(self, detector: Detector, status: StatusReader) -> None:
         self._detector, self._status = detector, status
         self._labels_at = self._feeds_at = -math.inf
         self._head, self._states = 0, dict[Scope, FeedState]()

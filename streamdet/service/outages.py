@@ -20,7 +20,7 @@ _BUSY_SHARE = 0.5  # Of the time, at most, that fitting stand-ins may take.
 
 
 class Outages:
-    def __init__(self, detector: "Detector") -> None:
+    def __init__(self, detector: Detector) -> None:
         self._detector, self._store, self._policy = detector, detector.store, detector.policy
         self._look_at = self._retry_at = -math.inf
         self._asked: object = None  # What the last job was for.

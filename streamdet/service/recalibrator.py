@@ -28,7 +28,7 @@ class _Order(NamedTuple):
 
 
 class Recalibrator:
-    def __init__(self, detector: "Detector", runner: Runner) -> None:
+    def __init__(self, detector: Detector, runner: Runner) -> None:
         self._detector, self._store, self._clock, self._runner = (
             detector,
             detector.store,

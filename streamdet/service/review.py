@@ -18,7 +18,7 @@ _SPREAD = 3  # They are taken from this many times as much of the newest feed.
 
 
 def stretches(
-    detector: "Detector", troubles: Sequence[Trouble], ranked: Sequence[str]
+    detector: Detector, troubles: Sequence[Trouble], ranked: Sequence[str]
 ) -> Iterator[ReviewStretch]:
     """`ranked` are the sources, worst first. They stand in where a trouble is about all of them."""
     store, history = detector.store, detector.store.history

@@ -127,7 +127,7 @@ class _Span:
             y, level = self._y[span], self._level[span]
             stretches.append(
                 {
-                    **self._place(span[0]),
+                    **self._place(int(span[0])),
                     "version": int(self._replay.version[self._members[span[0]]]),
                     "nontargets": int(np.count_nonzero(~y)),
                     "false_alarms": [int(np.count_nonzero(level[~y] > step)) for step in steps],
@@ -176,7 +176,7 @@ class _Span:
         return {
             "achieved_pfa": int(counts[first]) / size,
             "nontargets": size,
-            **self._place(self._quiet[first]),
+            **self._place(int(self._quiet[first])),
         }
 
     def _events(self, change: NDArray[np.int8]) -> Figures:

@@ -26,7 +26,7 @@ _FEWEST_FOR_A_RATE = 100  # Samples. Or each new version would begin with a rate
 
 
 class StatusReader:
-    def __init__(self, detector: "Detector") -> None:
+    def __init__(self, detector: Detector) -> None:
         self._detector, self._store = detector, detector.store
         self._kept: tuple[object, dict[str, Labelled]] = None, {}  # The labels' figures, and for which state.
         self.feed_watch = FeedWatch(self._store, detector.policy)
@@ -67,7 +67,7 @@ class StatusReader:
             "live": live,
             "newest_fair_label_age_s": self.label_age_s(source),
             "health": conditions[:_LISTED],
-            "health_counts": {kind: kinds[kind] for kind in get_args(HealthKind)},
+            "health_counts": {kind: kinds[kind] for kind in get_args(HealthKind.__value__)},
             "open_alarms": detector.as_named_now(store.alarms.open(source, _LISTED)),
             "open_alarm_count": store.alarms.open_count()
             if source is None

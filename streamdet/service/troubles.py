@@ -37,7 +37,7 @@ _HEALTH = {
 
 def find(
     report: Status,
-    detector: "Detector",
+    detector: Detector,
     labelled: Mapping[str, Labelled],
     feeds: Mapping[str, Feed],
     small_feeds: FeedState | None,
@@ -103,7 +103,7 @@ def _subject(source: Scope) -> str:
     return f'Source "{source}"' if source else "The feed"
 
 
-def _of_versions(report: Status, detector: "Detector") -> Iterator[Trouble]:
+def _of_versions(report: Status, detector: Detector) -> Iterator[Trouble]:
     for last in report["log"][-1:]:
         if not last["adopted"]:
             yield Trouble(
@@ -124,7 +124,7 @@ def _of_versions(report: Status, detector: "Detector") -> Iterator[Trouble]:
         yield Trouble(kind="settings_unused", source=None, message=message)
 
 
-def _of_rates(report: Status, detector: "Detector") -> Iterator[Trouble]:
+def _of_rates(report: Status, detector: Detector) -> Iterator[Trouble]:
     level, most = report["live"][detector.version.alarm_step], detector.policy.excess_ratio
     if (
         level["versions"]
@@ -144,14 +144,14 @@ def _of_feed(entry: SourceStatus) -> Iterator[Trouble]:
         )
 
 
-def _of_lifts(report: Status, detector: "Detector") -> Iterator[Trouble]:
+def _of_lifts(report: Status, detector: Detector) -> Iterator[Trouble]:
     version = detector.version
     for scope in version.lifts if report["source"] is None else [version.lift_scope(report["source"])]:
         if lift := version.lift_summary(scope):
             yield Trouble(kind="lifted", source=scope, message=f"{lift_words(lift, scope)} {_RELABEL}")
 
 
-def _of_health(entry: SourceStatus, detector: "Detector") -> Iterator[Trouble]:
+def _of_health(entry: SourceStatus, detector: Detector) -> Iterator[Trouble]:
     source, version = entry["source"], detector.version
     if entry["without"]:
         found = stand_in_words(
@@ -173,7 +173,7 @@ def _of_health(entry: SourceStatus, detector: "Detector") -> Iterator[Trouble]:
         )
 
 
-def _of_false_alarms(source: str, detector: "Detector", labelled: Labelled | None) -> Iterator[Trouble]:
+def _of_false_alarms(source: str, detector: Detector, labelled: Labelled | None) -> Iterator[Trouble]:
     """The newest labels are taken alone, or a long good record would hide a recent change."""
     if not labelled:
         return
@@ -186,7 +186,7 @@ def _of_false_alarms(source: str, detector: "Detector", labelled: Labelled | Non
         yield Trouble(kind="false_alarms", source=source, message=f"{_subject(source)} {found}. {remedy}")
 
 
-def _of_misses(source: str, detector: "Detector", labelled: Labelled | None) -> Iterator[Trouble]:
+def _of_misses(source: str, detector: Detector, labelled: Labelled | None) -> Iterator[Trouble]:
     version, policy = detector.version, detector.policy
     if not labelled:
         return
@@ -197,7 +197,7 @@ def _of_misses(source: str, detector: "Detector", labelled: Labelled | None) -> 
         yield _misses(source, rate, "newest", claimed, f"Check those labels. {_RELABEL}")
 
 
-def _of_targets(source: Scope, detector: "Detector") -> Iterator[Trouble]:
+def _of_targets(source: Scope, detector: Detector) -> Iterator[Trouble]:
     """What a calibration's own rows say against its P_D."""
     version, policy = detector.version, detector.policy
     deployment, subject = version.deployment(source), _subject(source)
@@ -239,7 +239,7 @@ def _misses(source: Scope, rate: Rate, which: str, claimed: float, advice: str) 
     return Trouble(kind="misses", source=source, message=message)
 
 
-def _of_memory(entry: SourceStatus, detector: "Detector", feed: Feed | None) -> Iterator[Trouble]:
+def _of_memory(entry: SourceStatus, detector: Detector, feed: Feed | None) -> Iterator[Trouble]:
     """Times of arrival may be at any pace, so a quick feed is blamed only if it is out of line."""
     source, deployment = entry["source"], detector.version.deployment(entry["source"])
     model, n = deployment.calibration.composite, detector.policy.fewest_targets
@@ -255,7 +255,7 @@ def _of_memory(entry: SourceStatus, detector: "Detector", feed: Feed | None) -> 
         yield Trouble(kind=entry["feed"], source=source, message=f"{_subject(source)} {found}. {advice}")
 
 
-def _of_alarm_rule(source: str, detector: "Detector", feed: Feed | None) -> Iterator[Trouble]:
+def _of_alarm_rule(source: str, detector: Detector, feed: Feed | None) -> Iterator[Trouble]:
     version, policy, subject = detector.version, detector.policy, _subject(source)
     rule, deployment = version.method.alarms, version.deployment(source)
     if rule.follows_a_level and deployment.alarm.pfa != version.deployments[None].alarm.pfa:

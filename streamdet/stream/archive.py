@@ -5,7 +5,7 @@ of them, and a fast one no more than its share of the room. The samples around a
 """
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from streamdet.model.rows import indexes_by
 from streamdet.stream.history import BLANK, History, Positions
 
-Kept: TypeAlias = NDArray[np.void]
+type Kept = NDArray[np.void]
 
 AROUND = 5  # Samples on each side of a raise.
 _COLUMNS = {"t": "<f8", "score": "<f8", "version": "<i4", "level": "i1", "detected": "?"}
@@ -40,7 +40,7 @@ class Pace(NamedTuple):
     slot_s: float  # ...in this long.
 
     @classmethod
-    def of(cls, bytes_per_s: float, sources: int, features: int, reach: int) -> "Pace":
+    def of(cls, bytes_per_s: float, sources: int, features: int, reach: int) -> Pace:
         """Runs are shortened until every hour has one, but not below what memory needs."""
         each_s = _WASTE * record_type(features).itemsize * max(sources, 1) / bytes_per_s
         run = max(min(int(_LONGEST_SLOT_S / each_s), _LONGEST_RUN), 3 * reach, 1)

@@ -6,7 +6,7 @@ that share, those scores are held against where they would be if drift had spoil
 
 import math
 from collections.abc import Collection, Sequence
-from typing import Any, Literal, NamedTuple, Self, TypeAlias
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,7 +26,7 @@ _LEVEL = [
     1,
     3,
 ]  # Those that show where the scores are. The other two show their spread, which no target touches.
-FeedState: TypeAlias = Literal["flooding", "quiet"]
+type FeedState = Literal["flooding", "quiet"]
 
 
 class Feed(NamedTuple):

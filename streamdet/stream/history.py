@@ -8,7 +8,7 @@ which is unjudged and has the code `BLANK`.
 
 import math
 from collections.abc import Collection, Container, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,10 +30,10 @@ _BLOCK_ROWS, _BLOCK_BYTES = (
 )  # Smaller blocks slow a large batch, and larger ones a single sample.
 _COPY_ROWS = 16_384
 
-Codes: TypeAlias = NDArray[np.int16]
-Levels: TypeAlias = NDArray[np.int8]
-Positions: TypeAlias = NDArray[np.int64]
-Receipts: TypeAlias = NDArray[np.uint64]
+type Codes = NDArray[np.int16]
+type Levels = NDArray[np.int8]
+type Positions = NDArray[np.int64]
+type Receipts = NDArray[np.uint64]
 
 _TAIL, _HEAD, _RECEIPT_COUNT, _REJECTED, _MISSED, _RECEIPT_TAIL = range(6)
 _SKIPPED, _EXAMINED, _REWRITING = range(8, 11)
@@ -229,7 +229,8 @@ class History:
         return {names[code]: whole[members] for code, members in by_code if code in names}
 
     def values(self, name: str, positions: Positions) -> NDArray[Any]:
-        return self.arrays[name][positions % self._places]
+        values: NDArray[Any] = self.arrays[name][positions % self._places]
+        return values
 
     def sources(self) -> dict[str, int]:
         """The code of every source that has one."""

@@ -46,7 +46,7 @@ class _Stream:
     top: int = 0  # Above every `seq` of the earlier laps.
     holes: list[range] = field(default_factory=list)  # The seqs below `next` that have not come in this lap.
     # Half of each of its last digests, which outlast its receipts if other senders fill the ring.
-    recent: "array[int]" = field(default_factory=lambda: array("I"))
+    recent: array[int] = field(default_factory=lambda: array("I"))
 
     def fill(self, seq: int) -> range | None:
         """Take `seq` out of the hole that it is in, if any, and return that hole."""

@@ -30,7 +30,7 @@ class _Batch:
     codes: NDArray[Any]
     slots: NDArray[Any]
 
-    def __getitem__(self, rows: NDArray[np.intp]) -> "_Batch":
+    def __getitem__(self, rows: NDArray[np.intp]) -> _Batch:
         return _Batch(*(own.take(rows, axis=0) for own in (self.X, self.t, self.codes, self.slots)))
 
 
@@ -56,7 +56,7 @@ class _Averaging(NamedTuple):
     span: int
 
     @classmethod
-    def of(cls, calibrations: list[Calibration]) -> "_Averaging | None":
+    def of(cls, calibrations: list[Calibration]) -> _Averaging | None:
         each, span = [], calibrations[0].memory
         for own in calibrations:
             model = own.composite

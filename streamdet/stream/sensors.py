@@ -15,7 +15,9 @@ from streamdet.model.limits import MAX_SOURCES
 from streamdet.stream.health import Health, Onset
 from streamdet.stream.history import BLANK, CONDITION, Codes, History, Positions
 
-_KINDS: tuple[HealthKind, ...] = get_args(HealthKind)  # A noted `kind` is one more than its place here.
+_KINDS: tuple[HealthKind, ...] = get_args(
+    HealthKind.__value__
+)  # A noted `kind` is one more than its place here.
 _RECALL_BYTES = 1 << 22
 
 

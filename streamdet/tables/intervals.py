@@ -1,7 +1,6 @@
 """A maintenance log: one span of time a row. Each has a start, and an end that is not before it."""
 
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 import numpy as np
 import polars as pl
@@ -17,8 +16,6 @@ from streamdet.tables.zones import Zones
 
 _MIDNIGHT = r"^\d{4}-\d\d-\d\d( 00:00:00)?$"
 _TICK_S = 1e-6
-
-Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
@@ -149,7 +146,7 @@ def _ends_in_sheet(
     return (days + " 00:00:00").zip_with((later & timed).fill_null(False), days.zip_with(dated, ends))
 
 
-def _filled(
+def _filled[Value](
     cells: Cells, own: list[Value | None], given: Value | None, flag: str, instead: str, notes: list[str]
 ) -> list[Value | None]:
     """A flag speaks for the rows that are blank. If there are none, it must agree with the log."""

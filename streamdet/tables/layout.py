@@ -36,7 +36,7 @@ class Layout:
     header: str = ""  # Its line, which comes again where files or tables were joined.
 
 
-def split(lines: Iterable[str], delimiter: str) -> "Reader":
+def split(lines: Iterable[str], delimiter: str) -> Reader:
     """Rows of fields. Spaces pad a field, so a run of them is one delimiter."""
     lines = ("\n" if line.startswith(ANNOTATIONS) else line for line in lines)
     if delimiter == " ":

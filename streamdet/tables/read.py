@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain, compress
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -35,8 +35,6 @@ from streamdet.tables.roles import Roles, assign
 from streamdet.tables.times import Times
 from streamdet.tables.zones import Zones
 from streamdet.text import fold, parse_duration, quoted
-
-Scalar = TypeVar("Scalar", bound=np.generic)
 
 ONE_FILE = ("encoding", "delimiter", "skip_rows", "header", "sheet")  # The choices that are not saved.
 
@@ -381,7 +379,7 @@ def _with_roles(choices: DataChoices, first: DataChoices) -> DataChoices:
     )
 
 
-def _joined(
+def _joined[Scalar: np.generic](
     parts: list[NDArray[Scalar] | None], places: list[Cells], role: str, notes: list[str]
 ) -> NDArray[Scalar] | None:
     present = [part for part in parts if part is not None]
@@ -405,5 +403,7 @@ def _place(places: list[Cells], row: int) -> str:
     return cells.place(row)
 
 
-def _kept(values: NDArray[Scalar] | None, keep: NDArray[np.bool_]) -> NDArray[Scalar] | None:
+def _kept[Scalar: np.generic](
+    values: NDArray[Scalar] | None, keep: NDArray[np.bool_]
+) -> NDArray[Scalar] | None:
     return None if values is None else values[keep]

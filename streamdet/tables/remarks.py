@@ -55,7 +55,9 @@ def check_leaks(X: Floats, y: Mask, features: tuple[str, ...], notes: list[str])
     def marks(own: Floats, other: Floats) -> bool:
         values, counts = np.unique(own, return_counts=True)
         usual = values[counts.argsort()[-3:]]
-        return len(own) >= 10 and np.isin(own, usual).mean() >= 0.95 and np.isin(other, usual).mean() <= 0.1
+        return bool(
+            len(own) >= 10 and np.isin(own, usual).mean() >= 0.95 and np.isin(other, usual).mean() <= 0.1
+        )
 
     if all(map(len, classes)):
         pairs = zip(features, classes[0].T, classes[1].T, strict=True)

@@ -34,7 +34,7 @@ class Side:
         parts = tuple(part for part in self.when.parts if part[1] == "-")
         return replace(self, when=replace(self.when, parts=parts)).text()
 
-    def zones(self, other: "Side") -> pl.Series:
+    def zones(self, other: Side) -> pl.Series:
         """A zone that only one side names is that of both."""
         side = other if self.when.zone is None else self
         zone = side.when.zone

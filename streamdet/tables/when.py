@@ -54,7 +54,7 @@ class When:
         found = (self.first, self.day_of_year, *(part[0] for part in self.parts), self.zone)
         return tuple(i for i in found if isinstance(i, int))
 
-    def then(self, column: int, mark: str, digits: int) -> "When":
+    def then(self, column: int, mark: str, digits: int) -> When:
         return replace(self, parts=(*self.parts, (column, mark, digits)))
 
     def joined(self, cells: Cells) -> Cells:
@@ -190,7 +190,8 @@ def _holds_decimal_hours(cells: Cells, clock: int) -> bool:
     in_hours = re.search(r"\b(hour|hr)\b", words(cells.names[clock])) is not None
     as_decimal, as_minutes = (is_even(np.diff(t), within=0.01) for t in (hours, hours // 1 + minutes / 60))
     if (minutes >= 60).any() or (minutes % 1).any():
-        return in_hours or (as_decimal and not as_minutes and hours.max() > 1)  # Up to 1, they may be days.
+        # Up to 1, they may be days.
+        return bool(in_hours or (as_decimal and not as_minutes and hours.max() > 1))
     if in_hours and not (as_decimal or as_minutes):
         raise StreamdetError(
             f'{cells.file}, column "{cells.names[clock]}" may hold decimal hours, or hours and minutes. Write them '

@@ -34,7 +34,7 @@ def _rules_of(name: str, home: ZoneInfo) -> tzinfo | None:
     if re.fullmatch(_PLACE, name):
         try:
             return ZoneInfo(name)
-        except (KeyError, ValueError, OSError):
+        except KeyError, ValueError, OSError:
             return None
     if re.fullmatch(r"[-+]?\d{3}", name):  # Minutes, or hours and minutes?
         return None

@@ -77,7 +77,7 @@ def moving_rate(hits: Sequence[int], totals: Sequence[int], enough: float) -> Fl
     reach = int(enough * n / max(sum(totals), 1) / 2 + 0.5)
     starts, stops = (np.clip(np.arange(n) + step, 0, n) for step in (-reach, reach + 1))
     hit, total = (sums[stops] - sums[starts] for sums in (np.cumsum([0, *hits]), np.cumsum([0, *totals])))
-    return np.where(np.array(totals) > 0, hit / np.maximum(total, 1), np.nan)
+    return np.asarray(np.where(np.array(totals) > 0, hit / np.maximum(total, 1), np.nan))
 
 
 def _over_time(timeline: Sequence[Figures], asked: Sequence[float]) -> list[Html]:

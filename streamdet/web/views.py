@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Callable
 from http import HTTPStatus
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 from streamdet.client.client import Client, connect
 from streamdet.errors import StreamdetError
@@ -19,8 +19,6 @@ from streamdet.web import metrics
 from streamdet.web.live import ALARMS, PLOTTED, live_page, trouble_page
 from streamdet.web.operation import SOURCES
 from streamdet.wire import control as ops
-
-T = TypeVar("T")
 
 FRESH_S, STALE_S = 1.0, 10.0  # An answer is reused for at least the first, and at most the second.
 SHARE = 0.02
@@ -35,7 +33,7 @@ class Response(NamedTuple):
     content_type: str = "text/plain; charset=utf-8"
 
 
-class ThrottledCache(Generic[T]):
+class ThrottledCache[T]:
     """Keeps answers by source, and spends at most SHARE of the time on new ones, or one in STALE_S."""
 
     def __init__(self, make: Callable[[str | None], T], clock: Callable[[], float] = time.monotonic) -> None:
@@ -104,7 +102,7 @@ class Views:
             if self._client:
                 self._client.close()
 
-    def _call(self, request: ops.Request[T]) -> T:
+    def _call[T](self, request: ops.Request[T]) -> T:
         with self._lock:
             if self._closed:
                 raise StreamdetError("The server is stopping.", "unreachable")

@@ -1,6 +1,6 @@
 """The requests that the control socket takes. Each names its `op`, its reply, and the role that a key needs."""
 
-from typing import Annotated, Any, ClassVar, Generic, Literal, TypeAlias, TypedDict, TypeVar, cast
+from typing import Annotated, Any, ClassVar, Literal, TypedDict, cast
 
 import msgspec
 
@@ -13,10 +13,9 @@ from streamdet.wire.samples import DECODING_ERRORS, Name, Time, Values, Whole, e
 MAX_CONTROL_BYTES = 1 << 28
 MAX_LIST_BYTES = 1 << 24  # Lists of numbers take some thirty times their size once decoded.
 
-Id: TypeAlias = Annotated[str, msgspec.Meta(min_length=1, max_length=256)]
-Most: TypeAlias = Annotated[int, msgspec.Meta(ge=1, le=10_000)]
-Class: TypeAlias = bool | Literal[0, 1]
-Reply = TypeVar("Reply")
+type Id = Annotated[str, msgspec.Meta(min_length=1, max_length=256)]
+type Most = Annotated[int, msgspec.Meta(ge=1, le=10_000)]
+type Class = bool | Literal[0, 1]
 
 
 class VersionReply(TypedDict):
@@ -53,7 +52,7 @@ class KeyReply(TypedDict):
     endpoints: dict[str, str]
 
 
-class Request(msgspec.Struct, Generic[Reply], tag_field="op", forbid_unknown_fields=True, omit_defaults=True):
+class Request[Reply](msgspec.Struct, tag_field="op", forbid_unknown_fields=True, omit_defaults=True):
     role: ClassVar[Role | None] = "read"
 
 

@@ -3,7 +3,7 @@
 import os
 import tomllib
 from pathlib import Path
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Literal
 
 import msgspec
 import zmq
@@ -12,8 +12,8 @@ from streamdet.errors import StreamdetError
 from streamdet.folder.keys import Keys
 from streamdet.folder.outputs import KEY_HEADING
 
-Role: TypeAlias = Literal["send", "read", "label", "admin"]
-Z85: TypeAlias = Annotated[str, msgspec.Meta(min_length=40, max_length=40)]
+type Role = Literal["send", "read", "label", "admin"]
+type Z85 = Annotated[str, msgspec.Meta(min_length=40, max_length=40)]
 
 
 class Key(msgspec.Struct, frozen=True):

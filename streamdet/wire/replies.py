@@ -1,6 +1,6 @@
 """What the server sends: decisions, errors and the topics that it publishes under."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import msgspec
 
@@ -10,7 +10,7 @@ from streamdet.model.settings import Settings
 from streamdet.model.version import Version
 from streamdet.wire.samples import MAX_ID_BYTES, PROTOCOL_VERSION
 
-Item: TypeAlias = tuple[str, Any]  # A topic, with its `Alarm`, `Event` or block of decisions.
+type Item = tuple[str, Any]  # A topic, with its `Alarm`, `Event` or block of decisions.
 DECISION, ALARM, EVENT = b"decision", b"alarm", b"event"
 REVISION = 2  # It grows when control replies gain something that the client relies on.
 
@@ -33,7 +33,7 @@ class Block(msgspec.Struct, omit_defaults=True, gc=False):
     first: int
     id: Any = msgspec.UNSET
 
-    def part(self, first: int, last: int, start: int, stop: int) -> "Block":
+    def part(self, first: int, last: int, start: int, stop: int) -> Block:
         """The messages from `first` up to `last`, whose samples are from `start` up to `stop`."""
         return Block(
             self.version,

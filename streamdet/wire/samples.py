@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from itertools import starmap
 from operator import itemgetter
-from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
+from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 import numpy as np
@@ -20,10 +20,10 @@ PROTOCOL_VERSION = 1
 MAX_MESSAGE_BYTES = 1 << 20
 MAX_ID_BYTES = 1024
 
-Name: TypeAlias = Annotated[str, msgspec.Meta(max_length=MAX_NAME_LENGTH)]
-Time: TypeAlias = Annotated[float, msgspec.Meta(ge=0, lt=LATEST_TIME)]
-Whole: TypeAlias = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
-Values: TypeAlias = list[float | list[float | None] | None] | dict[str, float | None] | memoryview
+type Name = Annotated[str, msgspec.Meta(max_length=MAX_NAME_LENGTH)]
+type Time = Annotated[float, msgspec.Meta(ge=0, lt=LATEST_TIME)]
+type Whole = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
+type Values = list[float | list[float | None] | None] | dict[str, float | None] | memoryview
 
 DECODING_ERRORS = (msgspec.MsgspecError, ValueError, RecursionError)
 
@@ -59,7 +59,7 @@ class Batch(NamedTuple):
     blocks: list[Any]
     single: bool  # Whether every block is one row's bytes, with at most one time.
 
-    def without(self, indexes: set[int]) -> "Batch":
+    def without(self, indexes: set[int]) -> Batch:
         kept = [index for index in range(len(self.messages)) if index not in indexes]
         return Batch([self.messages[i] for i in kept], [self.blocks[i] for i in kept], self.single)
 
@@ -117,7 +117,7 @@ class Decoder:
                             block = pack(*x)
                         elif type(x) is dict and len(x) == count:
                             block = pack(*self._named(x))
-                    except (struct.error, KeyError):
+                    except struct.error, KeyError:
                         pass  # Several samples, a missing value or a mistake.
                 if block is None:
                     block = self.block(message.x, message.dtype, message.features)
@@ -159,7 +159,7 @@ class Decoder:
             rows: list[Any] = x if type(x[0]) is list else [x]
             try:
                 block = np.frombuffer(b"".join(starmap(self._pack, rows))).reshape(-1, count)
-            except (struct.error, TypeError):
+            except struct.error, TypeError:
                 block = self._with_gaps(rows)
         return block if columns is None else block.take(columns, axis=1)
 

@@ -69,7 +69,7 @@ def _peer(connection: socket.socket) -> int | None:
 def _id_of(name: str | int) -> int:
     try:
         return int(name) if str(name).isdecimal() else pwd.getpwnam(str(name)).pw_uid
-    except (KeyError, ValueError):
+    except KeyError, ValueError:
         raise StreamdetError(
             f'server.users names "{name}", and this machine has no such user. Correct it, or give the number.'
         ) from None

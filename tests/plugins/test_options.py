@@ -26,7 +26,7 @@ def TYPED(
     *,
     rng,
     count: Annotated[int, msgspec.Meta(ge=1)] = 1,
-    shrink: "float | Literal['auto'] | None" = None,
+    shrink: float | Literal["auto"] | None = None,
     robust: bool = False,
     tag: str = "",
     bare=0.5,

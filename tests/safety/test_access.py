@@ -162,7 +162,7 @@ NEEDS = {
 }
 
 
-@pytest.mark.parametrize("role", get_args(Role))
+@pytest.mark.parametrize("role", get_args(Role.__value__))
 def test_each_request_needs_its_role(keyed, role):
     assert {request["op"] for request in REQUESTS} == {
         kind.__struct_config__.tag for kind in ops.Request.__subclasses__()
@@ -264,7 +264,7 @@ def test_commands_take_a_key_file_in_place_of_the_folder(detector, tmp_path):
     X, y = simulate(1, 400)
     file = write_csv(tmp_path / "rows.csv", X, y)
     with keyed_server(detector):
-        send, read, label, admin = (make_key(detector, role, role) for role in get_args(Role))
+        send, read, label, admin = (make_key(detector, role, role) for role in get_args(Role.__value__))
         assert send.stat().st_mode & 0o077 == 0
         assert "Scored 400" in run("replay", send, file).stdout
         assert run_json("status", read)["samples"] == 400

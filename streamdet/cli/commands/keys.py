@@ -33,8 +33,8 @@ def keys() -> None:
 def create(detector: Path, name: str, roles: tuple[str, ...], out: Path | None, host: str) -> None:
     """Write a key file for one client. The server keeps only its public half."""
     wanted: Any = frozenset(role.strip().lower() for role in ",".join(roles).split(","))
-    if not wanted <= set(get_args(Role)):
-        raise click.BadParameter(f"The roles are {', '.join(get_args(Role))}.", param_hint="--role")
+    if not wanted <= set(get_args(Role.__value__)):
+        raise click.BadParameter(f"The roles are {', '.join(get_args(Role.__value__))}.", param_hint="--role")
     out = out or Path(re.sub(r"[^\w.-]", "_", name) + ".key")
     check_destination(out, lambda _: False, "which exists already. Choose another file with --out.")
     public, secret = (half.decode() for half in zmq.curve_keypair())

@@ -64,7 +64,7 @@ class MixtureModel:
         return arrays
 
     @property
-    def fold_options(self) -> dict[str, "MixtureModel"]:
+    def fold_options(self) -> dict[str, MixtureModel]:
         return {"whole": self}
 
     def notes(self, features: Sequence[str]) -> list[str]:
