@@ -18,7 +18,7 @@ for offset, day in enumerate(["monday", "tuesday", "wednesday", "thursday", "fri
     X = NORMAL + NOISE * (rng.normal(size=(len(seconds), 4)) + faulty[:, None] * FAULT + worn * WEAR)
     if day == "friday":
         X[len(X) // 2 :, 3] = 31.7  # The flow meter sticks.
-    times = np.datetime64("2026-03-02T00:00:00") + np.timedelta64(offset, "D") + seconds
+    times = np.datetime64("2026-03-02T00:00:00") + np.timedelta64(offset, "D") + seconds.astype("m8[s]")
     columns = {"time": times, **dict(zip(FEATURES, X.round(4).T, strict=True))}
     if day == "monday":
         columns["label"] = faulty.astype(int)

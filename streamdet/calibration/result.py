@@ -219,7 +219,7 @@ class Calibration:
         if scores.size < 256:
             levels: NDArray[np.int8] = self._steps[1].take(self._steps[0].searchsorted(scores))
             return levels
-        levels: NDArray[np.int8] = -np.isnan(scores).view(np.int8)
+        levels = -np.isnan(scores).view(np.int8)
         for threshold in self.thresholds:  # On many scores, a few comparisons beat a search.
             levels += (scores > threshold).view(np.int8)
         return levels

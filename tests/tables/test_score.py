@@ -36,7 +36,7 @@ def scores(result):
 @pytest.fixture(scope="module")
 def home(tmp_path_factory):
     home = tmp_path_factory.mktemp("score")
-    when = np.datetime64("2024-01-01T00:00:00") + np.arange(800)
+    when = np.datetime64("2024-01-01T00:00:00") + np.arange(800).astype("m8[s]")
     columns = {"when": when.astype(str), "unit": np.array(SOURCES)[CODES], "a": X[:, 0], "b": X[:, 1], "y": Y}
     write_table(home / "log.csv", columns)
     calibrate = ["calibrate", home / "log.csv", "--source-column", "unit", "--pfa", "0.1,0.02", "--out"]
