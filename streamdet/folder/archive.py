@@ -8,7 +8,7 @@ import numpy as np
 from streamdet.folder.database import Database
 from streamdet.stream.archive import Kept, record_type
 
-_PAGE = 4096
+_PAGE, _ROW_BYTES = 4096, 1 << 17
 
 
 class Archive:
@@ -36,7 +36,9 @@ class Archive:
         """`rooms` are in bytes, for the runs and for the alarms."""
         rows = [
             (None, source, float(own["t"].min()), float(own["t"].max()), own.tobytes())
-            for source, own in runs
+            for source, whole in runs
+            for own in np.array_split(whole, -(-whole.nbytes // _ROW_BYTES))
+            if len(own)
         ]
         with self._database.transaction():
             self._fill("archive", rows, rooms[0])

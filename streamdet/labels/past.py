@@ -35,7 +35,8 @@ class Past:
         """With start <= t <= end."""
         times = self.history.values("t", feed := self.history.feed(source))
         new = records(self.history, feed[(times >= start) & (times <= end)])
-        near = self.archive.between(source, start, end)
+        in_ring = len(new) and new["position"][0] > feed[0]
+        near = new[:0] if in_ring else self.archive.between(source, start, end)
         before = new["position"][0] if len(new) else self.history.tail
         inside = np.flatnonzero((near["t"] >= start) & (near["t"] <= end) & (near["position"] < before))
         kept = np.concatenate([near[inside], new]) if len(inside) else new

@@ -198,7 +198,7 @@ class History:
         return np.concatenate([column[first:last], column[: max(last - self._places, 0)]])
 
     def feature(self, index: int, positions: Positions) -> Floats:
-        values: Floats = self.arrays["X"][positions % self._places, index]
+        values: Floats = self.arrays["X"][self._wrapped(positions), index]
         return values
 
     def take(self, positions: Positions) -> tuple[Positions, Samples, NDArray[np.int32]]:
@@ -224,13 +224,20 @@ class History:
 
     def feeds(self, sources: Container[str]) -> dict[str, Positions]:
         """The `feed` of each of `sources` that has one, in one pass."""
-        whole, names = self.feed(), {code: name for name, code in self.sources().items() if name in sources}
-        by_code = indexes_by(self.values("code", whole))
-        return {names[code]: whole[members] for code, members in by_code if code in names}
+        names = {code: name for name, code in self.sources().items() if name in sources}
+        start, stop = self.tail, self.head
+        codes, judged = self.column("code", start, stop), self.column("level", start, stop) >= 0
+        if len(names) == 1:
+            judged &= codes == min(names)
+        whole = start + np.flatnonzero(judged)
+        return {names[code]: whole[members] for code, members in indexes_by(codes[judged]) if code in names}
 
     def values(self, name: str, positions: Positions) -> NDArray[Any]:
-        values: NDArray[Any] = self.arrays[name][positions % self._places]
+        values: NDArray[Any] = self.arrays[name].take(self._wrapped(positions), axis=0)
         return values
+
+    def _wrapped(self, positions: Positions) -> Positions:
+        return positions - positions // self._places * self._places  # numpy divides faster than it takes %.
 
     def sources(self) -> dict[str, int]:
         """The code of every source that has one."""

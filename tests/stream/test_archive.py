@@ -128,7 +128,7 @@ def test_new_sources_push_out_no_more_than_they_need(tmp_path):
         here.feed([QUIET] * 60_000)
         for _ in range(8):
             here.feed([QUIET] * 4000, [f"s{i}" for i in range(200)])
-            assert here.status()["history"]["archive_bytes"] > 1.2 * 2**20
+            assert here.status()["history"]["archive_bytes"] > 1.4 * 2**20
 
 
 def test_it_leaves_a_small_store_room_for_labels_and_gives_its_own_back(tmp_path):
