@@ -180,12 +180,12 @@ class Service:
     def check_labels(self):
         """Every label of this shift is whole and listed, and the fair ones are in the buffer."""
         listed = self.client.labels(most=1000)
-        buffers = {name: self.client.buffer(name).X[:, 1] for name in self.machines}
+        buffers = {name: np.nansum(self.client.buffer(name).X, axis=1) for name in self.machines}
         for name, X, receipt in self.receipts:
             own = [entry for entry in listed if entry["id"] == receipt.id]
             assert sum(entry["nontargets"] + entry["targets"] for entry in own) == receipt.matched == len(X)
             if {entry["standing"] for entry in own} == {"fair"}:
-                assert np.isin(X[:, 1], buffers[name]).all(), self.story
+                assert np.isin(np.nansum(X, axis=1), buffers[name]).all(), self.story
         self.receipts.clear()
 
     def recover(self):
