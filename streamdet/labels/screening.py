@@ -50,7 +50,7 @@ class Screen:
                 elif picked and index_of([group])["level"].min() > 0:
                     batch = [group]  # They were picked in the same way as the non-targets.
                 else:
-                    picked = self._picked_targets(batch, feed, calibration)
+                    picked = self._picked_targets(batch, feed, calibration) or self._only_misses(batch, feed)
                 self.store.set_state(
                     [g.number for g in batch], LabelState.SUSPECT if picked else LabelState.FAIR
                 )
@@ -247,6 +247,15 @@ class Screen:
         }
         rates = [(by_kind.get(group.kind or TARGET), group.size) for group in batch]
         return math.prod(rate.interval[1] ** size for rate, size in rates if rate) < self.policy.chance
+
+    def _only_misses(self, batch: list[RowGroup], feed: Positions) -> bool:
+        """Whether these targets hold no detection, and mostly stop just where an unlabelled one comes."""
+        placed = np.unique(_ordinals(index_of(batch), feed))
+        if not len(placed) or self.history.values("detected", feed[placed]).any():
+            return False
+        following = feed[np.setdiff1d(placed[placed + 1 < len(feed)] + 1, placed)]
+        omitted = len(self._unexplained(batch[0].source, following)) if len(following) else 0
+        return omitted >= max(self.policy.fewest_omitted_detections, len(following) / 2)
 
     def _cut_off(self, batch: list[RowGroup], calibration: Calibration) -> bool:
         """For rows that cannot be found in the feed: whether their scores start right at a threshold.

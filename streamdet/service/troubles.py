@@ -195,6 +195,8 @@ def _of_misses(source: str, detector: Detector, labelled: Labelled | None) -> It
     rate = labelled.rate(version.alarm_step, True, policy.newest_targets)
     if rate.surely_under(policy.least_claim_share * claimed):
         yield _misses(source, rate, "newest", claimed, f"Check those labels. {_RELABEL}")
+    elif rate.surely_under(policy.least_pd_share * (level.pd or 0)):
+        yield _misses(source, rate, "newest", level.pd or 0, "They are of a kind that is hard to detect.")
 
 
 def _of_targets(source: Scope, detector: Detector) -> Iterator[Trouble]:

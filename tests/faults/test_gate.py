@@ -11,8 +11,11 @@ import pytest
 import streamdet
 from benchmarks.drift import RECORDINGS
 from streamdet import StreamdetError
+from tests.faults.hosts import running
 from tests.support import (
+    LOUD,
     PFA,
+    QUIET,
     Server,
     command,
     edit_settings,
@@ -260,3 +263,14 @@ def test_the_documented_job_works_on_a_fleet(fleet, monkeypatch, page):
         exec(job, {})
         made = server.client.status("own" if "docs" in page else None)["calibration"]
     assert (made["density"], made["features"]) == ("qda", list("abcd"))
+
+
+def test_only_the_missed_starts_of_faults_are_not_a_fair_sample_of_targets(tmp_path):
+    X = np.tile(np.r_[[QUIET] * 30, [LOUD] * 10], (20, 1)) + simulate(1, 800, share=0)[0] / 10
+    starts = np.flatnonzero(np.isin(np.arange(800) % 40, [27, 28, 29]))
+    with running(make_detector(tmp_path / "d")) as client:
+        client.score(X)
+        assert client.label(X[starts], 1).set_aside == 60
+    with running(make_detector(tmp_path / "other")) as client:
+        client.score(X)
+        assert client.label(X[starts - 10], 1).set_aside == 0  # These faults were missed whole.
