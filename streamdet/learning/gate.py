@@ -147,14 +147,18 @@ def keeps_detecting_lately(trial: Trial, policy: Policy) -> Objection | None:
     """After a drift, old targets can hold up the P_D of a candidate that misses the new ones."""
     rows, new = trial.rows, _newer_than(trial.incumbent, trial.rows)
     targets, quiet = new[rows.y[new]], new[~rows.y[new]]
-    if trial.held_out is None or len(targets) < policy.fewest_targets or not len(quiet):
+    if trial.held_out is None or len(targets) < policy.fewest_targets:
         return None
     scores = trial.held_out[targets]
     if np.mean(hits := scores > trial.candidate.alarm.threshold) >= policy.least_pd_share:
         return None
-    was, pfa = (float(np.mean(trial.old_scores[own] > trial.old.threshold)) for own in (targets, quiet))
-    now = Rate.of(hits, scores)
-    if pfa > policy.flood_ratio * trial.old.pfa or not now.surely_under(policy.least_pd_share * was):
+    detected = trial.old_scores > trial.old.threshold
+    was, now = float(detected[targets].mean()), Rate.of(hits, scores)
+    if len(quiet):
+        floods = detected[quiet].mean() > policy.flood_ratio * trial.old.pfa
+    else:  # Only the feed can tell, and only of the incumbent.
+        floods = trial.reference is not trial.incumbent or _floods_now(trial, policy)
+    if floods or not now.surely_under(policy.least_pd_share * was):
         return None
     return Objection("lost_detection", was, now.value or 0, trial.reference.made)
 

@@ -5,12 +5,8 @@ import pytest
 from tests.soak.service import Service, fairly
 
 SOAK = pytest.mark.skipif("STREAMDET_SOAK" not in os.environ, reason="STREAMDET_SOAK is not set")
-IN_CI = (
-    3,
-    5,
-    7,
-    303,
-)  # The first three are a fleet, one source and two that share. Each fails without the gate.
+# The first three are a fleet, one source and two that share. Each of the first four fails without the gate.
+IN_CI = 3, 5, 7, 98, 303
 
 
 @pytest.mark.parametrize(
