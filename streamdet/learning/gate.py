@@ -155,7 +155,7 @@ def keeps_detecting_lately(trial: Trial, policy: Policy) -> Objection | None:
     detected = trial.old_scores > trial.old.threshold
     was, now = float(detected[targets].mean()), Rate.of(hits, scores)
     if len(quiet):
-        floods = detected[quiet].mean() > policy.flood_ratio * trial.old.pfa
+        floods = float(detected[quiet].mean()) > policy.flood_ratio * trial.old.pfa
     else:  # Only the feed can tell, and only of the incumbent.
         floods = trial.reference is not trial.incumbent or _floods_now(trial, policy)
     if floods or not now.surely_under(policy.least_pd_share * was):
