@@ -203,7 +203,7 @@ class History:
 
     def take(self, positions: Positions) -> tuple[Positions, Samples, NDArray[np.int32]]:
         """Those of `positions` that are still held, with their samples and versions."""
-        places = positions % self._places
+        places = self._wrapped(positions)
         *columns, version = (column[places] for column in self._columns)
         held = positions >= self.tail
         return positions[held], Samples(*(column[held] for column in columns)), version[held]

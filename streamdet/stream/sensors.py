@@ -15,9 +15,8 @@ from streamdet.model.limits import MAX_SOURCES
 from streamdet.stream.health import Health, Onset
 from streamdet.stream.history import BLANK, CONDITION, Codes, History, Positions
 
-_KINDS: tuple[HealthKind, ...] = get_args(
-    HealthKind.__value__
-)  # A noted `kind` is one more than its place here.
+# A noted `kind` is one more than its place here.
+_KINDS: tuple[HealthKind, ...] = get_args(HealthKind.__value__)
 _RECALL_BYTES = 1 << 22
 
 

@@ -138,13 +138,11 @@ class Service:
         before = {name: self.truth(name) for name in self.machines}
         stood_in = set(self.detector.version.stand_ins)
         self.detector.keep_time()
+        # A source's own calibration has seen nothing of its outage. The next check covers that.
         for name in stood_in - set(self.detector.version.stand_ins):
-            del before[
-                name
-            ]  # Its own calibration has seen nothing of the outage. The next check covers that.
-        if (
-            not self.detector.version.reach
-        ):  # With memory the gate lets more through, and `check` must show it.
+            del before[name]
+        # With memory the gate lets more through, and `check` must show it.
+        if not self.detector.version.reach:
             self.check_no_harm(before)
         self.check_labels()
         return untrue
