@@ -3,13 +3,11 @@
 The process reads the store itself. The job comes on its standard input, and the result leaves on its standard output.
 """
 
-import ctypes
 import os
 import signal
 import subprocess
 import sys
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -22,10 +20,10 @@ from streamdet.folder.store import open_store
 from streamdet.learning.recalibration import Proposal
 from streamdet.model import packing
 from streamdet.model.events import Evidence
+from streamdet.service import processes
 from streamdet.service.detector import Detector
 from streamdet.service.job import Job, Result, run
 
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _NICENESS = 10
 _Sent = tuple[str, Evidence, int | None, packing.Packed | None]
 
@@ -35,16 +33,9 @@ class Worker:
         assert detector.store.folder
         self.result: Result | None = None
         self._must_serve = detector.pipeline is not None
-        # -P: never import from the current directory, which may be the detector's folder.
-        command = [sys.executable, "-P", "-m", __name__, str(os.getpid()), str(detector.store.folder.path)]
-        try:  # In its own group: Ctrl-C is the parent's to handle, and a kill reaches the worker's children.
-            self._process = subprocess.Popen(
-                command,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                env=os.environ | _ONE_THREAD,
-                process_group=0,
-            )
+        folder, pipe = str(detector.store.folder.path), subprocess.PIPE
+        try:
+            self._process = processes.start(__name__, folder, stdin=pipe, stdout=pipe)
         except OSError as error:
             raise StreamdetError(f"The worker could not start: {error}.", "worker") from None
         with suppress(OSError):  # Scoring comes first, for the processor and for memory.
@@ -111,25 +102,13 @@ def _attempt(folder: str, job: Job) -> _Sent:
         return "The worker ran out of memory. Try a smaller buffer.", {"error": "worker"}, None, None
 
 
-def _die_with_parent(parent: int) -> None:
-    if sys.platform == "linux":  # This works even when a fit hangs while holding the GIL.
-        ctypes.CDLL(None).prctl(1, signal.SIGKILL)  # PR_SET_PDEATHSIG
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.2)
-        os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
-
-
 if __name__ == "__main__":
-    _die_with_parent(int(sys.argv[1]))
+    [directory] = processes.follow_parent()
     reply = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # Whatever a plugin prints must not land in the result.
     with suppress(BrokenPipeError), reply:  # A killed parent's pipes close just before its signal comes.
         if request := sys.stdin.buffer.read():
             reply.write(
-                msgspec.msgpack.encode(_attempt(sys.argv[2], msgspec.msgpack.decode(request, type=Job)))
+                msgspec.msgpack.encode(_attempt(directory, msgspec.msgpack.decode(request, type=Job)))
             )
     os._exit(0)  # A plugin's threads must not keep it alive.

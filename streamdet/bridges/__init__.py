@@ -1,0 +1,1 @@
+"""Bridges to the rest of a plant: readings in from MQTT, and alarms out to where people are."""

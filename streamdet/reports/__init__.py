@@ -1,0 +1,1 @@
+"""Reports: single HTML files without scripts, of a calibration or a backtest."""
