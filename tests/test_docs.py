@@ -8,7 +8,8 @@ import msgspec
 import pytest
 
 from streamdet.cli.main import COMMANDS, main
-from streamdet.model.settings import InputSettings, Settings
+from streamdet.model.connectors import InputSettings, OutputSettings
+from streamdet.model.settings import Settings
 from tests.examples import follow, run_python
 from tests.support import run_json
 
@@ -53,9 +54,12 @@ def test_the_settings_reference_has_every_setting_with_its_default():
             assert documented[key] == f"`{msgspec.json.encode(default).decode()}`"
 
 
-def test_the_feeds_page_has_every_key_of_an_input():
-    keys = re.findall(r"^\| `(\w+)` \|", page("docs/feeds.md"), re.MULTILINE)
-    assert sorted(keys) == sorted(InputSettings.__struct_fields__)
+@pytest.mark.parametrize(
+    ("table", "pages"), [(InputSettings, ["feeds", "mqtt"]), (OutputSettings, ["outputs"])]
+)
+def test_inputs_and_outputs_have_every_key_in_a_table(table, pages):
+    text = "".join(page(f"docs/{name}.md") for name in [*pages, "plant"])
+    assert set(re.findall(r"^\| `(\w+)` \|", text, re.MULTILINE)) == set(table.__struct_fields__)
 
 
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: str(path.relative_to(ROOT)))

@@ -154,7 +154,7 @@ def exercise(client):
     for stretch in status["review"]:
         del stretch["command"]  # It names the folder.
     shown = (
-        client.explain(alarm["id"]),
+        client.explain(alarm["id"]) | {"actions": None},
         client.call(ops.Recent()),
         client.alarms(),
         client.buffer().X.tolist(),

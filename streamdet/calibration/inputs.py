@@ -1,7 +1,7 @@
 """Whatever a user passes as samples or labels becomes a plain array, or an error that says why not."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,8 +23,8 @@ def numbered(count: int) -> tuple[str, ...]:
 def as_samples(X: Any, features: Sequence[str] | None = None) -> Samples:
     """X as an (n, d) array of float32 or float64, copied only if it has to be.
 
-    A data frame's columns are matched to `features` by name. A 1-D X is one sample, unless there is only
-    one feature. Missing values become NaN.
+    A data frame's columns are matched to `features` by name, and so are the keys of a map, or of a list of
+    maps. A 1-D X is one sample, unless there is only one feature. Missing values become NaN.
     """
     if type(X) is not np.ndarray or X.dtype not in _FLOATS:
         X = _as_floats(X if features is None else _by_name(X, features))
@@ -85,7 +85,25 @@ def _columns(X: Any) -> list[Any] | None:
     return None if columns is None else list(columns)
 
 
+def _in_order(sample: Mapping[Any, Any], features: Sequence[str]) -> list[Any]:
+    """As on the wire: a feature that is left out is missing, and a name that is no feature is a mistake."""
+    if unknown := sample.keys() - features:
+        raise StreamdetError(
+            f"X names {_listed(sorted(map(repr, unknown)))}, and the features are {_listed(features)}.",
+            "wrong_features",
+        )
+    values = [sample.get(name) for name in features]
+    if not {float, int}.issuperset(map(type, values)) and any(map(np.iterable, values)):
+        raise StreamdetError(
+            "A map holds one sample, with a number for each name. For several, give a list of maps."
+        )
+    return values
+
+
 def _by_name(X: Any, features: Sequence[str]) -> Any:
+    maps = [X] if isinstance(X, Mapping) else X
+    if isinstance(maps, list | tuple) and maps and all(isinstance(one, Mapping) for one in maps):
+        return [_in_order(sample, features) for sample in maps]
     if hasattr(X, "iloc") and X.ndim == 1 and X.index.inferred_type == "string" and len(features) > 1:
         X = X.to_frame().T  # One row of a pandas frame.
     columns = _columns(X)

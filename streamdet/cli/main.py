@@ -17,11 +17,14 @@ COMMANDS = {
     "compare": "Rank the installed densities on labelled files.",
     "backtest": "Run the detector over a recording, with late labels.",
     "score": "Score a file, as CSV on standard output.",
-    "serve": "Detect on live ZeroMQ feeds.",
+    "serve": "Detect on live feeds, and send out the alarms.",
     "replay": "Send a file to a running server.",
     "watch": "Show alarms and events as they happen.",
     "alarms": "List stored alarms.",
     "explain": "Show why an alarm was raised.",
+    "acknowledge": "Say that an alarm has been seen.",
+    "shelve": "Keep a source's alarms from the outputs for a time.",
+    "test-alarm": "Send a test alarm to the outputs.",
     "status": "Show the calibration, the buffer and the live figures.",
     "report": "Write a calibration's plots as one HTML file.",
     "label": "Add, correct, withdraw or list labels.",
@@ -35,8 +38,8 @@ COMMANDS = {
 _MODULES = {
     "watch": "alarms",
     "explain": "alarms",
+    "shelve": "acknowledge",
     "rollback": "recalibrate",
-    "report": "status",
     "export": "label",
 }
 
@@ -54,8 +57,9 @@ class _Commands(click.Group):
             return None
         if os.name != "posix":
             raise click.ClickException("streamdet needs Linux. On Windows, run it in WSL 2 or a container.")
-        module = import_module(f"streamdet.cli.commands.{_MODULES.get(cmd_name, cmd_name)}")
-        return cast(click.Command, getattr(module, cmd_name))
+        name = cmd_name.replace("-", "_")
+        module = import_module(f"streamdet.cli.commands.{_MODULES.get(name, name)}")
+        return cast(click.Command, getattr(module, name))
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):

@@ -113,10 +113,23 @@ class Client(Control):
         return Decisions(score, level, parts[-1].version, parts[-1].pfa, source, earlier)
 
     def sender(
-        self, on_decisions: Callable[[Decisions], object] | None = None, patience_s: float = 600.0
+        self,
+        on_decisions: Callable[[Decisions], object] | None = None,
+        patience_s: float = 600.0,
+        on_refusal: Callable[[StreamdetError], object] | None = None,
     ) -> Sender:
-        """A stream of samples that outlasts time-outs and restarts of the server, each up to `patience_s`."""
-        return Sender(lambda: self._open("request"), self.features, on_decisions, self._timeout_s, patience_s)
+        """A stream of samples that outlasts time-outs and restarts of the server, each up to `patience_s`.
+
+        A message that the server refuses raises its error, unless there is an `on_refusal` to take it.
+        """
+        return Sender(
+            lambda: self._open("request"),
+            self.features,
+            on_decisions,
+            self._timeout_s,
+            patience_s,
+            on_refusal,
+        )
 
     def watch(self, after: int | None = None, decisions: bool = False) -> Subscription:
         """Alarms and events, and decisions if asked, from now or from the alarm cursor `after`."""

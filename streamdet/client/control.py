@@ -18,9 +18,10 @@ from streamdet.errors import StreamdetError
 from streamdet.model import packing
 from streamdet.model.events import Alarm
 from streamdet.model.limits import MAX_NAME_LENGTH
-from streamdet.model.replies import Explanation, Greeting, ListedLabel, Outcome, Receipt, Status
+from streamdet.model.replies import Action, Explanation, Greeting, ListedLabel, Outcome, Receipt, Status
 from streamdet.model.version import Version
 from streamdet.wire import control as ops
+from streamdet.wire.users import this_user
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,11 @@ class Control(Closing):
     def features(self) -> tuple[str, ...]:
         return tuple(self.greeting["features"])
 
+    @cached_property
+    def by(self) -> str:
+        """The name under which its actions are recorded, unless it uses a key."""
+        return this_user()
+
     @property
     def timezone(self) -> str:
         return self.greeting["timezone"]
@@ -142,7 +148,24 @@ class Control(Closing):
 
     def verdict(self, alarm: int, y: Any) -> Receipt:
         """Say whether an alarm was a target, or of which kind. It is kept as a selected label."""
-        return self._receipt(ops.Verdict(alarm, self._classes(y).item(0)))
+        return self._receipt(ops.Verdict(alarm, self._classes(y).item(0), by=self.by))
+
+    def acknowledge(self, alarm: int, remind_s: float | None = None) -> Action:
+        """End an alarm's reminders. With `remind_s`, one more is sent if it is still open then."""
+        return self.call(ops.Acknowledge(alarm, remind_s, by=self.by))
+
+    def shelve(self, source: str, duration_s: float) -> Action:
+        """Keep a source's alarms from the outputs for that long. A duration of 0 ends its shelf."""
+        return self.call(ops.Shelve(source, duration_s, by=self.by))
+
+    def recorded(self, X: Any, source: str | Sequence[str], t: Any) -> Mask:
+        """For each sample, whether the recent history has one with its source, time and values."""
+        X = as_samples(X, self.features).astype("<f8")
+        times = np.full(len(X), as_times(t, len(X), allow_missing=True), "<f8")
+        names = source if isinstance(source, str) else list(map(str, source))
+        return np.frombuffer(
+            self.call(ops.Recorded(X.tobytes(), times.tobytes(), names))["recorded"], bool
+        ).copy()
 
     def withdraw(self, id: str) -> Receipt:
         return self._receipt(ops.Withdraw(str(id)))

@@ -83,8 +83,12 @@ class LocalDetector(DirectControl):
         return Decisions(score, level, version.number, version.pfa, source)
 
     def sender(
-        self, on_decisions: Callable[[Decisions], object] | None = None, patience_s: float = 0
+        self,
+        on_decisions: Callable[[Decisions], object] | None = None,
+        patience_s: float = 0,
+        on_refusal: Callable[[StreamdetError], object] | None = None,
     ) -> LocalSender:
+        """Nothing is answered later, so a refusal is always raised by `send`."""
         return LocalSender(self, on_decisions)
 
     def watch(self, after: int | None = None, decisions: bool = False) -> LocalSubscription:

@@ -11,6 +11,7 @@ from streamdet.calibration import as_samples
 from streamdet.calibration.times import as_times
 from streamdet.client.control import Closing, Decisions, checked_source
 from streamdet.client.link import Link, Unreachable
+from streamdet.errors import StreamdetError
 from streamdet.wire.replies import encode, raise_if_error
 
 _WINDOW = 128  # Messages in flight: below the server's queue limits, so that it never drops a reply.
@@ -28,9 +29,11 @@ class Sender(Closing):
         on_decisions: Callable[[Decisions], object] | None,
         timeout_s: float,
         patience_s: float,
+        on_refusal: Callable[[StreamdetError], object] | None = None,
     ) -> None:
         self._open_link, self._features, self.on_decisions = open_link, features, on_decisions
         self._timeout_s, self._patience_s = min(timeout_s, patience_s), patience_s
+        self._on_refusal = on_refusal
         self._link: Link | None = None
         self._run = int.from_bytes(os.urandom(7))
         self._seqs: dict[str, int] = {}
@@ -124,7 +127,9 @@ class Sender(Closing):
         oldest = next(iter(self._unanswered))
         del self._unanswered[oldest]
         reply, self._waiting_since = self._early.pop(oldest), time.monotonic()
-        if raise_if_error(reply) and self.on_decisions:
+        if self._on_refusal and (error := reply.get("error")):
+            self._on_refusal(StreamdetError(error["message"], error["code"]))
+        elif raise_if_error(reply) and self.on_decisions:
             score, level = np.frombuffer(reply["score"], "<f8"), np.frombuffer(reply["level"], np.int8)
             self.on_decisions(Decisions(score, level, reply["version"], reply["pfa"], reply["source"][0]))
 

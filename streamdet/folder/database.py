@@ -60,6 +60,12 @@ CREATE TABLE open_alarms (source TEXT PRIMARY KEY, id INTEGER);
 CREATE TABLE archive (number INTEGER PRIMARY KEY, source TEXT, first_t REAL, last_t REAL, samples BLOB);
 CREATE INDEX archive_by_time ON archive (source, last_t, first_t);
 CREATE TABLE alarm_samples (number INTEGER PRIMARY KEY, samples BLOB);
+CREATE TABLE actions (number INTEGER PRIMARY KEY, t REAL, who TEXT, what TEXT, alarm INTEGER, source TEXT, detail TEXT);
+CREATE INDEX actions_by_alarm ON actions (alarm);
+CREATE TABLE shelves (source TEXT, until REAL, who TEXT, first INTEGER, last INTEGER);
+CREATE TABLE reminders (alarm INTEGER PRIMARY KEY, at REAL);
+CREATE TABLE notices (number INTEGER PRIMARY KEY, letter BLOB);
+CREATE TABLE outputs (key TEXT PRIMARY KEY, kind TEXT, cursor INTEGER, notice INTEGER);
 CREATE TABLE keys (name TEXT PRIMARY KEY, public TEXT UNIQUE, roles TEXT);
 """
 

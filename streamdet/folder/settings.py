@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from streamdet.errors import StreamdetError
+from streamdet.model.connectors import Login
 from streamdet.model.settings import Settings
 
 _HEADER = (
@@ -46,6 +47,8 @@ def not_default(settings: Settings) -> list[str]:
 
 
 def _plain(value: Any) -> Any:
+    if isinstance(value, Login):  # Only the keys that were given, since most are for another kind.
+        return msgspec.to_builtins(value)
     if isinstance(value, msgspec.Struct):
         value = msgspec.structs.asdict(value)
     if isinstance(value, dict):

@@ -13,9 +13,11 @@ from streamdet.folder import settings as settings_file
 from streamdet.folder.alarms import AlarmLog
 from streamdet.folder.archive import Archive
 from streamdet.folder.database import Database
+from streamdet.folder.desk import DeskLog
 from streamdet.folder.keys import Keys
 from streamdet.folder.labels import Labels
 from streamdet.folder.layout import BACKUP_OF, HISTORY, SETTINGS, STORE, UNSERVED, Folder, check_unreserved
+from streamdet.folder.outbox import OutboxLog
 from streamdet.folder.outputs import put_in_place, replacing
 from streamdet.folder.versions import Versions
 from streamdet.model.settings import Settings, changed
@@ -33,6 +35,7 @@ class Store:
         self.labels = Labels(database, len(version.features))
         self.archive = Archive(database, len(version.features))
         self.versions, self.alarms, self.keys = Versions(database), AlarmLog(database), Keys(database)
+        self.desk, self.outbox = DeskLog(database), OutboxLog(database)
 
     @cached_property
     def history(self) -> History:

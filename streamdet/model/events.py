@@ -10,7 +10,7 @@ type EventKind = HealthKind | Literal[
     "heartbeat", "started", "stopped", "recalibration", "resumed", "labels_stale", "labels_set_aside", "feed_rate",
     "rejected", "reply_dropped", "refused", "density_failed", "storage", "fault", "folder",
     "server_lost", "server_back", "alarms_lost", "cursor_reset", "sources_dropped",
-    "lift", "stand_in",
+    "lift", "stand_in", "acknowledged", "shelved", "unshelved", "reminder", "connector",
 ]  # fmt: skip
 
 
@@ -38,6 +38,7 @@ class Alarm(TypedDict):
     kind: NotRequired[str]  # The first release stored none.
     features: NotRequired[list[Driver]]
     expired: NotRequired[bool]  # On a clear that no sample made: the source was dropped.
+    test: NotRequired[bool]  # From `streamdet test-alarm`.
 
 
 class Details(TypedDict, total=False):
@@ -51,6 +52,9 @@ class Details(TypedDict, total=False):
     at: str  # A traceback.
     pd: float | None  # That a stand-in has.
     suppressed: int
+    alarm: int
+    by: str  # Who did it.
+    connector: str  # An input's or an output's name.
 
 
 class Event(Details):

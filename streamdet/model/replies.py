@@ -1,7 +1,7 @@
 """A detector's answers. docs/commands.md and docs/protocol.md say what each key means."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, NotRequired, TypedDict
+from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
 
 from streamdet.calibration.result import Summary
 from streamdet.model.events import Alarm, Attempt, HealthKind
@@ -61,6 +61,67 @@ class Greeting(TypedDict):
     key: NotRequired[dict[str, Any]]
 
 
+type ActionKind = Literal["acknowledge", "shelve", "unshelve", "remind", "verdict"]
+
+
+class Action(TypedDict):
+    """Something that a person did. `by` is empty if the detector did it."""
+
+    t: float
+    by: str
+    what: ActionKind
+    alarm: int | None
+    source: str | None
+    detail: str
+
+
+class Shelf(TypedDict):
+    source: str
+    until: float
+    by: str
+
+
+class Place(NamedTuple):
+    """The last alarm and the last notice that an output is done with."""
+
+    cursor: int
+    notice: int
+
+
+class Letter(TypedDict):
+    """An alarm at its `cursor`, whose `notice` is 0; or a numbered notice, which came after that cursor."""
+
+    topic: str  # "alarm", "event", or "shelved" for an alarm that is not to be sent.
+    message: Any
+    cursor: int
+    notice: int
+
+
+@dataclass
+class Progress:
+    """What an input or an output has done since its last report."""
+
+    error: str | None = None
+    caught_up: bool = False
+    messages: int = 0
+    rejected: int = 0
+    rejection: str | None = None
+    place: Place | None = None
+
+
+class ConnectorStatus(TypedDict):
+    name: str
+    kind: str
+    direction: Literal["input", "output"]
+    up: bool
+    error: str | None
+    messages: int
+    rejected: int
+    rejection: str | None
+    waiting: int | None
+    behind_s: float
+
+
 class Neighbour(TypedDict):
     raised: bool
     t: float
@@ -75,6 +136,7 @@ class Explanation(TypedDict):
     kind: str
     features: list[str]
     samples: list[Neighbour]
+    actions: list[Action]
 
 
 class Recent(TypedDict):
@@ -177,6 +239,9 @@ class Status(TypedDict):
     health_counts: dict[HealthKind, int]
     open_alarms: list[Alarm]
     open_alarm_count: int
+    acknowledged: list[Action]
+    shelved: list[Shelf]
+    connectors: list[ConnectorStatus]
     source_count: int
     sources: list[SourceStatus]
     versions: list[int]

@@ -13,18 +13,10 @@ from streamdet.calibration.levels import MAX_LEVELS
 from streamdet.calibration.memory import MAX_SPAN
 from streamdet.densities.contract import DEFAULT_DENSITY
 from streamdet.errors import StreamdetError
-from streamdet.model.limits import MAX_NAME_LENGTH
-
-type Probability = Annotated[float, msgspec.Meta(gt=0, lt=1)]
-type Positive = Annotated[float, msgspec.Meta(gt=0, le=1e12)]
-type Count = Annotated[int, msgspec.Meta(ge=1, le=10**9)]
-
+from streamdet.model.connectors import InputSettings, OutputSettings, named_outputs
+from streamdet.model.section import Count, Positive, Probability, Section
 
 DEFAULT_ALARM_PFA = 0.01
-
-
-class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    """A table of the settings file. A misspelt key is an error."""
 
 
 class DataChoices(Section, frozen=True):
@@ -89,7 +81,7 @@ class CalibrationSettings(Section, frozen=True):
     k: Count | None = None
     confidence: Probability | None = None
     density: str = DEFAULT_DENSITY
-    options: dict[str, Any] = {}
+    options: dict[str, Any] = msgspec.field(default_factory=dict)
     memory: Annotated[int, msgspec.Meta(ge=0, le=MAX_SPAN)] = 0
     unfamiliar: bool = False
     auto: bool | tuple[Literal["density", "memory", "unfamiliar"], ...] = False  # All three, or these.
@@ -166,17 +158,7 @@ class ServerSettings(Section, frozen=True):
     http: str = ""
     http_hosts: tuple[str, ...] = ()
     silence_s: Positive = 60.0
-
-
-class InputSettings(Section, frozen=True):
-    endpoint: str
-    socket: Literal["pull", "sub"] = "pull"
-    connect: bool = False
-    format: Literal["msgpack", "json", "raw"] = "msgpack"
-    dtype: Literal["f4", "f8"] = "f4"
-    source: Annotated[str, msgspec.Meta(max_length=MAX_NAME_LENGTH)] = ""
-    topic: str = ""
-    insecure: bool = False
+    remind_minutes: Annotated[float, msgspec.Meta(ge=0, le=1e9)] = 60.0
 
 
 class StorageSettings(Section, frozen=True):
@@ -198,8 +180,10 @@ class Settings(Section, frozen=True):
     server: ServerSettings = ServerSettings()
     storage: StorageSettings = StorageSettings()
     inputs: tuple[InputSettings, ...] = ()
+    outputs: tuple[OutputSettings, ...] = ()
 
     def __post_init__(self) -> None:
+        named_outputs(self.outputs)
         if self.alarms.prior and self.data.normal is not None:
             raise ValueError(
                 "alarms cannot follow a prior where targets have kinds, as each has its own likelihood"

@@ -16,13 +16,14 @@ class Access:
     def __init__(self, keys: Keys) -> None:
         self.owner = server_key(keys)  # Whoever can read the folder may do anything.
         self.roles: Mapping[str, frozenset[str]] = {}
-        self._keys = keys
+        self._keys, self._names = keys, dict[str, str]()
         self.reload()
 
     def reload(self) -> bool:
         """Return whether a key has lost the right to read."""
-        before = self.roles
-        stored = {key["public"]: frozenset(key["roles"]) for key in self._keys.listing()}
+        before, listing = self.roles, self._keys.listing()
+        stored = {key["public"]: frozenset(key["roles"]) for key in listing}
+        self._names = {key["public"]: key["name"] for key in listing}
         self.roles = stored | {self.owner.public: frozenset(get_args(Role.__value__))}
         return any("read" in roles and not self.allows(public, "read") for public, roles in before.items())
 
@@ -30,7 +31,8 @@ class Access:
         roles = self.roles.get(public, frozenset())
         return role in roles or (role in (None, ANY_ROLE) and bool(roles))
 
-    def check(self, frame: zmq.Frame, role: Role | None) -> None:
+    def check(self, frame: zmq.Frame, role: Role | None) -> str | None:
+        """Return the key's name, unless it is the owner's."""
         try:
             public = str(frame.get("User-Id"))  # Set by the doorkeeper alone.
         except zmq.ZMQError:
@@ -38,3 +40,4 @@ class Access:
         if not self.allows(public, role):
             lack = f'lacks the role "{role}"' if public in self.roles else "has been revoked"
             raise StreamdetError(f"This key {lack}. See `streamdet keys list`.", "forbidden")
+        return self._names.get(public)

@@ -3,6 +3,7 @@
 import subprocess
 import threading
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from streamdet.service import processes
 
@@ -20,14 +21,16 @@ class Companion:
     ) -> None:
         """`module` ends its work on SIGTERM. It inherits the file `descriptors`, under the same numbers."""
         self._name, self._on_death, self._stopping = name, on_death, threading.Event()
-        self._start = lambda: processes.start(
-            module, *arguments, stdin=subprocess.DEVNULL, pass_fds=descriptors
+        self._start = partial(
+            processes.start, module, *arguments, stdin=subprocess.DEVNULL, pass_fds=descriptors
         )
         self._thread = threading.Thread(target=self._watch, name=name, daemon=True)
         self._thread.start()
 
-    def close(self) -> None:
+    def stop(self) -> None:
         self._stopping.set()
+
+    def join(self) -> None:
         self._thread.join()
 
     def _watch(self) -> None:

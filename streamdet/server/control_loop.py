@@ -81,7 +81,9 @@ class ControlLoop:
                 self._access.check(frame, None)  # Before spending anything on decoding it.
             request = ops.decode(frame.bytes)
             if socket is not self._private:
-                self._access.check(frame, request.role)
+                name = self._access.check(frame, request.role)
+                if name is not None and isinstance(request, ops.Signed):
+                    request.by = name
             reply: Any = dispatch(self._detector, request)
             if isinstance(reply, Future):
                 reply.add_done_callback(answer)

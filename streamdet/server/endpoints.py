@@ -6,7 +6,8 @@ import zmq
 
 from streamdet.errors import StreamdetError
 from streamdet.folder.layout import Folder
-from streamdet.model.settings import InputSettings, Settings
+from streamdet.model.connectors import InputSettings, named_inputs
+from streamdet.model.settings import Settings
 from streamdet.server.access import ANY_ROLE
 from streamdet.wire.control import MAX_CONTROL_BYTES
 from streamdet.wire.endpoints import is_local
@@ -35,7 +36,8 @@ class SocketSpec:
 
 
 def inputs_of(settings: Settings) -> dict[str, InputSettings]:
-    numbered = {f"input {number}": own for number, own in enumerate(settings.inputs, 1)}
+    """Those that are ZeroMQ sockets."""
+    numbered = {name: own for name, own in named_inputs(settings.inputs).items() if not own.is_mqtt}
     return {"ingest": InputSettings(settings.server.ingest), **numbered}
 
 

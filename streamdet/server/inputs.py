@@ -8,7 +8,7 @@ from itertools import repeat
 import zmq
 
 from streamdet.errors import StreamdetError
-from streamdet.model.settings import InputSettings
+from streamdet.model.connectors import InputSettings
 from streamdet.server.access import Access
 from streamdet.server.door import Door
 from streamdet.server.sockets import Socket

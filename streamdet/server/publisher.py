@@ -17,6 +17,7 @@ from streamdet.server import sockets
 from streamdet.server.doorkeeper import Doorkeeper
 from streamdet.server.endpoints import SocketSpec
 from streamdet.server.log import Log, Throttle
+from streamdet.service.outbox import Outbox
 from streamdet.wire.replies import ALARM, DECISION, EVENT, Block, encode
 
 BLOCK_SAMPLES = 2048  # With the queue, this bounds what a stalled subscriber holds. A message is never split.
@@ -26,9 +27,15 @@ _MORE = int(zmq.SNDMORE)
 
 class Publisher:
     def __init__(
-        self, context: zmq.Context[Any], spec: SocketSpec, keeper: Doorkeeper, log: Log, cursor: int
+        self,
+        context: zmq.Context[Any],
+        spec: SocketSpec,
+        keeper: Doorkeeper,
+        log: Log,
+        cursor: int,
+        outbox: Outbox,
     ) -> None:
-        self._context, self._keeper, self._log = context, keeper, log
+        self._context, self._keeper, self._log, self._outbox = context, keeper, log, outbox
         self._socket = self._open(spec, patience_s=0.0)
         self.spec = replace(spec, endpoint=sockets.bound(self._socket))
         self.run, self.published, self._cursor = os.urandom(8).hex(), 0, cursor
@@ -61,6 +68,7 @@ class Publisher:
         self._cursor = cursor
 
     def event(self, event: Event) -> None:
+        self._outbox.hear(event)
         admitted = event if event["kind"] == "recalibration" else self._throttle.admit(event)
         if admitted:
             self._log.add(admitted)

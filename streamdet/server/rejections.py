@@ -20,9 +20,9 @@ class Rejections:
         self._at_start = samples
         self._run = _Run(-1, 0.0, 0, "")
 
-    def add(self, reason: str, samples: int) -> None:
+    def add(self, reason: str, samples: int, messages: int = 1) -> None:
         run = self._run if self._run.samples == samples else _Run(samples, time.monotonic(), 0, "")
-        self._run = _Run(samples, run.since, run.messages + 1, reason)
+        self._run = _Run(samples, run.since, run.messages + messages, reason)
 
     def trouble(self, samples: int) -> str | None:
         """From any thread."""

@@ -49,7 +49,7 @@ class ScoringLoop:
         def greet() -> object:
             return greeting(pipeline.version, detector.store.settings)
 
-        self._requests = Requests(requests, access, greet, self._reject, publisher.event)
+        self._requests = Requests(requests, access, greet, self.reject, publisher.event)
         self._decoder = Decoder(pipeline.version.features)
         self._handlers: dict[Any, Callable[[], object]] = {requests: self._answer}
         self._handlers |= {source.socket: partial(self._ingest, source) for source in inputs}
@@ -78,7 +78,7 @@ class ScoringLoop:
                 self._ingest(source)
             if source.mend(now):
                 cause = "a frame was far over the limit, or the sender's key or kind of socket is wrong"
-                self._reject(
+                self.reject(
                     StreamdetError(f"The link to {source.settings.endpoint} was cut: {cause}.", "too_large")
                 )
         if now >= self._beat_at:
@@ -95,7 +95,7 @@ class ScoringLoop:
         if codes:
             self._follow(*self._decide(batch, codes, admission.receipts))
         for error in (*errors, *admission.refused.values()):
-            self._reject(error)
+            self.reject(error)
 
     def _answer(self) -> None:
         requests = self._requests
@@ -156,9 +156,9 @@ class ScoringLoop:
         self._alarms.keep_up(self._pipeline.history)
         self._archiver.hold_back()
 
-    def _reject(self, error: StreamdetError) -> None:
-        self._pipeline.history.count_rejected()
-        self.rejections.add(str(error), self._pipeline.history.head)
+    def reject(self, error: StreamdetError, messages: int = 1) -> None:
+        self._pipeline.history.count_rejected(messages)
+        self.rejections.add(str(error), self._pipeline.history.head, messages)
         event: Event = {"kind": "rejected", "t": time.time(), "message": str(error), "code": error.code}
         self._publisher.event(event)
 

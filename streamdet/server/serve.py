@@ -21,6 +21,7 @@ from streamdet.model.events import Alarm, Event
 from streamdet.model.settings import Settings
 from streamdet.server import sockets
 from streamdet.server.access import Access
+from streamdet.server.companions import Companion
 from streamdet.server.control_loop import ControlLoop
 from streamdet.server.doorkeeper import Doorkeeper
 from streamdet.server.endpoints import PRIVATE, inputs_of, socket_specs
@@ -32,6 +33,7 @@ from streamdet.server.scoring_loop import ScoringLoop
 from streamdet.service.detector import Detector
 from streamdet.service.host import Host
 from streamdet.service.worker import Worker
+from streamdet.wire.samples import bad_message
 
 # The scoring loop lets go of the GIL at every receive, and waits this long for it when the control loop is busy.
 _SWITCH_INTERVAL_S = 0.0005
@@ -74,12 +76,15 @@ class Server(Host):
             stack.callback(close)
         self.detector = detector = Detector(store, Worker, time, self)
         pipeline = detector.start()
+        detector.connectors.start()
+        self._companions: list[Companion] = []
+        stack.callback(self._end_companions)
         context: zmq.Context[Any] = zmq.Context()
         stack.callback(context.term)
         self._access = access = Access(store.keys)
         self._keeper = keeper = Doorkeeper(context, access, to_keeper, partial(detector.tell, "refused"))
         cursor = detector.alarm_writer.episodes.cursor
-        publisher = Publisher(context, specs.pop("publish"), keeper, log, cursor)
+        publisher = Publisher(context, specs.pop("publish"), keeper, log, cursor, detector.outbox)
         self._publisher = stack.enter_context(closing(publisher))
         opened, doors = {}, {}
         for name, spec in specs.items():
@@ -105,8 +110,24 @@ class Server(Host):
             detector, opened[PRIVATE], opened.get("control"), access, self._to_control, for_owner
         )
 
+    def accompany(self, name: str, module: str, *arguments: str, descriptors: Sequence[int] = ()) -> None:
+        """Keep a `Companion` running for as long as the server does."""
+        on_death = partial(self.detector.tell, "fault")
+        self._companions.append(Companion(name, module, arguments, on_death, descriptors))
+
     def stop(self) -> None:
+        """The companions go first, so that what they have begun is still answered."""
+        threading.Thread(target=self._end, name="ending").start()
+
+    def _end(self) -> None:
+        self._end_companions()
         self._scoring.stopping = True
+
+    def _end_companions(self) -> None:
+        for companion in self._companions:
+            companion.stop()
+        for companion in self._companions:
+            companion.join()
 
     def run(self) -> None:
         """Until SIGTERM or SIGINT."""
@@ -117,7 +138,7 @@ class Server(Host):
                 self._control.run()
             except BaseException as error:  # Serving on without a store would lose alarms in silence.
                 failures.append(error)
-                self.stop()
+                self._scoring.stopping = True
 
         thread = threading.Thread(target=control, name="control")
         thread.start()
@@ -147,6 +168,9 @@ class Server(Host):
     def on_alarms(self, alarms: Sequence[Alarm], packed: Sequence[bytes]) -> None:
         cursor = alarms[-1]["cursor"]
         self._to_scoring.post(lambda: self._publisher.alarms(packed, cursor))
+
+    def on_rejected(self, reason: str, messages: int) -> None:
+        self._to_scoring.post(lambda: self._scoring.reject(bad_message(reason), messages))
 
     def on_keys(self) -> None:
         if self._access.reload():

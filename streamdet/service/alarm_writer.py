@@ -28,7 +28,7 @@ class AlarmWriter:
         self._waiting: deque[Changes] = deque()
         self._put = self._written = 0  # Counts of raises and clears, each kept by one thread.
         self._progress = threading.Condition()
-        self._unstored: deque[Alarm] = deque(maxlen=_MOST_UNSTORED)
+        self.unstored: deque[Alarm] = deque(maxlen=_MOST_UNSTORED)
         self._settled = self._stored_settled = store.alarms.settled
         self._retry_at = clock.monotonic()
         self._unpruned = store.settings.storage.alarms  # Or a server that restarts often would never prune.
@@ -64,7 +64,7 @@ class AlarmWriter:
         self._settled = batches[-1].through if batches else self._settled
         if alarms or (self._settled != self._stored_settled and self._clock.monotonic() >= self._retry_at):
             if not self._commit(alarms, packed):
-                self._unstored.extend(alarms)
+                self.unstored.extend(alarms)
                 packed = [encode(alarm | {"stored": False}) for alarm in alarms]
             if alarms:
                 self._host.on_alarms(alarms, packed)
@@ -87,11 +87,11 @@ class AlarmWriter:
 
     def _commit(self, alarms: list[Alarm], packed: list[bytes]) -> bool:
         store = self._store
-        if self._unstored and self._clock.monotonic() < self._retry_at:
+        if self.unstored and self._clock.monotonic() < self._retry_at:
             return False
         try:
             with store.transaction():
-                late = list(self._unstored)
+                late = list(self.unstored)
                 store.alarms.add([*late, *alarms], [*map(encode, late), *packed], self._settled)
                 if late:  # The oldest may have been dropped, with a raise or a clear among them.
                     store.alarms.set_open(self.episodes.open)
@@ -104,6 +104,6 @@ class AlarmWriter:
             message = f"Alarms are not being stored. {error}"
             self._host.on_event({"kind": "storage", "t": self._clock.time(), "message": message})
             return False
-        self._unstored.clear()
+        self.unstored.clear()
         self._stored_settled = self._settled
         return True

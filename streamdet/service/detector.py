@@ -22,19 +22,23 @@ from streamdet.folder.store import Store
 from streamdet.labels.book import LabelBook
 from streamdet.labels.past import Past
 from streamdet.model.events import Alarm, Details, EventKind
-from streamdet.model.replies import Explanation, Outcome, Receipt, Recent, Status
+from streamdet.model.replies import Action, Explanation, Outcome, Receipt, Recent, Status
 from streamdet.model.rows import Rows
 from streamdet.model.version import Version
 from streamdet.policy import POLICY, Policy
 from streamdet.service import status
 from streamdet.service.alarm_writer import AlarmWriter
 from streamdet.service.archiver import Archiver
+from streamdet.service.connectors import Connectors
+from streamdet.service.desk import Desk
 from streamdet.service.host import Clock, Host
 from streamdet.service.job import InThisThread, Job, Runner
 from streamdet.service.lifter import Lifter
 from streamdet.service.lookout import Lookout
 from streamdet.service.outages import Outages
+from streamdet.service.outbox import Outbox
 from streamdet.service.recalibrator import Recalibrator
+from streamdet.stream.episodes import Episodes
 from streamdet.stream.history import Codes, Levels, Samples
 from streamdet.stream.naming import Span, kinds_of
 from streamdet.stream.pipeline import TICK_S, Pipeline
@@ -62,6 +66,7 @@ class Detector:
         self._status = status.StatusReader(self)
         self._lookout = Lookout(self, self._status)
         self.lifter, self.outages, self.archiver = Lifter(self), Outages(self), Archiver(store, self.host)
+        self.desk, self.outbox, self.connectors = Desk(self), Outbox(self), Connectors(self)
 
     @property
     def version(self) -> Version:
@@ -80,6 +85,10 @@ class Detector:
             store.settings.data.normal,
             now,
         )
+
+    def episodes(self) -> Episodes:
+        """The open alarms and the last cursor, with any that the store could not take."""
+        return self.alarm_writer.episodes if self.pipeline else self.store.alarms.episodes()
 
     def start(self) -> Pipeline:
         """Get ready to score, and store the alarms that a kill left only in the history."""
@@ -105,6 +114,7 @@ class Detector:
             )
         self.pipeline.replay(store.alarms.settled, self.alarm_writer.episodes.open)
         self.alarm_writer.write()
+        self.chore(self.desk.keep_time)  # A shelf that ran out meanwhile must hold back no new alarm.
         return self.pipeline
 
     def close(self) -> None:
@@ -113,13 +123,14 @@ class Detector:
             self.pipeline.tick(self.clock.monotonic(), self.clock.time(), self._fed_at)
             self.pipeline.checkpoint()
             self.alarm_writer.write()
+            self.chore(self.outbox.write)
 
     def score(self, X: NDArray[Any], t: Floats, codes: Codes) -> Iterator[Samples]:
         """Decide on samples a batch at a time, and store their alarms. `pipeline.code_of` gives a source's code."""
         assert self.pipeline
         step = min(_BATCH, self.pipeline.history.capacity // 2)  # A restart must find what is not stored yet.
         for start in range(0, len(X), step):
-            self._chore(self.archiver.keep_up, partial(self.lifter.look, False))
+            self.chore(self.archiver.keep_up, partial(self.lifter.look, False))
             rows = slice(start, start + step)
             samples = self.pipeline.decide(X[rows].copy(), t[rows].copy(), codes[rows])
             self.pipeline.follow(samples)
@@ -163,15 +174,16 @@ class Detector:
         """Store the alarms and samples that are waiting, and take up a fit that has ended."""
         self.alarm_writer.write()
         if self.archiver.awaited:
-            self._chore(self.archiver.keep_up)
+            self.chore(self.archiver.keep_up)
         self.recalibrator.advance()
 
     def keep_time(self) -> None:
         """Do what the clock or the labels have made due."""
         chores = self.archiver.keep_up, self.outages.keep_time, self.recalibrator.keep_time, self.lifter.look
-        self._chore(*chores, self._lookout.keep_time)
+        self.chore(*chores, self._lookout.keep_time, self.outbox.write, self.desk.keep_time)
 
-    def _chore(self, *chores: Callable[[], object]) -> None:
+    def chore(self, *chores: Callable[[], object]) -> None:
+        """What the store cannot take is told of, and stops nothing."""
         for chore in chores:
             try:
                 chore()
@@ -196,8 +208,18 @@ class Detector:
     ) -> Receipt:
         return self._noted(self.labels.add_interval(source, start, end, target, id))
 
-    def verdict(self, alarm: int, target: bool | str) -> Receipt:
-        return self._lifting(self.labels.add_verdict(*self.store.alarms.episode(alarm), target))
+    def verdict(self, alarm: int, target: bool | str, by: str = "") -> Receipt:
+        raised, cleared = self.store.alarms.episode(alarm)
+        with self.store.transaction():
+            receipt = self.labels.add_verdict(raised, cleared, target)
+            named = target if isinstance(target, str) else "target" if target else "non-target"
+            self.desk.record("verdict", by, alarm, raised["source"], f'Alarm {alarm} is judged "{named}".')
+        return self._lifting(receipt)
+
+    def shelve(self, source: str, duration_s: float, by: str) -> Action:
+        if duration_s:
+            self._known(source)
+        return self.desk.shelve(source, duration_s, by)
 
     def withdraw(self, id: str) -> Receipt:
         return self._lifting(self.labels.withdraw(id))
@@ -205,7 +227,7 @@ class Detector:
     def _lifting(self, receipt: Receipt) -> Receipt:
         """The label stands even if the lift cannot be stored, which is then tried again."""
         said: list[str] = []
-        self._chore(lambda: said.append(self.lifter.look()))
+        self.chore(lambda: said.append(self.lifter.look()))
         return replace(receipt, message=" ".join(filter(None, [receipt.message, *said])))
 
     def buffer(self, source: str | None = None, set_aside: bool = False) -> tuple[Rows, Mask]:
@@ -255,6 +277,7 @@ class Detector:
                 {"raised": place == position, "t": t, "score": score, "detected": detected, "x": x}
                 for place, t, score, detected, x in zip(*columns, strict=True)
             ],
+            "actions": self.store.desk.actions([alarm]),
         }
 
     def recent(self, source: str | None, most: int) -> Recent:

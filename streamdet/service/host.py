@@ -42,6 +42,9 @@ class Host:
     def on_alarms(self, alarms: Sequence[Alarm], packed: Sequence[bytes]) -> None:
         """They come once they are stored, or are known not to be."""
 
+    def on_rejected(self, reason: str, messages: int) -> None:
+        """By a bridge, before they came to the detector."""
+
     def on_keys(self) -> None: ...
 
     def wake(self) -> None:

@@ -45,6 +45,7 @@ class StatusReader:
         ranked = self._worst_first(codes, labelled, conditions, feeds, states)
         self._mark_outdated(live, "flooding" in states.values(), source)
         kinds, pipeline = Counter(condition["kind"] for condition in conditions), detector.pipeline
+        open_alarms = detector.as_named_now(store.alarms.open(source, _LISTED))
         report: Status = {
             "serving": bool(endpoints),
             "loop_lag_s": detector.clock.monotonic() - pipeline.ticked_at if pipeline and endpoints else None,
@@ -68,10 +69,13 @@ class StatusReader:
             "newest_fair_label_age_s": self.label_age_s(source),
             "health": conditions[:_LISTED],
             "health_counts": {kind: kinds[kind] for kind in get_args(HealthKind.__value__)},
-            "open_alarms": detector.as_named_now(store.alarms.open(source, _LISTED)),
+            "open_alarms": open_alarms,
             "open_alarm_count": store.alarms.open_count()
             if source is None
             else len(store.alarms.open(source, 1)),
+            "acknowledged": store.desk.acknowledgements(own["id"] for own in open_alarms),
+            "shelved": [shelf for shelf in store.desk.shelves() if source in (None, shelf["source"])],
+            "connectors": detector.connectors.status(),
             "source_count": len(ranked),
             "sources": ranked,
             "versions": store.versions.numbers(),

@@ -47,6 +47,7 @@ def find(
         yield Trouble(kind="density", source=None, message=unusable)
     for message in filter(None, [report["rejecting"], *detector.host.turned_away()]):
         yield Trouble(kind="refusing", source=None, message=message)
+    yield from detector.connectors.troubles()
     if stale := stale_labels(
         report["newest_fair_label_age_s"], detector.store.settings.recalibration.stale_hours
     ):

@@ -142,8 +142,8 @@ class History:
     def missed(self) -> int:
         return self._counters[_MISSED]
 
-    def count_rejected(self) -> None:
-        self._counters[_REJECTED] += 1
+    def count_rejected(self, messages: int = 1) -> None:
+        self._counters[_REJECTED] += messages
 
     def count_missed(self, code: int, messages: int) -> None:
         self._counters[_MISSED] += messages

@@ -1,5 +1,7 @@
 """Joins readings that arrive apart. A gap takes its feature's last value, unless that is too old."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from streamdet.densities.contract import Floats
@@ -13,6 +15,12 @@ class Hold:
     def __init__(self, features: int, duration_s: float) -> None:
         self._duration_s = duration_s
         self._values, self._times = np.full(features, np.nan), np.full(features, np.nan)
+
+    def take(self, features: Sequence[int], values: Sequence[float], t: float) -> None:
+        """One reading, which replaces only what is no newer. A NaN says that the feature has no value."""
+        for feature, value in zip(features, values, strict=True):
+            if not t < self._times[feature]:
+                self._values[feature], self._times[feature] = value, t
 
     def fill(self, X: Floats, t: Floats) -> Floats:
         """`X`, shape (n, d), with each NaN replaced by the last value above it, if 0 <= its age <= the duration.

@@ -19,6 +19,13 @@ _OF_SOURCES: list[tuple[str, str, Callable[[SourceStatus], float | None]]] = [
     ("detection_rate", "Share of samples detected", itemgetter("detection_rate")),
     ("healthy", "0 with a sensor fault", lambda entry: not entry["health"]),
 ]
+_OF_CONNECTORS = [
+    ("up", "0 for an MQTT input or an output that is down or behind.", "up"),
+    ("messages_total", "Messages taken in, or alarms and events sent out.", "messages"),
+    ("rejected_total", "Bad payloads, or events that a receiver refused.", "rejected"),
+    ("waiting", "Alarms and events that an output has yet to send.", "waiting"),
+    ("behind_seconds", "Since it last had nothing left to do.", "behind_s"),
+]
 
 
 def exposition(status: Status, scoring: bool) -> bytes:
@@ -59,6 +66,14 @@ class _Status(Collector):
         yield _metric("sources", "Sources in the history or the buffer.", status["source_count"])
         faults: Series = [({"kind": kind}, count) for kind, count in status["health_counts"].items()]
         yield _metric("health_conditions", "Sensor faults now in force.", faults)
+
+        yield _metric("shelved_sources", "Sources whose alarms are not sent.", len(status["shelved"]))
+        for name, meaning, key in _OF_CONNECTORS:
+            of_each: Series = [
+                ({"name": printable(own["name"]), "direction": own["direction"]}, own.get(key))  # type: ignore[misc]
+                for own in status["connectors"]
+            ]
+            yield _metric(f"connector_{name}", meaning, of_each)
 
         yield _metric("calibration_version", "The version that is serving.", calibration["version"])
         adopted = log[-1]["adopted"] if log else None

@@ -15,6 +15,7 @@ MAX_LIST_BYTES = 1 << 24  # Lists of numbers take some thirty times their size o
 
 type Id = Annotated[str, msgspec.Meta(min_length=1, max_length=256)]
 type Most = Annotated[int, msgspec.Meta(ge=1, le=10_000)]
+type Duration = Annotated[float, msgspec.Meta(ge=0)]
 type Class = bool | Literal[0, 1]
 
 
@@ -39,6 +40,19 @@ class AlarmsReply(TypedDict):
     after: int | None
 
 
+class RecordedReply(TypedDict):
+    recorded: bytes
+
+
+class LettersReply(TypedDict):
+    letters: list[replies.Letter]
+    firing: list[Alarm] | None
+
+
+class ReportReply(TypedDict):
+    place: tuple[int, int] | None
+
+
 class LabelsReply(TypedDict):
     labels: list[replies.ListedLabel]
 
@@ -54,6 +68,12 @@ class KeyReply(TypedDict):
 
 class Request[Reply](msgspec.Struct, tag_field="op", forbid_unknown_fields=True, omit_defaults=True):
     role: ClassVar[Role | None] = "read"
+
+
+class Signed[Reply](Request[Reply], kw_only=True):
+    """Its sender is recorded. The name of the sender's key, if there is one, takes the place of `by`."""
+
+    by: Annotated[str, msgspec.Meta(max_length=256)] = ""
 
 
 class Hello(Request[replies.Greeting], tag="hello"):
@@ -85,6 +105,14 @@ class Explain(Request[replies.Explanation], tag="explain"):
 class Recent(Request[replies.Recent], tag="recent"):
     source: Name | None = None
     most: Most = 1000
+
+
+class Recorded(Request[RecordedReply], tag="recorded"):
+    """`x` and `t` are float64."""
+
+    x: bytes
+    t: bytes
+    source: Name | list[Name]
 
 
 class GetBuffer(Request[BufferReply], tag="buffer"):
@@ -127,10 +155,22 @@ class LabelInterval(Request[object], tag="label_interval"):
     id: Id | None = None
 
 
-class Verdict(Request[object], tag="verdict"):
+class Verdict(Signed[object], tag="verdict"):
     role = "label"
     alarm: Whole
     y: Class | Name
+
+
+class Acknowledge(Signed[replies.Action], tag="acknowledge"):
+    role = "label"
+    alarm: Whole
+    remind_s: Duration | None = None
+
+
+class Shelve(Signed[replies.Action], tag="shelve"):
+    role = "label"
+    source: Name
+    duration_s: Duration
 
 
 class Withdraw(Request[object], tag="withdraw"):
@@ -163,6 +203,23 @@ class Rollback(Request[replies.Outcome], tag="rollback"):
     to: Whole | None = None
 
 
+class Letters(Request[LettersReply], tag="letters"):
+    """For an output: what comes after its place, and on request the open alarms that are not shelved."""
+
+    role = "admin"
+    after: tuple[Whole, Whole]
+    most: Most = 1000
+    firing: bool = False
+
+
+class Report(Request[ReportReply], tag="report"):
+    """From an input or an output."""
+
+    role = "admin"
+    name: str
+    progress: replies.Progress
+
+
 class ListKeys(Request[KeysReply], tag="keys"):
     role = "admin"
 
@@ -182,7 +239,7 @@ class RevokeKey(Request[object], tag="revoke_key"):
 _decode = msgspec.msgpack.Decoder(
     Hello | Status | GetVersion | Alarms | Explain | Recent | GetBuffer | ListLabels
     | LabelRows | LabelInterval | Verdict | Withdraw | Restore | Recalibrate | Install
-    | Rollback | ListKeys | AddKey | RevokeKey
+    | Rollback | ListKeys | AddKey | RevokeKey | Acknowledge | Shelve | Recorded | Letters | Report
 ).decode  # fmt: skip
 
 

@@ -7,10 +7,13 @@ import numpy as np
 
 from streamdet.calibration.classes import Classes, distinct_labels
 from streamdet.calibration.times import LATEST_TIME
+from streamdet.densities.contract import Mask
 from streamdet.errors import StreamdetError
 from streamdet.model import packing
+from streamdet.model.replies import Place
 from streamdet.model.rows import Rows, named_sources
 from streamdet.service.detector import Detector
+from streamdet.stream.repeats import recorded
 from streamdet.wire import control as ops
 from streamdet.wire.keys import server_key
 from streamdet.wire.replies import greeting
@@ -47,7 +50,18 @@ def dispatch(detector: Detector, request: ops.Request[Any]) -> object:
         case ops.LabelInterval(start, end, y, source, id):
             return detector.label_interval(source, start, end, _class(y), id)
         case ops.Verdict(alarm, y):
-            return detector.verdict(alarm, _class(y))
+            return detector.verdict(alarm, _class(y), request.by)
+        case ops.Acknowledge(alarm, remind_s):
+            return detector.desk.acknowledge(alarm, request.by, remind_s)
+        case ops.Shelve(source, duration_s):
+            return detector.shelve(source, duration_s, request.by)
+        case ops.Recorded():
+            return ops.RecordedReply(recorded=_recorded(detector, request).tobytes())
+        case ops.Letters(after, most, firing):
+            letters = detector.outbox.after(Place(*after), most)
+            return ops.LettersReply(letters=letters, firing=detector.outbox.firing() if firing else None)
+        case ops.Report(name, progress):
+            return ops.ReportReply(place=detector.connectors.report(name, progress))
         case ops.Withdraw(id):
             return detector.withdraw(id)
         case ops.Restore(id):
@@ -81,6 +95,15 @@ def _buffer(detector: Detector, source: str | None, set_aside: bool) -> ops.Buff
         **serving, "x": x, "y": y, "t": t, "source": codes, "fair": flags, "source_names": names,
         "kind": classes.codes.astype("u1").tobytes(), "kinds": kinds,
     }  # fmt: skip
+
+
+def _recorded(detector: Detector, request: ops.Recorded) -> Mask:
+    n, d = len(request.t) // 8, len(detector.version.features)
+    sources = [request.source] * n if isinstance(request.source, str) else request.source
+    if (len(request.x), len(request.t), len(sources)) != (8 * n * d, 8 * n, n):
+        raise StreamdetError(f"Give {d} values, a time and a source for each sample.")
+    X, t = np.frombuffer(request.x, "<f8").reshape(n, d), np.frombuffer(request.t, "<f8")
+    return recorded(detector.store.history, X, t, sources)
 
 
 def _class(y: ops.Class | str) -> bool | str:

@@ -75,6 +75,11 @@ def _id_of(name: str | int) -> int:
         ) from None
 
 
+def this_user() -> str:
+    """The person who runs this program, even through sudo."""
+    return os.environ.get("SUDO_USER") or _name_of(os.geteuid())
+
+
 def _name_of(user: int) -> str:
     try:
         return pwd.getpwuid(user).pw_name

@@ -9,7 +9,8 @@ import zmq
 
 import streamdet
 from streamdet.folder import settings
-from streamdet.model.settings import InputSettings, changed
+from streamdet.model.connectors import InputSettings
+from streamdet.model.settings import changed
 from tests.support import FREE, QUIET, Server, edit_settings, eventually, read_blocks, scores_of, simulate
 
 X = simulate(1, 999)[0].astype("<f4")

@@ -96,6 +96,8 @@ def explain(detector: Path, alarm: int | None, around: int, as_json: bool) -> No
     say(alarm_line(cleared, timezone) if cleared else "It is still open.")
     if not cleared and found["kind"] != TARGET:
         say(f'Its samples so far point to the kind "{found["kind"]}".')
+    for action in found["actions"]:
+        say(f"{when(action['t'], timezone)}  {action['by'] or 'streamdet'}: {action['detail']}")
     say()
     rows = [
         [f["name"], f"{f['value']:.5g}", "{:.5g} to {:.5g}".format(*f["normal"]), f"{f['contribution']:+.3g}"]

@@ -9,7 +9,7 @@ from streamdet.cli.flags import detector_argument
 from streamdet.cli.output import say
 from streamdet.folder.layout import Folder
 from streamdet.model.settings import changed
-from streamdet.server.serve import serving
+from streamdet.server.serve import Server, serving
 
 
 @click.command()
@@ -27,6 +27,8 @@ def serve(detector: Path, **flags: str | bool | None) -> None:
     folder = Folder(detector)
     settings = changed(saved := folder.settings(), server=changed(saved.server, **flags))
     with serving(folder, settings) as server, ExitStack() as stack:
+        if settings.outputs or any(own.is_mqtt for own in settings.inputs):
+            _start_bridges(server)
         if settings.server.http:
             from streamdet.web import http
 
@@ -35,3 +37,13 @@ def serve(detector: Path, **flags: str | bool | None) -> None:
             say(f"  {name:8} {endpoint}")
         say(f"Serving version {server.detector.version.number} of {folder.path}. Stop with Ctrl-C.")
         server.run()
+
+
+def _start_bridges(server: Server) -> None:
+    from streamdet.bridges import process
+    from streamdet.bridges.plan import Plan
+
+    plan = Plan.of(server.detector.store)
+    say(f"Starting {', '.join(bridge.name for bridge in process.bridges_of(plan))}.")
+    descriptor = process.handed_over(plan)
+    server.accompany("the inputs and outputs", process.__name__, str(descriptor), descriptors=[descriptor])

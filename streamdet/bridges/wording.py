@@ -1,0 +1,31 @@
+"""An alarm in words, for a person who has nothing else in front of them."""
+
+from collections.abc import Callable
+
+from streamdet.calibration.classes import TARGET
+from streamdet.model.events import Alarm
+from streamdet.text import instant, normal_range, printable, reading
+
+type Spelling = Callable[[str], str]  # How users' text is kept from being taken for markup.
+
+
+def headline(alarm: Alarm, spelt: Spelling = printable) -> str:
+    source = f' on "{spelt(alarm["source"])}"' if alarm["source"] else ""
+    kind = "" if (name := alarm.get("kind", TARGET)) == TARGET else f', kind "{spelt(name)}"'
+    return f"{'Test alarm' if alarm.get('test') else f'Alarm {alarm["id"]}'} {alarm['state']}{source}{kind}"
+
+
+def details(alarm: Alarm, timezone: str, spelt: Spelling = printable) -> str:
+    """When, and why."""
+    drivers = [
+        f"{spelt(own['name'])} is {reading(own['value'], *own['normal'])} (normal {normal_range(*own['normal'])})"
+        for own in alarm.get("features", ())
+    ]
+    why = "; ".join(drivers) or f"the score is {alarm['score']:.3g}"
+    if alarm["state"] == "cleared":
+        why = (
+            "the source has stopped sending"
+            if alarm.get("expired")
+            else "the score is below the threshold again"
+        )
+    return f"At {instant(alarm['t'], timezone)}: {'nothing is wrong' if alarm.get('test') else why}."
