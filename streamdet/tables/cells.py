@@ -1,8 +1,8 @@
 """A block of rows as a file holds them. It knows where each cell came from, so that errors can say."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import polars as pl
@@ -34,6 +34,17 @@ INDEX = "(index)"  # Our name for the unnamed first column that R and pandas wri
 
 # A spreadsheet runs a cell that starts like this. One more apostrophe in front keeps it text.
 FORMULA = r"'*[-=+@\t\r]"
+
+
+Refuse = Callable[[StreamdetError, int], None]  # Hears why lines are left out of a feed, and how many.
+
+
+class BadCells(StreamdetError):
+    """Cells that are wrong, where the rest of the table can be read without them."""
+
+    def __init__(self, message: str, column: int, rows: pl.Series) -> None:
+        super().__init__(message)
+        self.column, self.rows = column, rows
 
 
 @dataclass(frozen=True)
@@ -77,6 +88,32 @@ class Cells:
         row = pl.Series(bad).arg_true()[0]
         cell = quoted([self.text(index)[row] or ""])
         return StreamdetError(f'{self.place(row, index)}, column "{self.names[index]}": {cell} {complaint}')
+
+    def fault(self, index: int, bad: pl.Series | Mask, complaint: str) -> BadCells:
+        """An `error` that is those cells' own, and no doubt about how to read the others."""
+        return BadCells(str(self.error(index, bad, complaint)), index, pl.Series(bad).fill_null(False))
+
+    def only(self, rows: pl.Series) -> Cells:
+        """Of a block as it was read, before any rows were joined."""
+        return replace(
+            self, frame=self.frame.filter(rows), lines=self.line_numbers()[rows.to_numpy()].tolist()
+        )
+
+    def sifted[Result](self, read: Callable[[Cells], Result], refuse: Refuse | None) -> Result:
+        """`read` of these cells, less the lines that it finds bad if there is a `refuse` to tell."""
+        cells = self
+        while True:
+            try:
+                return read(cells)
+            except BadCells as bad:
+                if refuse is None:
+                    raise
+                refuse(bad, int(bad.rows.sum()))
+                if cells.own_lines:  # The sample's other readings came on other lines.
+                    column = cells.column(bad.column).set(bad.rows, None)
+                    cells = replace(cells, frame=cells.frame.with_columns(column))
+                else:
+                    cells = cells.only(~bad.rows)
 
     def find(self, name: str) -> int | None:
         """The column of this name: as written, or else in any letter case."""

@@ -52,6 +52,8 @@ _UNREAD = {
     rb"\x28\xb5\x2f\xfd": "compressed with Zstandard. Pipe it in: zstd -dc FILE | streamdet ... -",
     rb"7z\xbc\xaf|Rar!\x1a|(?s:.{257})ustar[\0 ]": "an archive. Unpack it",
 }
+_BINARY = (b"PAR1\x15", b"PAR1\x00", b"\x93NUMPY", b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_JSON_DOCUMENT = rb"[\xef\xbb\xbf\xff\xfe\s\0]*(\[\0?[\s{]|\{\0?[\r\n])"
 _DAMAGE = (
     *(
         pl.exceptions.PolarsError,
@@ -79,6 +81,21 @@ class _Rewound(io.RawIOBase):
         size: int = self._head.readinto(buffer) or self._rest.readinto(buffer)  # type: ignore[attr-defined]
         self.done += size
         return size
+
+
+def is_lines(head: bytes) -> bool:
+    """Whether a file that begins so can be read a line at a time."""
+    return not head.startswith(_BINARY) and not any(
+        re.match(magic, head) for magic in (*_PACKED, *_UNREAD, _JSON_DOCUMENT)
+    )
+
+
+def read_rest(
+    file: str, head: bytes, rest: BinaryIO, choices: DataChoices, notes: list[str]
+) -> Iterator[Cells]:
+    """The blocks of a pipe whose first bytes have been taken."""
+    for cells, _, _ in _blocks(file, io.BufferedReader(_Rewound(head, rest)), None, choices, notes):
+        yield cells
 
 
 def read_cells(
@@ -112,7 +129,7 @@ def _blocks(
         if re.match(magic, head):
             raise StreamdetError(f"{file} is {advice}.")
     unpack = next((unpack for magic, unpack in _PACKED.items() if re.match(magic, head)), None)
-    if head.startswith((b"PAR1\x15", b"PAR1\x00", b"\x93NUMPY", b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+    if head.startswith(_BINARY):
         whole = stream if on_disk else io.BytesIO(head + stream.read())
         whole.seek(0)
         if head.startswith(b"PAR1"):

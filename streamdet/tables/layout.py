@@ -48,7 +48,7 @@ def swallows_rows(row: list[str], delimiter: str) -> bool:
     """Whether a quoted cell of several lines holds a row's worth of values, as between two ditto marks."""
     for cell in row:
         if "\n" in cell and len(inside := cell.replace("\n", delimiter).split(delimiter)) >= len(row):
-            held, own = (sum(_is_value(c.strip()) for c in cells if "\n" not in c) for cells in (inside, row))
+            held, own = (sum(is_value(c.strip()) for c in cells if "\n" not in c) for cells in (inside, row))
             if 2 * held > own:
                 return True
     return False
@@ -129,20 +129,20 @@ def _header_and_first_row(
     """
     if choices.header is False and choices.skip_rows is not None:
         return None, 0
-    missing = MISSING | {word.lower() for word in choices.missing if not _is_value(word)}
+    missing = MISSING | {word.lower() for word in choices.missing if not is_value(word)}
     full = [row for row in rows if len(row) >= width][-20:]
-    of_values = [i for i in range(width) if 2 * sum(_is_value(row[i]) for row in full) >= len(full)]
+    of_values = [i for i in range(width) if 2 * sum(is_value(row[i]) for row in full) >= len(full)]
     label_names = {"label", fold(choices.label or "label")}
 
     def words(row: list[str]) -> list[str]:
-        return [cell for cell in row[:width] if cell and not _is_value(cell)]
+        return [cell for cell in row[:width] if cell and not is_value(cell)]
 
     def names_label(row: list[str]) -> bool:
         return not label_names.isdisjoint(map(fold, words(row)))
 
     def is_data(row: list[str]) -> bool:
         cells = [row[i] for i in of_values if row[i].lower() not in missing] if len(row) >= width else []
-        return bool(cells) and all(map(_is_value, cells)) and not names_label(row)
+        return bool(cells) and all(map(is_value, cells)) and not names_label(row)
 
     def rank(i: int) -> tuple[int, ...]:
         row, stands_apart = rows[i], ends[i] + 1 not in ends
@@ -153,7 +153,7 @@ def _header_and_first_row(
     if choices.header is False or not (above or choices.header):
         return None, top
     header = max(above, key=rank, default=top) if choices.skip_rows is None else 0
-    values = [cell for cell in rows[header] if _is_value(cell)]
+    values = [cell for cell in rows[header] if is_value(cell)]
     like_data = len(values) >= len(words(rows[header])) and not all(map(str.isdigit, values))
     if like_data and not (choices.header or names_label(rows[header])):
         raise StreamdetError(
@@ -161,11 +161,11 @@ def _header_and_first_row(
             "Correct it, or give --header or --skip-rows."
         )
     # Below the header, a row with any value in it is data, however damaged.
-    below = (i for i in range(header + 1, top) if any(map(_is_value, rows[i])))
+    below = (i for i in range(header + 1, top) if any(map(is_value, rows[i])))
     return header, next(below, max(top, header + 1))
 
 
-def _is_value(cell: str) -> bool:
+def is_value(cell: str) -> bool:
     return _VALUE.search(cell) is not None and not _CAPTION.match(cell)
 
 
@@ -181,7 +181,7 @@ def _names(place: str, header: list[str], data: list[list[str]], width: int) -> 
     if len(names) >= width or not any(any(row[len(names) :]) for row in data):
         return names
     firsts = [row[0] for row in data]
-    are_row_names = len(set(firsts)) == len(firsts) and all(c.isdigit() or not _is_value(c) for c in firsts)
+    are_row_names = len(set(firsts)) == len(firsts) and all(c.isdigit() or not is_value(c) for c in firsts)
     if len(names) == width - 1 > 1 and are_row_names:  # R leaves its column of row names unnamed.
         return [INDEX, *names]
     raise StreamdetError(

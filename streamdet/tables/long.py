@@ -6,6 +6,7 @@ other, such as one tag after another, is first sorted on disk.
 
 import re
 import tempfile
+import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice
@@ -17,7 +18,7 @@ from msgspec import structs
 from streamdet.errors import StreamdetError
 from streamdet.model.limits import MAX_FEATURES
 from streamdet.model.settings import DataChoices
-from streamdet.tables.cells import Cells, as_written, spans, words
+from streamdet.tables.cells import Cells, Refuse, as_written, spans, words
 from streamdet.tables.kinds import Kind, kind_of, values_of
 from streamdet.tables.labels import distinct, is_target
 from streamdet.tables.roles import Roles, assign
@@ -35,6 +36,7 @@ _ASIDE = re.compile(
     r"quality|valid|status|flag|code|\b(id|min|max|avg|count)\b"
 )  # About a reading, and not one.
 _PROBE_ROWS = 2000
+_WAIT_S = 5.0  # On a feed, for the rest of a sample's readings.
 _MOST_BESIDE = 4  # Columns of numbers in a long table: the reading, its tag, and marks of its quality.
 
 
@@ -177,8 +179,13 @@ class Widener:
         self._series, self._spare = times.zones.tags, spare
         self._said: set[str] = set()
 
-    def blocks(self, blocks: Iterator[Cells], wanted: Sequence[str], *, stream: bool) -> Iterator[Cells]:
-        """Samples in time order, with a column for each of the `wanted` tags, or else for every tag."""
+    def blocks(
+        self, blocks: Iterator[Cells], wanted: Sequence[str], *, stream: bool, refuse: Refuse | None = None
+    ) -> Iterator[Cells]:
+        """Samples in time order, with a column for each of the `wanted` tags, or else for every tag.
+
+        A feed, which has a `refuse`, cannot be sorted.
+        """
         form, names = self._form, self._first.names
         used = (*form.tags, form.value, *form.when.columns, form.source, form.label)
         unused = quoted(name for i, name in enumerate(names) if i not in used and not name.startswith("("))
@@ -186,7 +193,10 @@ class Widener:
             f'{self._first.file} is in long form: made a column of "{names[form.value]}" for each '
             f"{quoted(names[i] for i in form.tags)}." + (f" Not used: {unused}." if unused else "")
         )
-        readings = map(self._readings, blocks)
+        readings = (cells.sifted(self._readings, refuse) for cells in blocks)
+        if refuse:
+            yield from self._streamed(readings, wanted, live=True)
+            return
         head = list(islice(readings, 2))
         if stream and len(head) == 2 and _in_time_order(head[0], len(wanted)):
             yield from self._streamed(chain(head, readings), wanted)
@@ -215,20 +225,27 @@ class Widener:
             raise StreamdetError(f"{self._first.file} has {len(tags):,} tags. Choose some with --features.")
         return tags
 
-    def _streamed(self, blocks: Iterable[pl.DataFrame], tags: Sequence[str]) -> Iterator[Cells]:
+    def _streamed(
+        self, blocks: Iterable[pl.DataFrame], tags: Sequence[str], live: bool = False
+    ) -> Iterator[Cells]:
         places = {fold(tag): i for i, tag in enumerate(tags)}
         waiting = None
         for block in blocks:
-            rows = block if waiting is None else pl.concat([waiting, block])
+            rows = block.with_columns(came=(now := time.monotonic()))
+            rows = rows if waiting is None else pl.concat([waiting, rows])
             if not _in_time_order(rows, 1):
                 self._say("Time steps back in {}, so a sample there may be split in two.", block["line"])
-            # A source's newest sample may go on in the next block, unless the source has fallen silent.
-            live = pl.col("source").is_in(block["source"].unique().implode())
-            is_open = live & (pl.col("t") == pl.col("t").last().over("source"))
-            waiting = rows.filter(is_open)
             found = {tag: places.get(fold(tag)) for tag in rows["tag"].unique()}
             found |= {tag: i for i, tag in enumerate(tags)}
             columns = {tag: i for tag, i in found.items() if i is not None}
+            # A source's newest sample may go on in the next block, unless the source has fallen silent.
+            goes_on = pl.col("source").is_in(block["source"].unique().implode())
+            if live:
+                column = pl.col("tag").replace_strict(columns, default=None, return_dtype=pl.Int32)
+                lacks = column.drop_nulls().n_unique() < len(tags)
+                goes_on = (lacks & (pl.col("came").max() > now - _WAIT_S)).over("source", "t")
+            is_open = goes_on & (pl.col("t") == pl.col("t").last().over("source"))
+            waiting = rows.filter(is_open)
             yield from self._samples(rows.filter(~is_open), tags, columns)
         if waiting is not None:
             yield from self._samples(waiting, tags, columns)
@@ -240,7 +257,7 @@ class Widener:
         def joined(columns: Sequence[int | None]) -> pl.Series:
             texts = [cells.text(i).fill_null("") for i in columns if i is not None]
             values, codes = distinct(pl.select(pl.concat_str(texts or blank, separator=".")).to_series())
-            return as_written(pl.Series(values)).gather(codes)
+            return as_written(pl.Series(values, dtype=pl.String)).gather(codes)
 
         tag, source = joined(form.tags), joined([form.source])
         keys, codes = distinct(source + "\n" + tag)

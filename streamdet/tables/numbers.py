@@ -51,7 +51,7 @@ class Numbers:
         for i, text in untidy.items():
             values = _parse(text, self.mark or ".")
             if (bad := values.is_null() & ~cells.is_missing(text)).any():
-                raise cells.error(columns[i], bad, self._complaint(text.filter(bad)))
+                raise cells.fault(columns[i], bad, self._complaint(text.filter(bad)))
             plain.replace_column(i, values)
         X = np.require(plain.to_numpy(order="c"), requirements=["C", "W"])
         if self.mark is None and (np.abs(X - np.rint(np.nan_to_num(X))) > 0).any():

@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from itertools import chain, compress
+from functools import cached_property, partial
+from itertools import chain, compress, groupby
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,8 @@ from streamdet.model.overrides import with_data
 from streamdet.model.rows import Rows, indexes_by
 from streamdet.model.settings import DataChoices, Settings, changed
 from streamdet.stream.hold import Hold
-from streamdet.tables.cells import Cells, as_written, count, is_missing
+from streamdet.tables.cells import Cells, Refuse, as_written, count, is_missing
+from streamdet.tables.feed import Feed
 from streamdet.tables.formats import FileName, Progress, read_cells
 from streamdet.tables.labels import distinct, meanings, named_classes
 from streamdet.tables.long import LongForm, Widener, find_long_form, refuse_pooling
@@ -37,6 +38,7 @@ from streamdet.tables.zones import Zones
 from streamdet.text import fold, parse_duration, quoted
 
 ONE_FILE = ("encoding", "delimiter", "skip_rows", "header", "sheet")  # The choices that are not saved.
+_TELLING_ROWS = 1000  # So many show how a table writes its times.
 
 
 @dataclass(frozen=True)
@@ -126,13 +128,33 @@ def read_chunks(
         timed=timed,
         spare=spare,
     )
-    for table, _, _ in reader.blocks(path, {}, progress):
+    for table, _, _ in reader.blocks(read_cells(path, choices, notes, progress), {}):
         yield replace(table, notes=tuple(notes))
         notes.clear()
     if notes:  # About a last line that gave no row.
         per_row = {name: getattr(table, name) for name in ("X", "t", "source_codes", "lines", "time_text")}
         emptied = {name: rows[:0] for name, rows in per_row.items() if rows is not None}
         yield replace(table, **emptied, notes=tuple(notes))
+
+
+def read_feed(
+    feed: Feed, choices: DataChoices, features: Sequence[str], timezone: str, spare: Collection[str] = ()
+) -> Iterator[Table]:
+    """As `read_chunks`, but each row as soon as it has come. Notes and bad lines go to the feed."""
+    reader = _Reader(
+        choices,
+        features,
+        Zones(timezone),
+        feed.notes,
+        labelled=False,
+        stream=True,
+        spare=spare,
+        refuse=feed.refuse,
+    )
+    sources: dict[str, int] = {}
+    for _, blocks in groupby(feed.cells(choices, features), lambda cells: cells.names):
+        for table, _, _ in reader.blocks(blocks, sources):
+            yield table
 
 
 def read_labelled(
@@ -159,7 +181,7 @@ def read_labelled(
         wanted = tables[0].features if tables else features
         roles = structs.replace(roles, usual_decimal=usual)
         reader = _Reader(roles, wanted, zones, notes, labelled=not choices.no_label, holds=holds, spare=spare)
-        for table, cells, label in reader.blocks(path, sources, progress):
+        for table, cells, label in reader.blocks(read_cells(path, roles, notes, progress), sources):
             tables.append(table)
             places.append(replace(cells, frame=pl.DataFrame(), own_lines={}))
             if label is not None:
@@ -248,61 +270,94 @@ class _Reader:
     timed: bool = False
     spare: Collection[str] = ()
     holds: dict[int, Hold] = field(default_factory=dict)  # By source. They go on from one file to the next.
+    refuse: Refuse | None = (
+        None  # For a feed, whose blocks may be tiny or empty, and which outlasts bad lines.
+    )
+
+    @cached_property
+    def times(self) -> Times:
+        return Times(self.choices, self.zones, self.notes)
 
     @cached_property
     def numbers(self) -> Numbers:
         return Numbers(self.choices.decimal, self.choices.usual_decimal, self.notes)
 
     def blocks(
-        self, path: FileName, sources: dict[str, int], progress: Progress | None
+        self, blocks: Iterator[Cells], sources: dict[str, int]
     ) -> Iterator[tuple[Table, Cells, int | None]]:
         """Each block: its table without labels, its cells, and the column of its labels."""
         choices, features, notes = self.choices, self.features, self.notes
-        times = Times(choices, self.zones, notes)
-        first = next(blocks := read_cells(path, choices, notes, progress))
-        blocks = chain([first], blocks)
+        blocks = chain([first := next(blocks)], blocks)
         if form := find_long_form(first, choices, self._present(first), labelled=self.labelled):
-            widener = Widener(form, first, choices, times, notes, self.spare)
-            blocks = widener.blocks(blocks, features or choices.features, stream=self.stream)
+            widener = Widener(form, first, choices, self.times, notes, self.spare)
+            blocks = widener.blocks(
+                blocks, features or choices.features, stream=self.stream, refuse=self.refuse
+            )
             # What is ignored may be a column, which is gone by now, or a tag.
             choices = structs.replace(
                 choices, ignore=tuple(n for n in choices.ignore if first.find(n) is None)
             )
             if form.label is not None:
                 choices = structs.replace(choices, label=first.names[form.label])
-        roles = None
-        for cells in blocks:
+        roles, seen = None, first.frame
+        for cells in filter(len, blocks):
             opening = roles is None
             if roles is None:
                 present = self._present(cells)
                 roles = assign(cells, choices, present, notes, labelled=self.labelled)
                 if not (form or features or choices.features):
                     refuse_pooling(cells, roles, choices)
+            elif self.refuse and not form and len(seen) < _TELLING_ROWS:
+                before, seen = len(seen), pl.concat([seen, cells.frame])
+                if len(seen).bit_length() > before.bit_length():
+                    roles = self._reconsidered(roles, replace(cells, frame=seen), cells.place(0))
             names = tuple(features or (cells.names[i] for i in roles.features))
-            t, text, source = cells.t, None, None
-            if roles.source is not None:
-                values, codes = distinct(cells.column(roles.source).cast(pl.String))
-                written = values if cells.typed else as_written(pl.Series(values))
-                source = np.array([sources.setdefault(n, len(sources)) for n in written], np.intp)[codes]
-            if roles.when is not None:
-                cells = roles.when.joined(cells)
-                if self.time_text:
-                    text = _time_text(cells, roles.when.columns[0])
-                if t is None and (choices.hold or self.timed or not self.time_text):
-                    t = times.read(cells, roles.when.columns[0], source)
-            X = self.numbers.read(cells, roles.features)
+            cells, X, t, text, source = cells.sifted(partial(self._values, roles, sources), self.refuse)
             if present is not None and len(present) < len(names):
                 read, X = X, np.full((len(X), len(names)), np.nan)
                 X[:, np.isin(names, present)] = read
             if choices.hold:
                 self._hold(cells.file, X, t, source, choices.hold)
-            elif opening and self.stream and (advice := _gap_advice(self.sound(X, names), names, choices)):
+            elif (
+                opening
+                and self.stream
+                and not self.refuse
+                and (advice := _gap_advice(self.sound(X, names), names, choices))
+            ):
                 notes.append(f"{cells.file}: most rows lack a value.{advice}")
             resolved = _resolved(self.choices, cells, roles, names, first, form)
             table = Table(X, None, t, source, tuple(sources), names, resolved, (), cells.line_numbers(), text)
             yield table, cells, roles.label
-        if roles is None:
+        if roles is None and not self.refuse:
             raise StreamdetError(f"{first.file} has no reading of the features with a time and a tag.")
+
+    def _values(
+        self, roles: Roles, sources: dict[str, int], cells: Cells
+    ) -> tuple[Cells, Floats, Floats | None, pl.Series | None, NDArray[np.intp] | None]:
+        t, text, source = cells.t, None, None
+        X = self.numbers.read(cells, roles.features)  # First, because times may be read only once.
+        if roles.source is not None:
+            values, codes = distinct(cells.column(roles.source).cast(pl.String))
+            written = values if cells.typed else as_written(pl.Series(values, dtype=pl.String))
+            source = np.array([sources.setdefault(n, len(sources)) for n in written], np.intp)[codes]
+        if roles.when is not None:
+            cells = roles.when.joined(cells)
+            if self.time_text:
+                text = _time_text(cells, roles.when.columns[0])
+            if t is None and (self.choices.hold or self.timed or not self.time_text):
+                t = self.times.read(cells, roles.when.columns[0], source)
+        return cells, X, t, text, source
+
+    def _reconsidered(self, roles: Roles, seen: Cells, place: str) -> Roles:
+        """A feed's first rows may be too few to show which columns make up the time."""
+        when = assign(seen, self.choices, self._present(seen), [], labelled=False).when
+        if when is None or when == roles.when:
+            return roles
+        self.notes.append(
+            f"{place}: from here the time is read from {quoted(seen.names[i] for i in when.columns)}, in a way "
+            "that the first rows did not show. Their times may be wrong. Give --time and --time-format."
+        )
+        return replace(roles, when=when)
 
     def sound(self, X: Floats, features: Sequence[str]) -> NDArray[np.bool_]:
         """Which values are there, or need not be."""

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from itertools import chain
 from typing import Any, TextIO
 
@@ -13,6 +13,9 @@ from streamdet.tables.cells import Cells
 from streamdet.text import quoted
 
 BLOCK_CHARS = 1 << 22
+PADDING = " \t\n\0\x1a"
+
+Record = dict[str, str | None]
 
 
 def holds_json(lines: list[str]) -> bool:
@@ -20,13 +23,26 @@ def holds_json(lines: list[str]) -> bool:
     return re.match(r'\s*(\[\s*\{|\{\s*\n|\{\s*".*\s*(\{|$))', "".join(lines).replace("\0", "")) is not None
 
 
-def read_records(file: str, head: list[str], rest: TextIO, mark: str, notes: list[str]) -> Iterator[Cells]:
-    """The first block's keys are the columns. Numbers are kept as text, with `mark` for their point."""
-    decode = json.JSONDecoder(
+def decoder(mark: str) -> Callable[[str], Any]:
+    """Numbers are kept as text, with `mark` for their point."""
+    return json.JSONDecoder(
         parse_float=str if mark == "." else lambda text: text.replace(".", mark),
         parse_int=str,
         parse_constant=str,
     ).decode
+
+
+def as_cells(file: str, names: Collection[str], rows: dict[int, Record], unit: str = "line") -> Cells:
+    columns = {
+        str(i): pl.Series([row.get(name) for row in rows.values()], dtype=pl.String)
+        for i, name in enumerate(names)
+    }
+    return Cells(file, tuple(names), True, pl.DataFrame(columns), list(rows), unit, typed=True)
+
+
+def read_records(file: str, head: list[str], rest: TextIO, mark: str, notes: list[str]) -> Iterator[Cells]:
+    """The first block's keys are the columns."""
+    decode = decoder(mark)
     if "".join(head).lstrip().startswith("["):
         unit, blocks = "record", iter([dict(enumerate(_array(file, "".join(head) + rest.read(), decode), 1))])
     else:
@@ -34,23 +50,19 @@ def read_records(file: str, head: list[str], rest: TextIO, mark: str, notes: lis
     names: dict[str, None] = {}
     late: set[str] = set()
     for block in blocks:
-        rows = []
+        rows = {}
         for number, record in block.items():
             if not isinstance(record, dict):
                 raise StreamdetError(
                     f'{file}, {unit} {number} is not a JSON object such as {{"temp": 60.2}}.'
                 )
-            rows.append(_flat(record))
-        keys = dict.fromkeys(chain.from_iterable(rows))
+            rows[number] = flat(record)
+        keys = dict.fromkeys(chain.from_iterable(rows.values()))
         names = names or keys
         if new := [key for key in keys if key not in names and key not in late]:
             notes.append(f"{file}: left out {quoted(new)}, which its first records do not have.")
             late.update(new)
-        columns = {
-            str(i): pl.Series([row.get(name) for row in rows], dtype=pl.String)
-            for i, name in enumerate(names)
-        }
-        yield Cells(file, tuple(names), True, pl.DataFrame(columns), list(block), unit, typed=True)
+        yield as_cells(file, names, rows, unit)
 
 
 def _array(file: str, text: str, decode: Any) -> list[Any]:
@@ -68,7 +80,7 @@ def _lines(
         block = {}
         for number, line in enumerate(lines, done + 1):
             try:
-                if text := line.strip(" \t\n\0\x1a"):
+                if text := line.strip(PADDING):
                     block[number] = decode(text)
             except json.JSONDecodeError as error:
                 fault = f"{file}, line {number} is not a whole JSON object ({error.msg})"
@@ -79,11 +91,11 @@ def _lines(
         head, done = [], done + len(lines)
 
 
-def _flat(record: dict[Any, Any], prefix: str = "") -> dict[str, str | None]:
-    cells: dict[str, str | None] = {}
+def flat(record: dict[Any, Any], prefix: str = "") -> Record:
+    cells: Record = {}
     for key, value in record.items():
         if isinstance(value, dict | list):
-            cells |= _flat(value if isinstance(value, dict) else dict(enumerate(value, 1)), f"{prefix}{key}.")
+            cells |= flat(value if isinstance(value, dict) else dict(enumerate(value, 1)), f"{prefix}{key}.")
         else:
             cells[f"{prefix}{key}"] = None if value is None else str(value)
     return cells

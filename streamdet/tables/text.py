@@ -29,26 +29,26 @@ def read_text(
     file: str, head: bytes, stream: BinaryIO, choices: DataChoices, notes: list[str]
 ) -> Iterator[Cells]:
     """The rows of `stream`, whose first bytes are `head`, as columns of text."""
-    encoding = choices.encoding or _encoding(file, head, notes)
+    encoding = choices.encoding or find_encoding(file, head, notes)
     try:
         text = io.TextIOWrapper(stream, encoding, errors="surrogateescape")  # Any line end becomes \n.
     except LookupError:
-        raise StreamdetError(f'--encoding "{encoding}" is unknown. Try utf-8, utf-16 or cp1252.') from None
+        raise unknown_encoding(encoding) from None
     try:
         lines = list(islice(text, (choices.skip_rows or 0) + LAYOUT_LINES))
         lines[:1] = [line.removeprefix("\ufeff") for line in lines[:1]]
-        _utf8(file, "".join(lines), 0)
+        utf8(file, "".join(lines), 0)
         if holds_json(lines):
             yield from read_records(file, lines, text, choices.decimal or ".", notes)
             return
-        lines = io.StringIO(_without_nuls(file, "".join(lines), 0, notes)).readlines()
+        lines = io.StringIO(without_nuls(file, "".join(lines), 0, notes)).readlines()
         layout = find_layout(file, lines, choices, notes)
         block, done = "".join(lines[layout.above :]), layout.above
         empty: list[int] = []
         last = 0
         while block := block + text.read(BLOCK_CHARS) + text.readline():
-            block = _without_headers(file, _without_nuls(file, block, done, notes), done, layout, notes)
-            frame = _split_quickly(_utf8(file, block, done), layout)
+            block = _without_headers(file, without_nuls(file, block, done, notes), done, layout, notes)
+            frame = split_quickly(utf8(file, block, done), layout)
             if frame is None:
                 cells, done = _split_carefully(file, block, text, done, layout, empty, notes)
             else:
@@ -66,7 +66,11 @@ def read_text(
         raise StreamdetError(f"{file} is nested too deeply to be a table.") from None
 
 
-def _encoding(file: str, head: bytes, notes: list[str]) -> str:
+def unknown_encoding(encoding: str) -> StreamdetError:
+    return StreamdetError(f'--encoding "{encoding}" is unknown. Try utf-8, utf-16 or cp1252.')
+
+
+def find_encoding(file: str, head: bytes, notes: list[str]) -> str:
     head = re.sub(rb"(?:\0\0){2,}", b"", head)  # In pairs, which keeps UTF-16 in step.
     found = chardet.detect(head, include_encodings=_ENCODINGS, compat_names=False)["encoding"]
     if found is None and 50 * len(re.findall(rb"[\x01-\x08\x0e-\x19]", head)) > len(head):
@@ -76,7 +80,7 @@ def _encoding(file: str, head: bytes, notes: list[str]) -> str:
     return "utf-8" if found is None or found == "ascii" else found
 
 
-def _without_nuls(file: str, block: str, done: int, notes: list[str]) -> str:
+def without_nuls(file: str, block: str, done: int, notes: list[str]) -> str:
     """After a power cut, NULs stand where a log's last writes should be. The line that they cut is not trusted."""
     if "\0" not in block:
         return block
@@ -106,7 +110,7 @@ def _without_headers(file: str, block: str, done: int, layout: Layout, notes: li
     return again.sub("\n", block)
 
 
-def _utf8(file: str, block: str, done: int) -> bytes:
+def utf8(file: str, block: str, done: int) -> bytes:
     try:
         return block.encode()
     except UnicodeEncodeError as error:  # A byte that could not be decoded.
@@ -121,7 +125,7 @@ def _schema(layout: Layout) -> pl.Schema:
     return pl.Schema({str(i): pl.String() for i in range(len(layout.names))})
 
 
-def _split_quickly(block: bytes, layout: Layout) -> pl.DataFrame | None:
+def split_quickly(block: bytes, layout: Layout) -> pl.DataFrame | None:
     """The fields of a block in which each line is one whole row; None for any other block."""
     delimiter = layout.delimiter.encode()
     quotes = b'"' in block
@@ -172,19 +176,35 @@ def _split_carefully(
         if done + reader.line_num > line and swallows_rows(row, layout.delimiter):
             raise stray_quote(file, line)
         if reader.line_num > len(lines) and done + reader.line_num > line:
-            _utf8(file, "".join(row), line - 1)
-        if not "".join(row).strip(" \t\0\x1a") and not (width == 1 and row):
+            utf8(file, "".join(row), line - 1)
+        if is_empty(row, layout):
             empty.append(line)
             continue
-        if len(row) < layout.least or "".join(row[width:]).strip():
-            fault = f"{file}, line {line} has {count(len(row), 'field')}, and the table has {width} columns"
+        if fault := misfit(file, line, row, layout):
             after = chain(lines[reader.line_num :], rest)
             if len(row) > width or done + reader.line_num > line or any(map(str.strip, after)):
                 raise StreamdetError(f"{fault}. Mend the line or its quotes, or give --delimiter.")
             notes.append(f"{fault}. It is the last line, and was left out.")
             break
-        rows.append(row[:width] + [""] * (width - len(row)))
+        rows.append(row)
         numbers.append(line)
-    columns = zip(*rows, strict=True) if rows else [()] * width
-    frame = pl.DataFrame(dict(zip(_schema(layout), columns, strict=True)), schema=_schema(layout))
-    return Cells(file, layout.names, layout.named, frame, numbers), done + reader.line_num
+    return Cells(file, layout.names, layout.named, frame_of(rows, layout), numbers), done + reader.line_num
+
+
+def is_empty(row: list[str], layout: Layout) -> bool:
+    return not "".join(row).strip(" \t\0\x1a") and not (len(layout.names) == 1 and row)
+
+
+def misfit(file: str, line: int, row: list[str], layout: Layout) -> str:
+    """What is wrong with the number of a row's fields, if anything."""
+    width = len(layout.names)
+    if len(row) < layout.least or "".join(row[width:]).strip():
+        return f"{file}, line {line} has {count(len(row), 'field')}, and the table has {width} columns"
+    return ""
+
+
+def frame_of(rows: list[list[str]], layout: Layout) -> pl.DataFrame:
+    width = len(layout.names)
+    padded = (row[:width] + [""] * (width - len(row)) for row in rows)
+    columns = zip(*padded, strict=True) if rows else [()] * width
+    return pl.DataFrame(dict(zip(_schema(layout), columns, strict=True)), schema=_schema(layout))

@@ -10,7 +10,7 @@ from streamdet.calibration.times import LATEST_TIME
 from streamdet.densities.contract import Floats, Mask
 from streamdet.errors import StreamdetError
 from streamdet.model.settings import DataChoices
-from streamdet.tables.cells import COMPACT, NUMBER, Cells, is_missing, mostly
+from streamdet.tables.cells import COMPACT, NUMBER, BadCells, Cells, is_missing, mostly
 from streamdet.tables.labels import distinct
 from streamdet.tables.numbers import Numbers
 from streamdet.tables.spellings import Written, by_format, by_spelling, seconds_of
@@ -77,7 +77,9 @@ class Times:
         self._orders: list[str] = [choices.date_order] if choices.date_order else ["dmy", "mdy"]
         self._unit: str | None = choices.time_unit
         self._unix: bool | None = None  # Whether its numbers are Unix times, once one has been seen.
+        self._counted: bool | None = None  # Whether its times are numbers, once one has been read.
         self._numbers = Numbers(choices.decimal, None, notes)
+        self._repeated_on = np.nan  # The last day on which the clocks were said to go back.
 
     def read(
         self, cells: Cells, column: int, series: NDArray[np.intp] | None = None, ends: Mask | None = None
@@ -91,17 +93,18 @@ class Times:
             complaint = (
                 "is too far off to be a time. Correct the cell or leave it empty, or check --time-unit."
             )
-            raise cells.error(column, wild, complaint)
+            raise cells.fault(column, wild, complaint)
         day_ends = written.days & (False if ends is None else ends)
         t = written.seconds + _DAY_S * day_ends
         if (self.zones.home != "UTC" or cells.zones is not None) and not written.zoned.all():
             series = np.zeros(len(t), np.intp) if series is None else series
-            for zone, (name, rows) in self._by_zone(cells, ~written.zoned).items():
+            for zone, (name, rows) in self._by_zone(cells, column, ~written.zoned).items():
                 local, skipped, twice = zone.instants(np.where(rows, t, np.nan), series, written.days)
                 if skipped.any():
                     complaint = f"never happened in {name}, where the clocks went forward."
-                    raise cells.error(column, skipped, f"{complaint} Check the detector's timezone setting.")
-                if twice.any():
+                    raise cells.fault(column, skipped, f"{complaint} Check the detector's timezone setting.")
+                if twice.any() and (day := t[twice][0] // _DAY_S) != self._repeated_on:
+                    self._repeated_on = day
                     self._notes.append(
                         f"{cells.place(int(twice.argmax()))}: the clocks went back in {name}. "
                         "Times in the repeated hour were placed by their order in the file."
@@ -109,7 +112,7 @@ class Times:
                 t = np.where(rows, local, t)
         return np.asarray(t - 1e-6 * day_ends)
 
-    def _by_zone(self, cells: Cells, local: Mask) -> dict[Zone, tuple[str, Mask]]:
+    def _by_zone(self, cells: Cells, column: int, local: Mask) -> dict[Zone, tuple[str, Mask]]:
         """Each zone's name, and its rows among those that are `local`."""
         names, codes = distinct(pl.Series([""]) if cells.zones is None else cells.zones)
         found: dict[Zone, tuple[str, Mask]] = {}
@@ -118,10 +121,12 @@ class Times:
             if zone := self.zones.find(name):
                 found[zone] = name or self.zones.home, rows | found.get(zone, ("", False))[1]
             elif rows.any():
-                raise StreamdetError(
+                raise BadCells(
                     f'{cells.place(int(rows.argmax()))}: the time is in "{name}", which is not {self.zones.home} '
                     "and not one certain zone. Write the zone like UTC-05:00 or America/New_York, or set the "
-                    "detector's --timezone. A column that is no zone takes --ignore."
+                    "detector's --timezone. A column that is no zone takes --ignore.",
+                    column,
+                    pl.Series(rows),
                 )
         return found
 
@@ -140,12 +145,14 @@ class Times:
                 return written
             # The format is saved for later files, and among those are our own exports.
             if not (np.isnan(written.seconds).all() and mostly(sample, r"^\d{4}-\d\d-\d\d[ T]\d\d:")):
-                raise cells.error(column, written.bad, f'does not fit --time-format "{form}".')
-        first = sample.head(1)
-        numeric = first.str.contains(NUMBER).any() and not first.str.contains(r"^\d+\.\d+\.\d|^\d{8} ").any()
-        if numeric and (self._unit or not mostly(sample, COMPACT)):
-            return self._from_numbers(cells, column)
-        return self._from_text(cells, column, text)
+                raise cells.fault(column, written.bad, f'does not fit --time-format "{form}".')
+        if (counted := self._counted) is None:
+            numeric = mostly(sample, NUMBER) and not mostly(sample, r"^\d+\.\d+\.\d|^\d{8} ")
+            counted = numeric and bool(self._unit or not mostly(sample, COMPACT))
+        written = self._from_numbers(cells, column) if counted else self._from_text(cells, column, text)
+        if len(sample):
+            self._counted = counted
+        return written
 
     def _from_numbers(self, cells: Cells, column: int) -> Written:
         values = self._numbers.read(cells, [column])[:, 0]
@@ -187,7 +194,7 @@ class Times:
             complaint = (
                 f"does not fit the other times, which are {others}. Correct the cell or leave it empty."
             )
-            raise cells.error(column, odd, complaint)
+            raise cells.fault(column, odd, complaint)
         return _uniform(values / _PER_SECOND[self._unit], zoned=True)
 
     def _from_text(self, cells: Cells, column: int, text: pl.Series) -> Written:
@@ -198,7 +205,7 @@ class Times:
                 return written
         fitting = [order for order, reading in readings.items() if not reading.bad.any()]
         if not fitting:
-            raise cells.error(column, max((r.bad for r in readings.values()), key=np.argmax), _ADVICE)
+            raise cells.fault(column, min((r.bad for r in readings.values()), key=np.count_nonzero), _ADVICE)
         written = readings[fitting[0]]
         if (differ := np.abs(written.seconds - readings[fitting[-1]].seconds) > 0).any():
             raise cells.error(

@@ -13,7 +13,7 @@ from streamdet.errors import StreamdetError
 from streamdet.model.settings import DataChoices
 from streamdet.tables.layout import Layout
 from streamdet.tables.read import read_chunks, read_labelled
-from streamdet.tables.text import _split_carefully, _split_quickly
+from streamdet.tables.text import _split_carefully, split_quickly
 
 HEADER = "time,source,Temp °C,flow,label\n"
 BODY = """\
@@ -241,7 +241,7 @@ CELLS = st.sampled_from(
 def test_the_quick_split_agrees_with_the_csv_module(rows):
     layout = Layout(",", ("a", "b", "c"), named=True, least=3, above=0)
     block = "".join(",".join(row) + "\n" for row in rows)
-    quick = _split_quickly(block.encode(), layout)
+    quick = split_quickly(block.encode(), layout)
     if quick is not None:
         careful, _ = _split_carefully("f", block, iter([]), 0, layout, [], [])
 

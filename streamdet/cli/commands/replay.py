@@ -1,10 +1,13 @@
 """`streamdet replay`."""
 
+import math
+import signal
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 import click
 import numpy as np
@@ -12,58 +15,190 @@ import numpy as np
 from streamdet.cli.connection import choices_of
 from streamdet.cli.flags import Given, data_flags, detector_argument
 from streamdet.cli.output import progress, say, say_table
-from streamdet.client.client import connect
+from streamdet.client.client import Client, connect
 from streamdet.client.control import Decisions
+from streamdet.client.sender import Sender
+from streamdet.densities.contract import Floats
+from streamdet.errors import StreamdetError
+from streamdet.model.replies import Greeting
 from streamdet.model.rows import Rows
-from streamdet.tables.read import Table, read_chunks
+from streamdet.tables.cells import count
+from streamdet.tables.feed import Feed
+from streamdet.tables.growing import is_pipe
+from streamdet.tables.read import Table, read_chunks, read_feed
 from streamdet.text import marked, percent
 
-_PATIENCE_S = 30.0
+_PATIENCE_S = 30
 _SENDS_PER_S = 20
+_ASKED_VALUES = 1 << 17  # In one question to the history.
+
+_Read = Callable[[Feed], Iterator[Rows]]
 
 
 @click.command()
 @detector_argument
 @click.argument("file", type=click.Path(allow_dash=True))
 @data_flags
+@click.option("--follow", is_flag=True, help="Go on with the lines that are added to FILE, until Ctrl-C.")
 @click.option("--rate", metavar="N", type=click.FloatRange(0, min_open=True), help="Samples a second.")
 @click.option("--source", metavar="NAME", help="Send every row as this source's.")
-def replay(detector: Path, file: str, data: Given, rate: float | None, source: str | None) -> None:
+def replay(
+    detector: Path, file: str, data: Given, follow: bool, rate: float | None, source: str | None
+) -> None:
     """Send FILE to the running server as a feed, with its own times, and return once all of it is scored."""
-    counts: Counter[int] = Counter()
-
-    def count(decisions: Decisions) -> None:
-        counts.update(dict(enumerate(np.bincount(decisions.level + 1).tolist(), -1)))
-
+    piped = is_pipe(file)
+    live = piped or (follow and file != "-")
+    run = _Run()
     with (
         connect(detector) as client,
-        client.sender(count, _PATIENCE_S) as sender,
-        progress("Sending") as report,
+        client.sender(run.count, math.inf if live else _PATIENCE_S) as sender,
+        run.stoppable() if live else nullcontext(),
+        nullcontext() if live else progress("Sending") as report,
     ):
-        choices, pfa = choices_of(client, data), client.greeting["pfa"]
+        how = choices_of(client, data), client.features, client.timezone
         spare = client.greeting.get("spare", ())
-        chunks = read_chunks(file, choices, client.features, client.timezone, report, spare=spare)
-        for rows in _paced(map(_rows, chunks), rate):
-            for name, members in rows.indexes_by_source() if source is None else [(source, slice(None))]:
-                t = rows.t[members]
-                sender.send(rows.X[members], name, None if np.isnan(t).all() else _filled(t))
 
-    total = counts.total()
-    unjudged = f" {counts[-1]:,} were unjudged, for a missing value." if counts[-1] else ""
-    say(f"Scored {total:,} samples.{unjudged}")
-    above = [sum(n for level, n in counts.items() if level > step) for step in range(len(pfa))]
-    beyond = client.greeting.get("extrapolated", ())
-    rows_shown = [
-        [marked(percent(p), p in beyond), f"{n:,}", percent(n / max(total, 1))]
-        for p, n in zip(pfa, above, strict=True)
-    ]
-    say_table(["P_FA", "detections", "of the feed"], rows_shown)
+        def as_rows(table: Table) -> Rows:
+            run.notes += table.notes
+            if source is not None:
+                table = replace(table, source_codes=np.zeros(len(table.X), np.intp), source_names=(source,))
+            return table.rows()
+
+        def read(feed: Feed) -> Iterator[Rows]:
+            return map(as_rows, read_feed(feed, *how, spare))
+
+        def goes_on(idle: bool) -> bool:
+            run.say_notes()
+            sender.poll()
+            return not run.stopped
+
+        if live:
+            chunks = read(Feed(file, run.refuse, goes_on, run.notes))
+            if not piped:
+                chunks = _without(chunks, *_sent_before(client, file, read, run))
+        else:
+            chunks = map(as_rows, read_chunks(file, *how, report, spare=spare))
+        try:
+            for rows in _paced(chunks, rate):
+                run.send(sender, rows)
+                if run.stopped and rate:
+                    break
+        except StreamdetError:
+            if live and not run.stopped:  # What was read is not lost with the rest.
+                sender.flush()
+                run.summarise(client.greeting)
+            raise
+        finally:
+            run.say_notes()
+        sender.flush()
+    run.summarise(client.greeting)
+    if run.bad and not run.stopped:
+        raise StreamdetError(f"{count(run.bad, 'line')} could not be read. The others were scored.")
 
 
-def _rows(table: Table) -> Rows:
-    for note in table.notes:
-        say(note, err=True)
-    return table.rows()
+@dataclass
+class _Run:
+    """What has become of the lines so far."""
+
+    levels: Counter[int] = field(default_factory=Counter)
+    newest: dict[str, float] = field(default_factory=dict)  # Each source's last time.
+    notes: list[str] = field(default_factory=list)
+    bad: int = 0
+    stopped: bool = False
+
+    def send(self, sender: Sender, rows: Rows) -> None:
+        self.say_notes()
+        for name, members in rows.indexes_by_source():
+            if (t := _filled(rows.t[members], self.newest.get(name))) is not None:
+                self.newest[name] = t[-1]
+            sender.send(rows.X[members], name, t)
+
+    def count(self, decisions: Decisions) -> None:
+        self.levels.update(dict(enumerate(np.bincount(decisions.level + 1).tolist(), -1)))
+
+    def refuse(self, error: StreamdetError, lines: int) -> None:
+        self.bad += lines
+        self.notes.append(f"Left out {count(lines, 'line')}: {error}")
+
+    def say_notes(self) -> None:
+        for note in self.notes:
+            say(note, err=True)
+        self.notes.clear()
+
+    @contextmanager
+    def stoppable(self) -> Iterator[None]:
+        """A signal ends the reading. Another, or a server that stays away, ends the wait for answers."""
+
+        def stop(*_: object) -> None:
+            if self.stopped:
+                raise StreamdetError("Stopped before the server answered. The last rows may not be scored.")
+            self.stopped = True
+            before[signal.SIGALRM] = signal.signal(signal.SIGALRM, stop)
+            signal.alarm(_PATIENCE_S)
+
+        before = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
+        try:
+            yield
+        finally:
+            if self.stopped:
+                signal.alarm(0)
+            for number, handler in before.items():
+                signal.signal(number, handler)
+
+    def summarise(self, greeting: Greeting) -> None:
+        counts, pfa, total = self.levels, greeting["pfa"], self.levels.total()
+        unjudged = f" {counts[-1]:,} were unjudged, for a missing value." if counts[-1] else ""
+        bad = f" Left out {count(self.bad, 'bad line')}." if self.bad else ""
+        say(f"Scored {total:,} samples.{unjudged}{bad}")
+        above = [sum(n for level, n in counts.items() if level > step) for step in range(len(pfa))]
+        beyond = greeting.get("extrapolated", ())
+        rows_shown = [
+            [marked(percent(p), p in beyond), f"{n:,}", percent(n / max(total, 1))]
+            for p, n in zip(pfa, above, strict=True)
+        ]
+        say_table(["P_FA", "detections", "of the feed"], rows_shown)
+
+
+def _sent_before(client: Client, file: str, read: _Read, run: _Run) -> tuple[dict[str, int], float]:
+    """How many rows of each source the file has up to the last that the server holds, and its latest time.
+
+    The rows before that one were sent too, though the history may have let them go.
+    """
+    seen, sent, latest = Counter[str](), dict[str, int](), -math.inf
+    step = max(_ASKED_VALUES // len(client.features), 1)
+    backlog = Feed(file, lambda *_: None, lambda idle: not (idle or run.stopped))
+    why = "the server's recent history has none of them"
+    try:
+        for rows in read(backlog):
+            for name, members in rows.indexes_by_source():
+                X, t = rows.X[members], rows.t[members]
+                latest = max([latest, *t[t > latest].tolist()])
+                for start in range(0, len(X), step):
+                    held = client.recorded(X[start : start + step], name, t[start : start + step])
+                    if held.any():
+                        sent[name] = seen[name] + start + int(np.flatnonzero(held)[-1]) + 1
+                seen[name] += len(X)
+    except StreamdetError as error:  # If the fault is the file's, it comes again when that is read.
+        say(f"Cannot tell which rows were sent before, so some may be sent twice: {error}", err=True)
+        return sent, latest
+    if sent:
+        skipped = count(sum(sent.values()), "row")
+        say(f"{file}: skipping {skipped}, up to the last that the server already has.", err=True)
+    elif seen:
+        why = why if latest > -math.inf else "they have no times to show whether they were sent before"
+        say(f"{file}: sending the {count(seen.total(), 'row')} that it has now, because {why}.", err=True)
+    return sent, latest
+
+
+def _without(chunks: Iterator[Rows], sent: dict[str, int], latest: float) -> Iterator[Rows]:
+    """Less each source's first rows. One after the `latest` shows that the file was rotated meanwhile."""
+    for rows in chunks:
+        keep = np.ones(len(rows), bool)
+        for name, members in rows.indexes_by_source():
+            old = np.arange(len(rows))[members][: sent.get(name, 0)]
+            keep[old] = rows.t[old] > latest
+            sent[name] = sent.get(name, 0) - len(old)
+        yield rows[keep]
 
 
 def _paced(chunks: Iterator[Rows], rate: float | None) -> Iterator[Rows]:
@@ -77,7 +212,9 @@ def _paced(chunks: Iterator[Rows], rate: float | None) -> Iterator[Rows]:
             sent += len(piece)
 
 
-def _filled(t: Any) -> Any:
+def _filled(t: Floats, before: float | None) -> Floats | None:
     """A row without a time takes its neighbours'."""
     known = np.flatnonzero(~np.isnan(t))
+    if not len(known):
+        return None if before is None else np.full(len(t), before)
     return t if len(known) == len(t) else np.interp(np.arange(len(t)), known, t[known])
