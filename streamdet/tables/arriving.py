@@ -21,6 +21,7 @@ from streamdet.tables.records import PADDING, Record, as_cells, decoder, flat, h
 from streamdet.text import fold, quoted
 
 _DELIMITERS = ",;\t| "
+_FEW_LINES = 20
 _MOST_KEYS = 1000  # Of JSON objects, beside those that the detector expects.
 
 
@@ -41,6 +42,7 @@ class Arriving:
         self._skip = choices.skip_rows
         self._names: tuple[str, ...] = ()  # In the last header.
         self._has_units = False  # Whether lines were skipped below the header.
+        self._torn = False  # Whether a rotation cut a line in its first field, so that the rest looks whole.
         self._said: set[str] = set()
 
     def take(self, lines: list[str], last: bool = False) -> Iterator[Cells]:
@@ -50,6 +52,11 @@ class Arriving:
             lines, self._waiting = self._waiting + lines, []
             yield self._records(lines)
             return
+        if self._torn and lines:
+            if lines[0].strip() and 0 not in self._headers(lines[:1]):
+                self._refuse(StreamdetError(f"{self._file}, line 1 may be the rest of that line."), 1)
+                lines = ["\n", *lines[1:]]
+            self._torn = False
         while (rest := (yield from self._sections(lines, last))) is not None:
             lines = rest
 
@@ -70,12 +77,13 @@ class Arriving:
             yield from self._rows(ends)
         return None
 
-    def rotate(self, cut: bool) -> None:
+    def rotate(self, cut: str) -> None:
         """The layout stands until another header comes, since an emptied log often has none."""
         if (self._layout and self._waiting) or cut:
             place = f"{self._file}, line {self._done + 1 + (0 if self._layout else len(self._waiting))}"
-            lines = cut + bool(self._layout) * len(self._waiting)
+            lines = bool(cut) + bool(self._layout) * len(self._waiting)
             self._refuse(StreamdetError(f"{place} was half written when the file was rotated."), lines)
+        self._torn = bool(cut and self._layout and self._layout.delimiter not in cut)
         self._waiting, self._done = [] if self._layout else self._waiting, 0
 
     def _say(self, note: str) -> None:
@@ -197,10 +205,14 @@ class Arriving:
         most = (self._skip or 0) + text.LAYOUT_LINES
         lines = [line.replace("\0", "").encode(errors="replace").decode() for line in self._waiting[:most]]
         choices = structs.replace(self._choices, skip_rows=self._skip)
-        for shown in (lines, ["\n" if line.count('"') % 2 else line for line in lines]):
+        unquoted = ["\n" if line.count('"') % 2 else line for line in lines]
+        # The layout goes by most rows, so a lone row is repeated to outvote the titles and units above it.
+        tries = [(lines, len(lines))] * (len(lines) < _FEW_LINES) + [(lines, 0), (unquoted, 0)]
+        for shown, repeats in tries:
             with suppress(StreamdetError, csv.Error):
                 notes: list[str] = []
-                if self._fits(layout := find_layout(self._file, shown, choices, notes), shown):
+                layout = find_layout(self._file, shown + shown[-1:] * repeats, choices, notes)
+                if self._fits(layout, shown) and not (repeats and layout.least < len(layout.names)):
                     for note in notes:
                         self._say(note)
                     return layout

@@ -24,25 +24,28 @@ class Feed:
     goes_on: Callable[[bool], bool]  # Asked many times a second, and told whether all is read for now.
     notes: list[str] = field(default_factory=list)  # For the caller to say and to clear.
 
+    @property
+    def file(self) -> str:
+        return "standard input" if self.path == "-" else self.path
+
     def cells(self, choices: DataChoices, features: Sequence[str]) -> Iterator[Cells]:
         """While nothing comes, the last block comes again with no rows."""
-        file = "standard input" if self.path == "-" else self.path
         idle = None
-        for cells in self._blocks(file, choices, features):
+        for cells in self._blocks(choices, features):
             if cells is None:
                 yield from [] if idle is None else [idle]
             elif len(cells):
                 yield (cells := replace(cells, missing=choices.missing))
                 idle = replace(cells, frame=cells.frame.clear(), lines=())
         if idle is None and self.goes_on(True):
-            raise StreamdetError(f"{file} has no rows of data.")
+            raise StreamdetError(f"{self.file} has no rows of data.")
 
-    def _blocks(self, file: str, choices: DataChoices, features: Sequence[str]) -> Iterator[Cells | None]:
+    def _blocks(self, choices: DataChoices, features: Sequence[str]) -> Iterator[Cells | None]:
         if not is_pipe(self.path):
-            yield from self._read(file, followed(self.path, self.notes), None, choices, features)
+            yield from self._read(followed(self.path, self.notes), None, choices, features)
             return
         with nullcontext(sys.stdin.buffer) if self.path == "-" else open(self.path, "rb") as pipe:  # noqa: PTH123
-            yield from self._read(file, piped(pipe), pipe, choices, features)
+            yield from self._read(piped(pipe), pipe, choices, features)
 
     def _while_wanted(self, chunks: Iterator[bytes | Rotated]) -> Iterator[bytes | Rotated]:
         for chunk in chunks:
@@ -52,14 +55,13 @@ class Feed:
 
     def _read(
         self,
-        file: str,
         chunks: Iterator[bytes | Rotated],
         pipe: BinaryIO | None,
         choices: DataChoices,
         features: Sequence[str],
     ) -> Iterator[Cells | None]:
-        lines = _Lines(file, choices.encoding, self.notes)
-        table = Arriving(file, choices, features, self.notes, self.refuse)
+        lines = _Lines(self.file, choices.encoding, self.notes)
+        table = Arriving(self.file, choices, features, self.notes, self.refuse)
         head: bytes | None = b""  # Until it shows the format.
         for chunk in self._while_wanted(chunks):
             if isinstance(chunk, Rotated):
@@ -75,8 +77,10 @@ class Feed:
             yield from table.take(lines.take(chunk)) if chunk else [None]
         if head and not is_lines(head):
             if pipe is None:
-                raise StreamdetError(f"--follow reads delimited text and JSON lines, and {file} is neither.")
-            yield from read_rest(file, head, pipe, choices, self.notes)
+                raise StreamdetError(
+                    f"--follow reads delimited text and JSON lines, and {self.file} is neither."
+                )
+            yield from read_rest(self.file, head, pipe, choices, self.notes)
         elif self.goes_on(True):  # Ctrl-C also ends the writer, perhaps in the middle of a line.
             yield from table.take(lines.take(head or b"", last=True), last=True)
 
@@ -102,12 +106,12 @@ class _Lines:
         self._text = rest.lstrip("\0")
         return [line + "\n" for line in lines] + [self._text] * bool(last and self._text)
 
-    def drop(self) -> bool:
-        """Forget a line that has no end, and say whether there was one."""
-        cut, self._bytes, self._text = self._bytes.strip() or self._text.strip(), b"", ""
+    def drop(self) -> str:
+        """Give up the line that has no end."""
+        cut, self._bytes, self._text = self._text + self._bytes.decode(errors="replace"), b"", ""
         if self._decoder:
             self._decoder.setstate((b"", self._decoder.getstate()[1]))
-        return bool(cut)
+        return cut.strip()
 
     def _decoded(self, chunk: bytes, last: bool) -> str:
         if self._decoder is None:

@@ -38,9 +38,9 @@ def test_a_pipe_is_scored_while_it_is_open_and_its_status_shows_a_bad_line(serve
     with replay(server, "-", "--source", "pipe") as process:
         process.stdin.write(HEADER + LINES[0])
         wait_for(server, "pipe", 1)
-        out, err = process.communicate("oops\n" + LINES[1], timeout=30)
+        out, err = process.communicate("oops\n-5,1,2,3,4\n" + LINES[1], timeout=30)
     assert process.returncode == 1 and "line 3 has 1 field" in err
-    assert "Scored 2 samples. Left out 1 bad line." in out
+    assert "Scored 2 samples. Left out 2 bad lines." in out
 
 
 def test_following_outlasts_the_server_and_starts_again_where_it_stopped(server, tmp_path):

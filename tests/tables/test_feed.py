@@ -94,6 +94,7 @@ LONG = log("time,tag,value\n", lambda i, t, a, b: f"{t}Z,a,{a}\n" + f"{t}Z,b,{b}
 LOGS = {
     "plain": (PLAIN.encode(), {}),
     "no last line end": (PLAIN.rstrip().encode(), {}),
+    "units": (PLAIN.replace("\n", "\n,-,-\n", 1).encode(), {}),
     "returns": (PLAIN.replace("\n", "\r").encode(), {}),
     "twice": ((PLAIN.replace(":00,", ":00Z,") * 2).encode(), {}),
     "german": (GERMAN.encode("utf-8-sig"), {}),
@@ -119,7 +120,8 @@ def test_any_split_gives_the_rows_of_the_finished_file(name, save):
     tables = read_chunks(save(content), DataChoices(**choices), FEATURES, ZONE)
     expected = [row for table in tables for row in rows_of(table)]
     rng = np.random.default_rng(15)
-    for cuts in (0, 3, 12, 60):
+    assert piped(*content.splitlines(keepends=True), **choices).rows == expected
+    for cuts in (0, 4, 50):
         edges = [0, *np.sort(rng.choice(np.arange(1, len(content)), cuts, replace=False)), len(content)]
         got = piped(*(content[start:end] for start, end in pairwise(edges)), **choices)
         assert (got.rows, got.bad) == (expected, [])
@@ -198,6 +200,12 @@ def test_what_the_first_lines_cannot_show_is_not_guessed():
     assert [row[1] % 1 for row in got.rows] == [0, 0.25, 0.5] and "did not show" in got.feed.notes[-1]
 
 
+def test_the_rest_of_a_line_that_a_rotation_cut_is_no_sample(save):
+    path = save("a,b\n1,2\n1")
+    got = Writer(path, [lambda: path.write_text("9.5,2\n3,4\n")])
+    assert (got.values, len(got.bad)) == ([(1, 2), (3, 4)], 2)
+
+
 def test_other_formats_still_come_through_a_pipe(tmp_path):
     pl.DataFrame({"a": [1], "b": [2]}).write_parquet(tmp_path / "log")
     for content in ((tmp_path / "log").read_bytes(), gzip.compress(b"a,b\n1,2\n"), b'[\n{"a":1,\n"b":2}]'):
@@ -222,3 +230,8 @@ def test_a_log_is_followed_through_every_kind_of_rotation(tmp_path):
     got = Writer(path, steps)
     assert got.values == [(n, n + 0.5) for n in range(1, 9)]
     assert got.bad == [f"{path}, line 5 was half written when the file was rotated."]
+
+
+def test_a_sample_that_lacks_a_tag_does_not_wait_for_ever(monkeypatch):
+    monkeypatch.setattr("streamdet.tables.long._WAIT_S", 0)
+    assert piped("time,tag,value\n2024-01-31 08:00,a,1\n").rows_at_step == [0, 1]

@@ -16,7 +16,8 @@ from streamdet.cli.connection import choices_of
 from streamdet.cli.flags import Given, data_flags, detector_argument
 from streamdet.cli.output import progress, say, say_table
 from streamdet.client.client import Client, connect
-from streamdet.client.control import Decisions
+from streamdet.client.control import Decisions, checked_source
+from streamdet.client.link import Unreachable
 from streamdet.client.sender import Sender
 from streamdet.densities.contract import Floats
 from streamdet.errors import StreamdetError
@@ -29,6 +30,7 @@ from streamdet.tables.read import Table, read_chunks, read_feed
 from streamdet.text import marked, percent
 
 _PATIENCE_S = 30
+_PIPE_PATIENCE_S = 600
 _SENDS_PER_S = 20
 _ASKED_VALUES = 1 << 17  # In one question to the history.
 
@@ -49,9 +51,10 @@ def replay(
     piped = is_pipe(file)
     live = piped or (follow and file != "-")
     run = _Run()
+    patience_s = math.inf if follow else _PIPE_PATIENCE_S if piped else _PATIENCE_S
     with (
         connect(detector) as client,
-        client.sender(run.count, math.inf if live else _PATIENCE_S) as sender,
+        client.sender(run.count, patience_s) as sender,
         run.stoppable() if live else nullcontext(),
         nullcontext() if live else progress("Sending") as report,
     ):
@@ -65,7 +68,7 @@ def replay(
             return table.rows()
 
         def read(feed: Feed) -> Iterator[Rows]:
-            return map(as_rows, read_feed(feed, *how, spare))
+            return (_sendable(as_rows(table), feed) for table in read_feed(feed, *how, spare))
 
         def goes_on(idle: bool) -> bool:
             run.say_notes()
@@ -75,7 +78,8 @@ def replay(
         if live:
             chunks = read(Feed(file, run.refuse, goes_on, run.notes))
             if not piped:
-                chunks = _without(chunks, *_sent_before(client, file, read, run))
+                before = _sent_before(client, file, read, run)
+                chunks = iter(()) if run.stopped else _without(chunks, *before)
         else:
             chunks = map(as_rows, read_chunks(file, *how, report, spare=spare))
         try:
@@ -83,8 +87,10 @@ def replay(
                 run.send(sender, rows)
                 if run.stopped and rate:
                     break
-        except StreamdetError:
-            if live and not run.stopped:  # What was read is not lost with the rest.
+        except StreamdetError as error:
+            if live and not (
+                run.stopped or isinstance(error, Unreachable)
+            ):  # What was read is not lost with the rest.
                 sender.flush()
                 run.summarise(client.greeting)
             raise
@@ -159,6 +165,19 @@ class _Run:
         say_table(["P_FA", "detections", "of the feed"], rows_shown)
 
 
+def _sendable(rows: Rows, feed: Feed) -> Rows:
+    """Less the rows whose time or source the server would not take."""
+    if not (keep := ~(rows.t < 0)).all():
+        feed.refuse(StreamdetError(f"{feed.file} has a time before 1970."), int((~keep).sum()))
+    for name, members in rows.indexes_by_source():
+        try:
+            checked_source(name)
+        except StreamdetError as error:
+            feed.refuse(error, int(keep[members].sum()))
+            keep[members] = False
+    return rows if keep.all() else rows[keep]
+
+
 def _sent_before(client: Client, file: str, read: _Read, run: _Run) -> tuple[dict[str, int], float]:
     """How many rows of each source the file has up to the last that the server holds, and its latest time.
 
@@ -178,6 +197,8 @@ def _sent_before(client: Client, file: str, read: _Read, run: _Run) -> tuple[dic
                     if held.any():
                         sent[name] = seen[name] + start + int(np.flatnonzero(held)[-1]) + 1
                 seen[name] += len(X)
+    except Unreachable:
+        raise
     except StreamdetError as error:  # If the fault is the file's, it comes again when that is read.
         say(f"Cannot tell which rows were sent before, so some may be sent twice: {error}", err=True)
         return sent, latest
@@ -202,14 +223,15 @@ def _without(chunks: Iterator[Rows], sent: dict[str, int], latest: float) -> Ite
 
 
 def _paced(chunks: Iterator[Rows], rate: float | None) -> Iterator[Rows]:
-    began, sent = time.monotonic(), 0
+    due = time.monotonic()
     for rows in chunks:
         step = max(int(rate / _SENDS_PER_S) if rate else len(rows), 1)
         for start in range(0, len(rows), step):
             if rate:
-                time.sleep(max(began + sent / rate - time.monotonic(), 0))
-            yield (piece := rows[start : start + step])
-            sent += len(piece)
+                time.sleep(max(due - time.monotonic(), 0))
+                # A feed that has paused earns no burst.
+                due = max(due, time.monotonic() - 1) + min(step, len(rows) - start) / rate
+            yield rows[start : start + step]
 
 
 def _filled(t: Floats, before: float | None) -> Floats | None:
