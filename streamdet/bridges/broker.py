@@ -1,8 +1,10 @@
 """A connection to an MQTT broker. Its owner's thread drives it, and every failure is raised with its remedy."""
 
+import os
 import select
 import socket
 import time
+from contextlib import suppress
 from typing import Any, cast
 
 from paho.mqtt import client as paho
@@ -17,7 +19,7 @@ from streamdet.model.connectors import Secret
 
 BATCH = 1000  # Messages that may be unacknowledged. It bounds the memory, and what a kill can repeat.
 _SESSION_S = 30 * 86_400
-_KEEPALIVE_S = 30
+_KEEPALIVE_S, _GOODBYE_S = 30, 1.0
 _LOGIN = "Check `username` and `password`, and what the broker lets that user do."
 _REMEDIES = {
     "Not authorized": _LOGIN,
@@ -92,14 +94,24 @@ class Broker:
             self._await(f'the subscription to "{subscription}"')
 
     def close(self) -> None:
+        """Hanging up on unread messages would reset the link, and lose our last acknowledgements with it."""
         client, self._client = self._client, cast(paho.Client, None)
-        if client:
-            client.disconnect()
+        if client and (link := client.socket()):
+            with socket.socket(fileno=os.dup(link.fileno())) as twin, suppress(OSError):
+                client.disconnect()
+                deadline = time.monotonic() + _GOODBYE_S
+                while (
+                    select.select([twin], [], [], _GOODBYE_S)[0]
+                    and twin.recv(1 << 16)
+                    and time.monotonic() < deadline
+                ):
+                    pass
 
     def receive(self, timeout_s: float) -> list[paho.MQTTMessage]:
         """Whatever has come. Acknowledge all of it before the next call."""
         self._exchange(0 if self._messages else timeout_s)
-        messages, self._messages[:] = self._messages.copy(), []
+        messages = self._messages.copy()
+        self._messages.clear()
         return messages
 
     def acknowledge(self, messages: list[paho.MQTTMessage]) -> None:
@@ -126,9 +138,10 @@ class Broker:
         client = self._client
         if link := self._socket():
             select.select([link], [link] * client.want_write(), [], timeout_s)
-        count, failed = -1, False
-        while count < (count := len(self._messages)) < BATCH and not failed:
-            failed = bool(client.loop_read())
+        while True:  # paho reads one packet a call. A backlog may stand before the answer that is awaited.
+            count, failed = len(self._messages), client.loop_read()
+            if failed or not count < len(self._messages) < BATCH:
+                break
         if failed or client.loop_write() or client.loop_misc():
             if self._answers and str(self._answers[0]) != "Unspecified error" and self._answers[0].is_failure:
                 raise self._refusal(what, self._answers[0])

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 import time
 from collections import Counter
 from collections.abc import Collection
@@ -20,12 +21,12 @@ from streamdet.text import instant, printable
 _FIRST_GAP_S, _GROWTH = 2.0, 4
 _IN_FULL = 5  # Alarms, and events.
 _NAMED = 30  # Sources.
-# Chat services take these for mentions and links, some even when they are escaped. Wider twins read the same.
-_DEFUSED = {ord(c): ord(c) + 0xFEE0 for c in "<>@&"}
+# apprise escapes Markdown and HTML, but lets mentions and links through. Their marks have harmless wide twins.
+_ACTIVE, _WIDE = re.compile(r"@|!(?=\S)|:(?=//)"), 0xFEE0
 
 
 def _spelt(text: str) -> str:
-    return printable(text).translate(_DEFUSED)
+    return _ACTIVE.sub(lambda mark: chr(ord(mark[0]) + _WIDE), printable(text))
 
 
 class Digest:
@@ -63,7 +64,7 @@ class Digest:
         self._events = [*self._events, event][:_IN_FULL]
 
     def title(self) -> str:
-        if self._states.total() == 1 and not self._kinds:
+        if self._states.total() == 1:
             return wording.headline(self._alarms[0], _spelt)
         counts = [f"{_counted(n, 'alarm')} {state}" for state, n in self._states.items()]
         return ", ".join(counts + [_counted(self._kinds.total(), "notice")] * bool(self._kinds))

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import tempfile
 import threading
 import time
 from collections.abc import Iterator
@@ -43,9 +44,9 @@ def bridges_of(plan: Plan) -> Iterator[Bridge]:
 
 def handed_over(plan: Plan) -> int:
     """A descriptor from which the process reads the plan. Its command line is public, and a URL may not be."""
-    descriptor = os.memfd_create("plan")
-    os.write(descriptor, msgspec.json.encode(plan))
-    return descriptor
+    with tempfile.TemporaryFile() as file:
+        file.write(msgspec.json.encode(plan))
+        return os.dup(file.fileno())
 
 
 def main() -> None:
