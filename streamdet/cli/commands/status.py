@@ -1,6 +1,5 @@
-"""`streamdet status` and `report`."""
+"""`streamdet status`."""
 
-import time
 from pathlib import Path
 
 import click
@@ -9,8 +8,7 @@ from streamdet.cli.connection import control
 from streamdet.cli.flags import detector_argument, json_flag
 from streamdet.cli.output import say, say_json, say_table
 from streamdet.cli.show import alarm_line, say_alarm_rule, say_calibration
-from streamdet.folder.outputs import check_report, replacing
-from streamdet.model.replies import SourceStatus, Status
+from streamdet.model.replies import ConnectorStatus, SourceStatus, Status
 from streamdet.text import duration, level_name, percent, signs, under_versions, when, with_interval
 
 
@@ -44,8 +42,7 @@ def status(detector: Path, source: str | None, sources: int, log: int, as_json: 
     for condition in report["health"]:
         feature = "" if condition["feature"] is None else f', feature "{condition["feature"]}"'
         say(f'Health: {condition["kind"]}, source "{condition["source"]}"{feature}.')
-    for alarm in report["open_alarms"][:10]:
-        say(f"Open: {alarm_line(alarm, report['timezone'])}")
+    _say_alarms(report)
     say(f"Calibrations and refusals (times are {report['timezone']}):")
     for entry in report["log"]:
         outcome = f"version {entry['version']}" if entry["adopted"] else "not adopted"
@@ -58,6 +55,24 @@ def status(detector: Path, source: str | None, sources: int, log: int, as_json: 
         )
     for stretch in report["review"]:
         say(f"  {stretch['command']}")
+
+
+def _say_alarms(report: Status) -> None:
+    timezone = report["timezone"]
+    seen = {action["alarm"]: f"  (acknowledged by {action['by']})" for action in report["acknowledged"]}
+    for alarm in report["open_alarms"][:10]:
+        say(f"Open: {alarm_line(alarm, timezone)}{seen.get(alarm['id'], '')}")
+    for shelf in report["shelved"]:
+        say(f'Shelved: source "{shelf["source"]}", until {when(shelf["until"], timezone)}, by {shelf["by"]}.')
+    if report["connectors"]:
+        header = "input or output", "kind", "state", "messages", "rejected", "waiting"
+        say_table(header, map(_connector_cells, report["connectors"]))
+
+
+def _connector_cells(own: ConnectorStatus) -> tuple[object, ...]:
+    state = "up" if own["up"] else "down" if own["error"] else "behind"
+    counts = own["messages"], own["rejected"], own["waiting"]
+    return own["name"], own["kind"], state, *("-" if n is None else f"{n:,}" for n in counts)
 
 
 def _source_cells(entry: SourceStatus) -> tuple[object, ...]:
@@ -94,32 +109,3 @@ def _say_feed(report: Status) -> None:
         of_feed = percent(level["feed_rate"]), percent(level["expected_rate"])
         rows.append((level_name(level), *achieved, *of_feed))
     say_table(["asked", "P_FA", "95% interval", "P_D", "95% interval", "of the whole feed", "expected"], rows)
-
-
-@click.command()
-@detector_argument
-@click.option(
-    "--out",
-    metavar="FILE",
-    default="streamdet-report.html",
-    show_default=True,
-    type=click.Path(dir_okay=False, allow_dash=True),
-    help="Where to write it; - for standard output.",
-)
-@click.option("--source", metavar="NAME", help="Only this source.")
-@click.option("--version", metavar="N", type=click.IntRange(1), help="An earlier version.")
-def report(detector: Path, out: str, source: str | None, version: int | None) -> None:
-    """Write a calibration's ROC curve, scores, levels and coefficients as one self-contained HTML file."""
-    from streamdet.web.calibration import calibration_page
-    from streamdet.web.operation import SOURCES
-
-    if out != "-":
-        check_report(Path(out))
-    with control(detector) as client:
-        status = client.status(source, SOURCES)
-        chosen = client.version(version or status["calibration"]["version"])
-    page = calibration_page(chosen, status, detector.resolve().name, time.time())
-    with click.open_file(out, "wb") if out == "-" else replacing(Path(out)) as file:
-        file.write(page.encode())
-    if out != "-":
-        say(f"Wrote {out}, on version {chosen.number}.")
