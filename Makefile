@@ -29,7 +29,7 @@ bench: .venv/bench
 	STREAMDET_DATA=$(STREAMDET_DATA) $(BIN)/python -m benchmarks $(ONLY)
 
 soak: .venv/dev
-	STREAMDET_SOAK=1 $(BIN)/pytest tests/safety -m soak
+	STREAMDET_SOAK=1 $(BIN)/pytest tests/safety tests/bridges -m soak
 	STREAMDET_SOAK=1 $(BIN)/pytest tests/faults/test_resources.py tests/stream/test_archive.py
 	$(BIN)/python -m tests.soak memory
 	$(BIN)/python -m tests.soak scale

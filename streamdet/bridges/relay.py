@@ -38,7 +38,7 @@ class Relay(Bridge):
                 return
             self._place = self._give(letter, self._place)
             self._note()
-            self.report(client)
+            self.report(client, now=letter is reply["letters"][-1] and not self.sink.holding)
         if len(reply["letters"]) < most:
             self.sink.settle(reply["firing"])
             self._note()

@@ -21,12 +21,15 @@ INPUTS = {
     "calibration": 600_000,
     "version": 400_000,
     "table": 50_000,
+    "feed": 50_000,
+    "payload": 1_000_000,
 }
 INSTRUMENTED = [
     "streamdet.wire",
     "streamdet.calibration.codec",
     "streamdet.model.packing",
     "streamdet.tables",
+    "streamdet.bridges.payloads",
 ]
 
 
@@ -52,19 +55,19 @@ def fuzz(name, inputs):
     def mutate(data, longest, seed):
         """Changed bytes seldom leave msgpack readable, so some changes are made to its values instead."""
         chance = random.Random(seed)
-        if target not in (targets.raw, targets.samples_json, targets.table) and chance.random() < 0.25:
+        if target not in targets.NOT_MSGPACK and chance.random() < 0.25:
             with suppress(ValueError, TypeError, RecursionError):
                 return targets.mutated(data, chance)[:longest]
         return atheris.Mutate(data, longest)
 
-    atheris.Deployment([name, *caps, *flags, str(corpus)], target, custom_mutator=mutate)
+    atheris.Setup([name, *caps, *flags, str(corpus)], target, custom_mutator=mutate)
     atheris.Fuzz()
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.fuzz", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="TARGET", help=", ".join(INPUTS))
-    parser.add_argument("--share", type=float, default=1.0, help="of the ten million inputs")
+    parser.add_argument("--share", type=float, default=1.0, help="of the usual number of inputs")
     options = parser.parse_args()
     if len(options.names) == 1:  # libFuzzer ends the process.
         os.nice(5)

@@ -10,16 +10,20 @@ import msgpack
 import numpy as np
 
 import streamdet
+from streamdet.bridges.payloads import Payloads
 from streamdet.calibration import codec
 from streamdet.calibration.times import LATEST_TIME
 from streamdet.errors import StreamdetError
 from streamdet.learning.fitting import Fitter
 from streamdet.learning.recalibration import version_of
 from streamdet.model import packing
+from streamdet.model.connectors import InputSettings
 from streamdet.model.rows import Rows
-from streamdet.model.settings import Method
+from streamdet.model.settings import DataChoices, Method, Settings
 from streamdet.stream.recall import Recall
 from streamdet.stream.scorer import VersionScorer
+from streamdet.tables.feed import Feed
+from streamdet.tables.read import read_feed
 from streamdet.wire import control as ops
 from streamdet.wire.raw import RawDecoder
 from streamdet.wire.replies import error_reply
@@ -63,6 +67,10 @@ TABLES = [
     gzip.compress(b"a,label\n1.5,0\n", mtime=0),
 ]
 _MSGPACK, _JSON = Decoder(FEATURES), Decoder(FEATURES, "json")
+_PAYLOADS = {
+    topic: Payloads(InputSettings("mqtt://127.0.0.1", topic=pattern), Settings("Europe/Paris"), FEATURES)
+    for topic, pattern in {"pump/whole": "+/whole", "pump/a": "{source}/{feature}"}.items()
+}
 _NAMES = b"deployment: name", b"the model's name"
 ODD = [
     *(None, True, 0, 1, -1, 2, 3, 2**31, 2**63 - 1, 2**64 - 1, -(2**63)),
@@ -181,6 +189,25 @@ def table(data):
         assert np.isfinite(read.X).all() and read.X.shape == (len(read.lines), len(read.features))
 
 
+def feed(data):
+    """As a log that is followed to its end."""
+    with tempfile.NamedTemporaryFile() as file, suppress(StreamdetError):
+        file.write(data)
+        file.flush()
+        for read in read_feed(
+            Feed(file.name, lambda *_: None, lambda idle: not idle), DataChoices(), FEATURES, "UTC"
+        ):
+            assert read.rows().X.shape[1] == len(FEATURES)
+
+
+def payload(data):
+    for topic in "pump/whole", "pump/a":
+        with suppress(StreamdetError):
+            for source, t, columns, values in _PAYLOADS[topic].read(topic, data, 1.8e9):
+                assert source.encode() is not None and (t is None or 0 <= t < LATEST_TIME)
+                assert len(columns) == len(values) > 0 and all(type(value) is float for value in values)
+
+
 @cache
 def _fitted():
     y = np.arange(30) >= 20
@@ -213,4 +240,10 @@ SEEDS = {
     calibration: lambda: [codec.dumps(fitted) for fitted in _fitted()[1]],
     version: lambda: list(_versions()),
     table: lambda: TABLES,
+    feed: lambda: [b'time,a,b\n1700000000,1.5,"2"\ntime,b,a\n1700000001,3,4\n', b'{"a": 1.5, "b": null}\n'],
+    payload: lambda: [
+        b'[{"a": {"v": "1"}, "x": {"b": [2]}, "ts": "2027-01-15T08:00", "source": 7}]',
+        b'{"value": 1e3, "t": 18e11}',
+    ],
 }
+NOT_MSGPACK = raw, samples_json, table, feed, payload

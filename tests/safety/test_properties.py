@@ -44,7 +44,7 @@ def test_any_input_is_taken_or_refused_with_a_reason(target):
         for at in range(0, len(seed), 1 + len(seed) // 200):
             target(seed[:at])
             target(seed[:at] + chance.randbytes(1) + seed[at + 1 :])
-    if target not in (targets.raw, targets.samples_json, targets.table):
+    if target not in targets.NOT_MSGPACK:
         for data in mutants(seeds, 3000):
             target(data)
 

@@ -4,7 +4,7 @@ import math
 import signal
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,10 +12,11 @@ from pathlib import Path
 import click
 import numpy as np
 
+from streamdet.cli import resuming
 from streamdet.cli.connection import choices_of
 from streamdet.cli.flags import Given, data_flags, detector_argument
 from streamdet.cli.output import progress, say, say_table
-from streamdet.client.client import Client, connect
+from streamdet.client.client import connect
 from streamdet.client.control import Decisions, checked_source
 from streamdet.client.link import Unreachable
 from streamdet.client.sender import Sender
@@ -32,9 +33,6 @@ from streamdet.text import marked, percent
 _PATIENCE_S = 30
 _PIPE_PATIENCE_S = 600
 _SENDS_PER_S = 20
-_ASKED_VALUES = 1 << 17  # In one question to the history.
-
-_Read = Callable[[Feed], Iterator[Rows]]
 
 
 @click.command()
@@ -78,8 +76,8 @@ def replay(
         if live:
             chunks = read(Feed(file, run.refuse, goes_on, run.notes))
             if not piped:
-                before = _sent_before(client, file, read, run)
-                chunks = iter(()) if run.stopped else _without(chunks, *before)
+                before = resuming.sent_before(client, file, read, lambda: run.stopped)
+                chunks = iter(()) if run.stopped else resuming.without(chunks, *before)
         else:
             chunks = map(as_rows, read_chunks(file, *how, report, spare=spare))
         try:
@@ -88,9 +86,8 @@ def replay(
                 if run.stopped and rate:
                     break
         except StreamdetError as error:
-            if live and not (
-                run.stopped or isinstance(error, Unreachable)
-            ):  # What was read is not lost with the rest.
+            # What was read is not lost with the rest.
+            if live and not (run.stopped or isinstance(error, Unreachable)):
                 sender.flush()
                 run.summarise(client.greeting)
             raise
@@ -176,50 +173,6 @@ def _sendable(rows: Rows, feed: Feed) -> Rows:
             feed.refuse(error, int(keep[members].sum()))
             keep[members] = False
     return rows if keep.all() else rows[keep]
-
-
-def _sent_before(client: Client, file: str, read: _Read, run: _Run) -> tuple[dict[str, int], float]:
-    """How many rows of each source the file has up to the last that the server holds, and its latest time.
-
-    The rows before that one were sent too, though the history may have let them go.
-    """
-    seen, sent, latest = Counter[str](), dict[str, int](), -math.inf
-    step = max(_ASKED_VALUES // len(client.features), 1)
-    backlog = Feed(file, lambda *_: None, lambda idle: not (idle or run.stopped))
-    why = "the server's recent history has none of them"
-    try:
-        for rows in read(backlog):
-            for name, members in rows.indexes_by_source():
-                X, t = rows.X[members], rows.t[members]
-                latest = max([latest, *t[t > latest].tolist()])
-                for start in range(0, len(X), step):
-                    held = client.recorded(X[start : start + step], name, t[start : start + step])
-                    if held.any():
-                        sent[name] = seen[name] + start + int(np.flatnonzero(held)[-1]) + 1
-                seen[name] += len(X)
-    except Unreachable:
-        raise
-    except StreamdetError as error:  # If the fault is the file's, it comes again when that is read.
-        say(f"Cannot tell which rows were sent before, so some may be sent twice: {error}", err=True)
-        return sent, latest
-    if sent:
-        skipped = count(sum(sent.values()), "row")
-        say(f"{file}: skipping {skipped}, up to the last that the server already has.", err=True)
-    elif seen:
-        why = why if latest > -math.inf else "they have no times to show whether they were sent before"
-        say(f"{file}: sending the {count(seen.total(), 'row')} that it has now, because {why}.", err=True)
-    return sent, latest
-
-
-def _without(chunks: Iterator[Rows], sent: dict[str, int], latest: float) -> Iterator[Rows]:
-    """Less each source's first rows. One after the `latest` shows that the file was rotated meanwhile."""
-    for rows in chunks:
-        keep = np.ones(len(rows), bool)
-        for name, members in rows.indexes_by_source():
-            old = np.arange(len(rows))[members][: sent.get(name, 0)]
-            keep[old] = rows.t[old] > latest
-            sent[name] = sent.get(name, 0) - len(old)
-        yield rows[keep]
 
 
 def _paced(chunks: Iterator[Rows], rate: float | None) -> Iterator[Rows]:
