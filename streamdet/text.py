@@ -11,11 +11,21 @@ from zoneinfo import ZoneInfo
 from streamdet.errors import StreamdetError
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
+_JOINERS = (
+    "\N{ZERO WIDTH NON-JOINER}\N{ZERO WIDTH JOINER}"  # Persian, Indic scripts and emoji are spelt with them.
+)
+_LONGEST_QUOTE = 256  # Any source's or feature's name fits.
+_POOR_PD = 0.2
 
 
 def printable(text: str) -> str:
     """Control characters spelt out, so that users' text cannot drive a terminal."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    return text if text.isprintable() else "".join(c if _is_text(c) else repr(c)[1:-1] for c in text)
+
+
+def _is_text(character: str) -> bool:
+    """`isprintable` refuses every space but the plain one."""
+    return character.isprintable() or character in _JOINERS or unicodedata.category(character) == "Zs"
 
 
 def fold(text: str) -> str:
@@ -35,7 +45,7 @@ def is_number(label: str) -> bool:
 
 def quoted(texts: Iterable[str], most: int = 8) -> str:
     texts = list(texts)
-    shown = ", ".join(f'"{text[:60]}"' for text in texts[:most])
+    shown = ", ".join(f'"{text[:_LONGEST_QUOTE]}"' for text in texts[:most])
     return shown if len(texts) <= most else f"{shown} and {len(texts) - most:,} more"
 
 
@@ -156,6 +166,38 @@ def stand_in_words(source: str, without: Sequence[str], pd: float | None, was: f
         return f"{who} is judged by all its sensors again."
     left = "" if pd is None else f", with a P_D of {percent(pd)} in place of {percent(was)}"
     return f"{who} is judged without {quoted(without)}{left}."
+
+
+def poor_detection(pd: float | None) -> list[str]:
+    """A warning, if the P_D at the alarm threshold calls for one."""
+    if pd is None or pd >= _POOR_PD:
+        return []
+    return [
+        f"Alarms would detect only {percent(pd)} of targets. A looser level would detect more, "
+        "and so might another density: try `streamdet compare`."
+    ]
+
+
+def unjudged_words(result: Mapping[str, Any]) -> list[str]:
+    """From a backtest: a warning, if it calls for one."""
+    rows = result["unjudged"]
+    return [f"The density could not score {rows:,} rows, which count towards nothing."] if rows else []
+
+
+def schedule_words(result: Mapping[str, Any]) -> str:
+    """From a backtest: which labels it was given, and what came of them."""
+    done, late = result["recalibrations"], f"{result['delay']:,} rows late"
+    if result["labels"] == "verdicts":
+        return f"Gave verdicts on {result['verdicts']:,} alarms, {late}, and no other labels."
+    if result["labels"] == "none" or not result["every"]:
+        return "Never recalibrated: no labels were given after the warm-up."
+    often = "as the settings say" if result["by_settings"] else f"every {result['every']:,} rows"
+    if done["adopted"]:
+        outcome = f"{done['adopted']} adopted, {done['held_back']} held back"
+        return f"Recalibrated {often}, with labels {late}: {outcome}."
+    if done["held_back"]:
+        return f"Never recalibrated: it tried {often}, with labels {late}, and held back all {done['held_back']}."
+    return f"Never recalibrated: with labels {late}, none became due."
 
 
 def budget_words(alarms: Mapping[str, Any]) -> str:

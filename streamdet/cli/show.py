@@ -1,6 +1,7 @@
 """Calibrations, alarms and times, as the commands show them to people."""
 
 import math
+from typing import TYPE_CHECKING
 
 from streamdet.calibration.choosing import Comparison, flags
 from streamdet.calibration.classes import TARGET
@@ -10,6 +11,9 @@ from streamdet.model.events import Alarm, Driver
 from streamdet.model.settings import DEFAULT_ALARM_PFA
 from streamdet.model.version import AlarmRule
 from streamdet.text import alarm_rule, level_name, method_words, percent, percent_range, when, with_interval
+
+if TYPE_CHECKING:
+    from streamdet.tables.read import Table
 
 
 def say_calibration(summary: Summary) -> None:
@@ -70,6 +74,12 @@ def say_comparison(comparison: Comparison, err: bool = False) -> None:
         *comparison.notes,
     ):
         say(note, err=err)
+
+
+def warnings_on(table: Table, comparison: Comparison | None) -> list[str]:
+    """What was said while reading the files and choosing a model, less the columns' and the labels' roles."""
+    unusual = [note for note in table.notes[1:] if not note.startswith("Taken as ")]
+    return [*unusual, *(comparison.notes if comparison else ())]
 
 
 def say_alarm_rule(alarms: AlarmRule) -> None:

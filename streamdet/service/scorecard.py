@@ -7,6 +7,8 @@ one. An alarm that was already open tells nobody anything. Unjudged samples coun
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -28,7 +30,7 @@ Figures = dict[str, Any]
 _TIMELINE = 200
 _STRETCHES = 20  # The worst stretch is this share of the non-targets...
 _EXPECTED_IN_STRETCH = 10  # ...or enough of them to expect this many false alarms.
-_REASONS = 20
+_REASONS, _MISSED = 20, 100
 
 
 def scorecard(replay: Replay, source: str | None = None) -> Figures:
@@ -59,6 +61,7 @@ def scorecard(replay: Replay, source: str | None = None) -> Figures:
         "unjudged": int(np.count_nonzero(~judged)),
         **whole.figures(source),
         "timeline": whole.timeline(),
+        "missed_events": whole.missed_events(),
         "recalibrations": {
             "adopted": replay.adopted,
             "held_back": len(replay.held_back),
@@ -98,6 +101,7 @@ class _Span:
         self._replay, self._members = replay, members
         self._y, self._t, self._source = rows.y[members], rows.t[members], rows.source[members]
         self._score, self._level = replay.score[members], replay.level[members]
+        self._detected, self._change = replay.detected[members], replay.change[members]
         self._quiet = np.flatnonzero(~self._y)
         self._kinds = rows.classes[members].members() if rows.classes else {}
         self._by_source = self._source.argsort(kind="stable")
@@ -107,8 +111,8 @@ class _Span:
 
     def figures(self, source: str | None) -> Figures:
         last = self._replay.last
-        rule, changes = last.alarms(source), self._replay.change[self._members]
-        alarms = self._at(rule["pfa"], self._replay.detected[self._members], changes)
+        rule = last.alarms(source)
+        alarms = self._at(rule["pfa"], self._detected, self._change)
         return {
             "nontargets": len(self._quiet),
             "targets": len(self._y) - len(self._quiet),
@@ -122,9 +126,10 @@ class _Span:
 
     def timeline(self) -> list[Figures]:
         n, steps = len(self._y), range(len(self._replay.last.pfa))
-        stretches = []
+        stretches, missed = [], np.zeros(n, bool)
+        missed[self._by_source[self._missed()[0]]] = True
         for span in np.array_split(np.arange(n), min(_TIMELINE, n)) if n else ():
-            y, level = self._y[span], self._level[span]
+            y, level, detected = self._y[span], self._level[span], self._detected[span]
             stretches.append(
                 {
                     **self._place(int(span[0])),
@@ -133,9 +138,46 @@ class _Span:
                     "false_alarms": [int(np.count_nonzero(level[~y] > step)) for step in steps],
                     "targets": int(np.count_nonzero(y)),
                     "detections": [int(np.count_nonzero(level[y] > step)) for step in steps],
+                    "alarms": {
+                        "false_alarms": int(np.count_nonzero(detected[~y])),
+                        "detections": int(np.count_nonzero(detected[y])),
+                        "events_missed": int(np.count_nonzero(missed[span])),
+                    },
                 }
             )
         return stretches
+
+    def missed_events(self) -> list[Figures]:
+        """The longest, in the order of the recording."""
+        (starts, stops), alarmed = self._missed(), self._alarmed(self._change)
+        events = []
+        for longest in np.argsort(starts - stops, kind="stable")[:_MISSED]:
+            own = self._by_source[starts[longest] : stops[longest]]
+            events.append(
+                {
+                    "source": self._replay.rows.source_names[self._source[own[0]]],
+                    **self._place(int(own[0])),
+                    "samples": len(own),
+                    "detections": int(np.count_nonzero(self._detected[own])),
+                    "already_open": bool(alarmed[own[0]]),
+                }
+            )
+        return sorted(events, key=itemgetter("row"))
+
+    @cached_property
+    def _runs(self) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+        """Where each event starts and stops, in the order of `_by_source`."""
+        y = self._y[self._by_source]
+        joined = y[:-1] & y[1:] & (np.diff(self._source[self._by_source]) == 0)
+        return np.flatnonzero(y & ~np.append(False, joined)), np.flatnonzero(
+            y & ~np.append(joined, False)
+        ) + 1
+
+    def _missed(self) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+        """The `_runs` that raised no alarm."""
+        (starts, stops), raises = self._runs, np.append(0, (self._change[self._by_source] > 0).cumsum())
+        missed = raises[starts] == raises[stops]
+        return starts[missed], stops[missed]
 
     def _at(self, pfa: float, detected: Mask, change: NDArray[np.int8] | None = None) -> Figures:
         """Without the detector's own raises and clears, the alarm rule is run on `detected`."""
@@ -181,10 +223,7 @@ class _Span:
 
     def _events(self, change: NDArray[np.int8]) -> Figures:
         order = self._by_source
-        y, t = self._y[order], self._t[order]
-        continues = np.zeros(len(y), bool)
-        continues[1:] = y[:-1] & (np.diff(self._source[order]) == 0)
-        starts = np.flatnonzero(y & ~continues)
+        y, t, starts = self._y[order], self._t[order], self._runs[0]
         hits = np.flatnonzero(y & (change > 0)[order])
         caught, first = np.unique(starts.searchsorted(hits, "right") - 1, return_index=True)
         samples, seconds = hits[first] - starts[caught], t[hits[first]] - t[starts[caught]]
@@ -197,10 +236,14 @@ class _Span:
             "delay_s": float(np.median(seconds)) if len(seconds) else None,
         }
 
-    def _time_in_alarm(self, change: NDArray[np.int8]) -> Figures:
+    def _alarmed(self, change: NDArray[np.int8]) -> Mask:
         alarmed = np.zeros(len(change), bool)
         for _, members in indexes_by(self._source):
             alarmed[members] = change[members].cumsum() > 0
+        return alarmed
+
+    def _time_in_alarm(self, change: NDArray[np.int8]) -> Figures:
+        alarmed = self._alarmed(change)
         shares = (float(own.mean()) if len(own) else None for own in (alarmed, alarmed[self._quiet]))
         return dict(zip(("time_in_alarm", "nontarget_time_in_alarm"), shares, strict=True))
 

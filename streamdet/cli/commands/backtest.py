@@ -1,5 +1,6 @@
 """`streamdet backtest`."""
 
+import time
 from functools import partial
 from pathlib import Path
 
@@ -8,13 +9,22 @@ import click
 from streamdet.cli.configure import Asked, files_and_settings, fitter_for, read_table, settled
 from streamdet.cli.flags import json_flag
 from streamdet.cli.output import progress, say, say_json, say_table
-from streamdet.cli.show import say_alarm_rule
+from streamdet.cli.show import say_alarm_rule, warnings_on
 from streamdet.errors import StreamdetError
 from streamdet.folder.outputs import check_report, replacing
 from streamdet.model.settings import Settings
 from streamdet.service.backtest import LABELS, Timing, replay
 from streamdet.service.scorecard import Figures, scorecard, worst_first
-from streamdet.text import alarm_cells, budget_words, level_name, percent, source_cells, with_interval
+from streamdet.text import (
+    alarm_cells,
+    budget_words,
+    level_name,
+    percent,
+    schedule_words,
+    source_cells,
+    unjudged_words,
+    with_interval,
+)
 
 _SHOWN_SOURCES = 20
 _ALARM_COLUMNS = "events caught", "delay", "false alarms", "in alarm"
@@ -67,17 +77,17 @@ def backtest(
         say("These rows have no times, so the buffer's age limit is not applied.", err=as_json)
     timing = Timing.of(rows, warmup, every, delay, labels, reviewed, wrong)
     with fitter_for(table.features, settings) as fitter:
-        fitter, _ = settled(fitter, timing.warm_up_of(rows), as_json)
+        fitter, comparison = settled(fitter, timing.warm_up_of(rows), as_json)
         with progress("Backtesting") as advance:
             done = replay(rows, fitter, settings, timing, advance)
     result = scorecard(done, source)
     if report:
-        from streamdet.web.backtest import backtest_page
+        from streamdet.reports.backtest import backtest_page
 
-        title = ", ".join(file.name for file in files[:3]) + (", ..." if len(files) > 3 else "")
-        calibration, limits = done.last.calibration(source), done.last.deployment(source).limits
+        names, warnings = [file.name for file in files], warnings_on(table, comparison)
+        page = backtest_page(done, result, rows, names, warnings, settings.timezone, time.time())
         with replacing(report) as file:
-            file.write(backtest_page(result, calibration, title, limits).encode())
+            file.write(page.encode())
     if as_json:
         say_json(result)
         return
@@ -94,18 +104,10 @@ def _say_result(result: Figures) -> None:
         f"Calibrated on {result['warmup']:,} rows, then tested on {result['nontargets']:,} non-targets "
         f"and {result['targets']:,} targets{of_source}."
     )
-    if result["unjudged"]:
-        say(f"The density could not score {result['unjudged']:,} rows, which count towards nothing.")
-    if result["labels"] == "verdicts":
-        say(
-            f"Gave verdicts on {result['verdicts']:,} alarms, {result['delay']:,} rows late, and no other labels."
-        )
-    elif result["every"] and result["labels"] == "all":
-        often = "as the settings say" if result["by_settings"] else f"every {result['every']:,} rows"
-        say(
-            f"Recalibrated {often}, with labels {result['delay']:,} rows late: "
-            f"{done['adopted']} adopted, {done['held_back']} held back."
-        )
+    for line in unjudged_words(result):
+        say(line)
+    if result["every"] and result["labels"] != "none":
+        say(schedule_words(result))
     for refusal in done["reasons"][:1]:
         say(f"The first was held back after row {refusal['row']:,}: {refusal['reason']}")
     header = ["P_FA", "achieved", "95% interval", "worst stretch", "P_D", *_ALARM_COLUMNS]

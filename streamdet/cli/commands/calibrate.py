@@ -13,7 +13,7 @@ from streamdet.cli.configure import Asked, files_and_settings, fitter_for, settl
 from streamdet.cli.flags import json_flag
 from streamdet.cli.keeping import read_over
 from streamdet.cli.output import progress, say, say_json, say_table
-from streamdet.cli.show import say_alarm_rule, say_calibration
+from streamdet.cli.show import say_alarm_rule, say_calibration, warnings_on
 from streamdet.folder.settings import not_default
 from streamdet.folder.store import check_vacant, kept_settings
 from streamdet.learning.recalibration import first_version
@@ -21,10 +21,9 @@ from streamdet.model.rows import Rows
 from streamdet.model.settings import changed
 from streamdet.model.version import Version
 from streamdet.service.creating import in_folder
-from streamdet.text import percent
+from streamdet.text import percent, poor_detection
 
 _SHOWN_SOURCES = 20
-_POOR_PD = 0.2
 
 
 @click.command()
@@ -45,12 +44,14 @@ def calibrate(files: tuple[Path, ...], out: Path, asked: Asked, overwrite: bool,
             version = first_version(rows, replace(fitter, progress=report))
     # The version has the features. The setting holds only a user's own choice, which --overwrite must keep.
     data = msgspec.structs.replace(table.choices, features=settings.data.features)
-    in_folder(out, changed(settings, data=data), version, rows, overwrite)
+    advice = [] if comparison else _left_out(version, rows)
+    noted = _noting(version, [*warnings_on(table, comparison), *advice])
+    in_folder(out, changed(settings, data=data), noted, rows, overwrite)
 
     summary: dict[str, Any] = {**version.calibration().summary(), "alarms": version.alarms(None)}
     if comparison:
         summary["walk"] = comparison.summary()
-    summary["advice"] = [] if comparison else _left_out(version, rows)
+    summary["advice"] = advice
     if version.per_source:
         sources: list[dict[str, Any]] = [
             {"source": name, "served_by": version.served_by(name), "pd": version.deployment(name).alarm.pd}
@@ -64,23 +65,23 @@ def calibrate(files: tuple[Path, ...], out: Path, asked: Asked, overwrite: bool,
     say()
     say_calibration(version.calibration().summary())
     say_alarm_rule(summary["alarms"])
-    for line in summary["advice"]:
+    for line in advice if advice or comparison else poor_detection(summary["alarms"]["pd"]):
         say(line)
-    if (
-        (pd := summary["alarms"]["pd"]) is not None
-        and pd < _POOR_PD
-        and not (comparison or summary["advice"])
-    ):
-        say(
-            f"They would detect only {percent(pd)} of targets. A looser level would detect more, "
-            "and so might another density: try `streamdet compare`."
-        )
     if listed := summary.get("sources", [])[:_SHOWN_SOURCES]:
         say("That is the fleet's calibration, which serves sources with too few labels for their own.")
         say(f"Sources, worst first ({len(listed)} of {len(rows.source_names)}):")
         cells = [[e["source"], e["served_by"], percent(e["pd"])] for e in listed]
         say_table(["source", "calibration", "P_D"], cells)
     say(f"Saved. Start it with: streamdet serve {out}")
+
+
+def _noting(version: Version, warnings: list[str]) -> Version:
+    """With `warnings` among each calibration's notes, so that they reach whoever reads its status or its report."""
+    deployments = {
+        scope: replace(own, calibration=replace(own.calibration, notes=(*own.calibration.notes, *warnings)))
+        for scope, own in version.deployments.items()
+    }
+    return replace(version, deployments=deployments)
 
 
 def _left_out(version: Version, rows: Rows) -> list[str]:

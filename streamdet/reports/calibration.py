@@ -1,0 +1,41 @@
+"""The report on one version of a detector. It never shows one version's live figures under another's name."""
+
+from statistics import median
+
+from streamdet.model.replies import Status
+from streamdet.model.version import Version
+from streamdet.reports.data import Data
+from streamdet.reports.evidence import Evidence
+from streamdet.reports.page import render
+from streamdet.text import poor_detection
+
+MOST_SOURCES = 10_000  # All that `status` will list.
+
+
+def calibration_page(version: Version, status: Status, data: Data | None, title: str, now: float) -> str:
+    """For the source that `status` is about, or for all."""
+    source, newest = status["source"], status["calibration"]["version"]
+    deployment, current = version.deployment(source), version.number == newest
+    own = {name: each for name, each in version.deployments.items() if name is not None and source is None}
+    pd = [each.alarm.pd for each in own.values() if each.alarm.pd is not None]
+    warnings = [
+        *(status["advice"] if current else [f"This is version {version.number}; {newest} is the newest."]),
+        *deployment.calibration.notes,
+        *poor_detection(median(pd) if pd else deployment.alarm.pd),
+    ]
+    return render(
+        "calibration.html",
+        title=title,
+        now=now,
+        zone=status["timezone"],
+        version=version,
+        source=source,
+        current=current,
+        status=status,
+        live=status["live"][version.alarm_step],
+        data=data,
+        warnings=list(dict.fromkeys(warnings)),
+        fleet=sorted(own.items(), key=lambda item: (item[1].alarm.pd or 0, item[0])),
+        fleet_pd=(median(pd), min(pd)) if pd else None,
+        evidence=Evidence.of(deployment),
+    )
