@@ -82,7 +82,7 @@ def _that_fit(labels: Iterable[Label]) -> list[Label]:
 
 
 def _overlap(one: Label, other: Label, width: int) -> bool:
-    letters = sum(max(map(len, own.text.split("\n"))) + 0.5 for own in (one, other))
+    letters = sum(max(map(len, own.text.split("\n"))) + 1.2 for own in (one, other))
     return (
         abs(one.x - other.x) * width < 50 * letters * _LETTER and abs(one.y - other.y) * _HEIGHT < 100 * _LINE
     )

@@ -34,7 +34,7 @@ class Timeline:
         if not replay.last.method.alarms.follows_a_level:
             plot.keys["ink dashed"] = "expected"
         new = replay.timing.warmup + np.flatnonzero(np.diff(replay.version, prepend=1))
-        held_back = [row for row, _ in replay.held_back]
+        held_back = np.array([row for row, _ in replay.held_back])
         for row, (kind, words, rows) in enumerate(
             [("good", "new version", new), ("warn", "recalibration held back", held_back)]
         ):

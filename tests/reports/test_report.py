@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from streamdet.web.calibration import calibration_page
 
 import streamdet
 from streamdet.folder.layout import Folder
@@ -121,7 +120,7 @@ def test_a_thousand_features_give_a_small_page(tmp_path):
 
 
 def test_a_fleet_is_shown_whole_or_by_source(tmp_path):
-    fleet = make_fleet(tmp_path / "fleet", {"sharp": 2.0, "dull": 0.5, "new": None})
+    fleet = make_fleet(tmp_path / "fleet", {"bright": 2.0, "dull": 0.5, "new": None})
     listed = [row[0] for row in rows_of(cards(report(fleet))["All 3 sources, worst first"])]
     assert listed == [entry["source"] for entry in run_json("status", fleet)["sources"]]
     assert f"the worst {percent(streamdet.load(fleet, 'dull').levels[1].pd)}" in report(fleet)
@@ -131,7 +130,7 @@ def test_a_fleet_is_shown_whole_or_by_source(tmp_path):
     assert 'no source "nobody"' in run("report", fleet, "--source", "nobody", "--out", "-", status=1).output
 
     version, status = Folder(fleet).version(), run_json("status", fleet)
-    many = version.deployments | {f"pump {i}": version.deployments["sharp"] for i in range(997)}
+    many = version.deployments | {f"pump {i}": version.deployments["bright"] for i in range(997)}
     status["calibration"]["version"] += 1
     page = calibration_page(replace(version, deployments=many), status, None, "fleet", 0.0)
     assert rows_of(cards(page)["All 1,000 sources, worst first"])[0][0] == "dull"
@@ -185,7 +184,8 @@ def test_every_source_is_listed_and_a_list_by_name_says_so(tmp_path):
     file, *flags = write_fleet(tmp_path / "fleet.csv", far, n=200)
     run("calibrate", file, *flags, "--pfa", "5%", "--out", tmp_path / "own")
     found = cards(report(tmp_path / "own"))
-    listed = [row[0] for row in rows_of(sources := found["All 60 sources, worst first"])]
+    sources = found["All 60 sources, worst first"]
+    listed = [row[0] for row in rows_of(sources)]
     assert (listed[0], sorted(listed)) == ("pump 59", list(far))
     header = [text_of(heading) for heading in sources.iter("th")]
     assert "messages lost" in header and "missed" not in header
@@ -250,13 +250,13 @@ def test_the_warnings_that_calibrate_prints_are_in_the_report(tmp_path):
     drifting = X + 4 * (np.arange(4000) > 2000)[:, None] * [1, 1, 1, 0]
     drifting[:2000][y[:2000]] += 1
     gappy = np.where(np.arange(4000)[:, None] == 7, np.nan, X)
-    for name, rows, warnings in (
+    for name, rows, expected in (
         ("drifting", drifting, ["The rate did not hold"]),
         ("gappy", gappy, ["Left out 1 row", "Alarms would detect only"]),
     ):
         said = run("calibrate", write_csv(tmp_path / "rows.csv", rows, y), "--out", tmp_path / name).output
         shown = list(map(text_of, cards(report(tmp_path / name))["Warnings and notes"].iter("li")))
-        for warning in warnings:
+        for warning in expected:
             [line] = [line for line in said.splitlines() if line.startswith(warning)]
             assert line in shown
         assert not any(line.startswith(("Features:", "Taken as")) for line in shown)
