@@ -31,10 +31,11 @@ def tour(here):
             ["export", "b.parquet"],
             ["backup", "copy"],
             ["rollback"],
+            ["sign-in"],
         ):
             run(words[0], "d", *words[1:])
         assert run_json("status", "d")["samples"] == len(X)
-        for path in "", "metrics", "health":
+        for path in "sign-in", "metrics", "health":
             build_opener(ProxyHandler({})).open(server.client.status()["endpoints"]["http"] + path).close()
     run("calibrate", "b.parquet", "--out", "again")
 

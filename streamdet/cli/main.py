@@ -33,6 +33,7 @@ COMMANDS = {
     "rollback": "Restore an earlier calibration and its buffer.",
     "backup": "Copy a detector to a folder, while it serves or not.",
     "keys": "Create, list and revoke clients' keys.",
+    "sign-in": "Print a link that signs someone in to the console.",
     "plugins": "List the installed densities, or check one.",
 }
 _MODULES = {

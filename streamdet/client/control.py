@@ -136,6 +136,7 @@ class Control(Closing):
             source=str(source) if isinstance(source, str) else list(map(str, source)),
             id=uuid.uuid4().hex[:16] if id is None else str(id) or None,
             selected=selected,
+            by=self.by,
         )
         return self._receipt(request)
 
@@ -144,7 +145,7 @@ class Control(Closing):
     ) -> Receipt:
         """Label every sample of `source` in the history from `start` to `end`, both included."""
         first, last = np.ravel([as_times(start, 1), as_times(end, 1)]).tolist()
-        return self._receipt(ops.LabelInterval(first, last, self._classes(y).item(0), source, id))
+        return self._receipt(ops.LabelInterval(first, last, self._classes(y).item(0), source, id, by=self.by))
 
     def verdict(self, alarm: int, y: Any) -> Receipt:
         """Say whether an alarm was a target, or of which kind. It is kept as a selected label."""
@@ -168,11 +169,11 @@ class Control(Closing):
         ).copy()
 
     def withdraw(self, id: str) -> Receipt:
-        return self._receipt(ops.Withdraw(str(id)))
+        return self._receipt(ops.Withdraw(str(id), by=self.by))
 
     def restore(self, id: str) -> Receipt:
         """Bring back a label that a rollback set aside, or vouch for one that looked selected."""
-        return self._receipt(ops.Restore(str(id)))
+        return self._receipt(ops.Restore(str(id), by=self.by))
 
     def labels(self, set_aside: bool = False, most: int = 50) -> list[ListedLabel]:
         return self.call(ops.ListLabels(set_aside, most))["labels"]
@@ -195,7 +196,7 @@ class Control(Closing):
 
     def recalibrate(self, source: str | None = None, force: bool = False) -> Outcome:
         """Fit the buffer now. The result has `adopted`, `reason` and the `calibration` now serving."""
-        return self.call(ops.Recalibrate(source, force))
+        return self.call(ops.Recalibrate(source, force, by=self.by))
 
     def install(
         self, calibration: Calibration, base: int, source: str | None = None, force: bool = False
@@ -203,10 +204,10 @@ class Control(Closing):
         """Offer a calibration made elsewhere, from the buffer as it was under version `base`."""
         if not isinstance(calibration, Calibration):
             raise StreamdetError("Only what streamdet.calibrate returns can be installed.")
-        return self.call(ops.Install(codec.dumps(calibration), base, source, force))
+        return self.call(ops.Install(codec.dumps(calibration), base, source, force, by=self.by))
 
     def rollback(self, to: int | None = None, source: str | None = None) -> Outcome:
-        return self.call(ops.Rollback(source, to))
+        return self.call(ops.Rollback(source, to, by=self.by))
 
     def _classes(self, y: Any) -> NDArray[Any]:
         """Booleans; or, for a detector with kinds, the labels' names."""

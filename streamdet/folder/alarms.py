@@ -1,12 +1,12 @@
 """The stored alarms, in the order of their cursors."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import msgspec
 
 from streamdet.errors import StreamdetError
-from streamdet.folder.database import Database
+from streamdet.folder.database import AMONG, Database, listed
 from streamdet.model.events import Alarm
 from streamdet.stream.episodes import Episodes
 
@@ -41,7 +41,10 @@ class AlarmLog:
         database = self._database
         latest = {alarm["source"]: alarm for alarm in alarms}.values()
         with database.transaction():
-            rows = [(a["cursor"], a["id"], _sealed(data)) for a, data in zip(alarms, packed, strict=True)]
+            rows = [
+                (a["cursor"], a["id"], _sealed(data), a["source"], a["t"], a.get("kind"))
+                for a, data in zip(alarms, packed, strict=True)
+            ]
             database.insert("alarms", rows)
             database.insert("open_alarms", [(a["source"], a["id"]) for a in latest if a["state"] == "raised"])
             cleared = [alarm["source"] for alarm in latest if alarm["state"] == "cleared"]
@@ -64,6 +67,9 @@ class AlarmLog:
     def after(self, cursor: int, most: int) -> list[Alarm]:
         return self._select("WHERE cursor > ? ORDER BY cursor LIMIT ?", cursor, most)
 
+    def at(self, cursors: Iterable[int]) -> dict[int, Alarm]:
+        return {alarm["cursor"]: alarm for alarm in self._select(f"WHERE cursor {AMONG}", listed(cursors))}
+
     def raised_between(self, start: int, stop: int) -> list[int]:
         """The ids of the alarms that the samples at those positions raised."""
         sql = "SELECT cursor FROM alarms WHERE cursor > ? AND cursor <= ? AND id = cursor"
@@ -81,7 +87,8 @@ class AlarmLog:
 
     def episode(self, id: int) -> tuple[Alarm, Alarm | None]:
         """Its raise and, unless it is open, its clear."""
-        found = self._select("WHERE cursor >= ?1 AND id = ?1 ORDER BY cursor LIMIT 2", id)
+        clear = "SELECT cursor FROM alarms WHERE id = ?1 AND id != cursor"
+        found = self._select(f"WHERE cursor IN (?1, ({clear})) AND id = ?1 ORDER BY cursor", id)
         if not found or found[0]["state"] != "raised":
             raise StreamdetError(
                 f"There is no stored alarm {id}. `streamdet alarms DIR` lists them.", "no_match"

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
+import msgspec
 import numpy as np
 
-from streamdet.folder.database import Database
+from streamdet.folder.database import AMONG, Database, listed
 from streamdet.stream.archive import Kept, record_type
 
 _PAGE, _ROW_BYTES = 4096, 1 << 17
@@ -56,6 +57,20 @@ class Archive:
         return self._kept(
             f"SELECT samples FROM archive WHERE number IN ({numbers}) ORDER BY number", source, start, end
         )
+
+    def spread(self, source: str, start: float, end: float, most_bytes: int) -> tuple[Kept, bool]:
+        """Those that reach into that time or, if they are too many, an even part; and whether they are all."""
+        sql = "SELECT json_group_array(number), total(length(samples)) FROM archive "
+        [(numbers, size)] = self._database.run(
+            f"{sql} WHERE source = ? AND last_t >= ? AND first_t <= ?", source, start, end
+        )
+        chosen = msgspec.json.decode(numbers)[:: (step := 1 + int(size) // most_bytes)]
+        return self._kept(f"SELECT samples FROM archive WHERE number {AMONG}", listed(chosen)), step == 1
+
+    def extent(self, source: str) -> list[float]:
+        """The times of a source's oldest and newest; empty if it has none."""
+        [ends] = self._database.run("SELECT min(first_t), max(last_t) FROM archive WHERE source = ?", source)
+        return [t for t in ends if t is not None]
 
     def around(self, alarm: int) -> Kept:
         return self._kept("SELECT samples FROM alarm_samples WHERE number = ?", alarm)

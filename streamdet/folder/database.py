@@ -55,13 +55,19 @@ CREATE INDEX row_groups_by_position ON row_groups (source, last);
 CREATE INDEX row_groups_by_state ON row_groups (state, source);
 CREATE TABLE samples (row_group INTEGER, piece INTEGER, x BLOB, PRIMARY KEY (row_group, piece));
 CREATE TABLE lead_ins (row_group INTEGER, piece INTEGER, x BLOB, PRIMARY KEY (row_group, piece));
-CREATE TABLE alarms (cursor INTEGER PRIMARY KEY, id INTEGER, alarm BLOB);
+CREATE TABLE alarms (cursor INTEGER PRIMARY KEY, id INTEGER, alarm BLOB, source TEXT, t REAL, kind TEXT);
 CREATE TABLE open_alarms (source TEXT PRIMARY KEY, id INTEGER);
 CREATE TABLE archive (number INTEGER PRIMARY KEY, source TEXT, first_t REAL, last_t REAL, samples BLOB);
 CREATE INDEX archive_by_time ON archive (source, last_t, first_t);
 CREATE TABLE alarm_samples (number INTEGER PRIMARY KEY, samples BLOB);
 CREATE TABLE actions (number INTEGER PRIMARY KEY, t REAL, who TEXT, what TEXT, alarm INTEGER, source TEXT, detail TEXT);
 CREATE INDEX actions_by_alarm ON actions (alarm);
+CREATE INDEX raises ON alarms (id, source, t, kind) WHERE id = cursor;
+CREATE INDEX clears ON alarms (id, t, kind) WHERE id != cursor;
+CREATE INDEX actions_by_source ON actions (source);
+CREATE TABLE sign_ins (
+    digest TEXT PRIMARY KEY, name TEXT, roles TEXT, used INTEGER, user INTEGER, expires REAL, duration_s REAL
+);
 CREATE TABLE shelves (source TEXT, until REAL, who TEXT, first INTEGER, last INTEGER);
 CREATE TABLE reminders (alarm INTEGER PRIMARY KEY, at REAL);
 CREATE TABLE notices (number INTEGER PRIMARY KEY, letter BLOB);

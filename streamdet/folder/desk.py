@@ -30,6 +30,10 @@ class DeskLog:
         """All that was done about those alarms, oldest first."""
         return self._actions(f"alarm {AMONG} ORDER BY number", listed(alarms))
 
+    def about(self, source: str, most: int) -> list[Action]:
+        """The newest that concern a source, oldest first."""
+        return self._actions("source = ? ORDER BY number DESC LIMIT ?", source, most)[::-1]
+
     def acknowledgements(self, alarms: Iterable[int]) -> list[Action]:
         """The first of each."""
         firsts = (

@@ -66,6 +66,14 @@ class Labels:
                 return LabelIdentity(*identity), groups
         return None
 
+    def subject_of(self, id: str) -> tuple[int | None, str | None]:
+        """A label's alarm, if it is a verdict; and its source, if it has only one."""
+        sql = "SELECT DISTINCT kind, source FROM row_groups JOIN labels USING (serial) WHERE id = ? AND +state != ?"
+        if len(found := self._run(f"{sql} LIMIT 2", id, LabelState.WITHDRAWN)) != 1:
+            return None, None
+        [(kind, source)] = found
+        return int(id.removeprefix(VERDICT_PREFIX)) if kind == "verdict" else None, source
+
     def groups(self, states: Collection[LabelState], archived_too: bool = False) -> list[RowGroup]:
         return self._select(f"+state {AMONG} AND archived <= ?", listed(states), archived_too)
 

@@ -28,12 +28,21 @@ ALTER TABLE row_groups ADD head INTEGER DEFAULT 0;
 ALTER TABLE row_groups ADD restored INTEGER DEFAULT 0;
 ALTER TABLE row_groups ADD target_kind TEXT DEFAULT '';
 CREATE TABLE lead_ins (row_group INTEGER, piece INTEGER, x BLOB, PRIMARY KEY (row_group, piece));
+ALTER TABLE alarms ADD source TEXT;
+ALTER TABLE alarms ADD t REAL;
+ALTER TABLE alarms ADD kind TEXT;
 ALTER TABLE versions ADD adjusted INTEGER DEFAULT 0;
 CREATE TABLE archive (number INTEGER PRIMARY KEY, source TEXT, first_t REAL, last_t REAL, samples BLOB);
 CREATE INDEX archive_by_time ON archive (source, last_t, first_t);
 CREATE TABLE alarm_samples (number INTEGER PRIMARY KEY, samples BLOB);
 CREATE TABLE actions (number INTEGER PRIMARY KEY, t REAL, who TEXT, what TEXT, alarm INTEGER, source TEXT, detail TEXT);
 CREATE INDEX actions_by_alarm ON actions (alarm);
+CREATE INDEX raises ON alarms (id, source, t, kind) WHERE id = cursor;
+CREATE INDEX clears ON alarms (id, t, kind) WHERE id != cursor;
+CREATE INDEX actions_by_source ON actions (source);
+CREATE TABLE sign_ins (
+    digest TEXT PRIMARY KEY, name TEXT, roles TEXT, used INTEGER, user INTEGER, expires REAL, duration_s REAL
+);
 CREATE TABLE shelves (source TEXT, until REAL, who TEXT, first INTEGER, last INTEGER);
 CREATE TABLE reminders (alarm INTEGER PRIMARY KEY, at REAL);
 CREATE TABLE notices (number INTEGER PRIMARY KEY, letter BLOB);
@@ -59,6 +68,16 @@ def _to_format_2(run: Run) -> None:
         run("UPDATE log SET entry = ? WHERE number = ?", json.dumps(entry).encode(), number)
     _note_undone(run)
     _add_to_summaries(run)
+    _index_alarms(run)
+
+
+def _index_alarms(run: Run) -> None:
+    """Each gains the columns that it is searched by. Its last four bytes are a checksum."""
+    for cursor, sealed in run("SELECT cursor, alarm FROM alarms"):
+        with suppress(msgspec.DecodeError, ValueError, KeyError, TypeError):
+            alarm = msgspec.msgpack.decode(sealed[:-4])
+            values = str(alarm["source"]), float(alarm["t"]), cursor
+            run("UPDATE alarms SET source = ?, t = ?, kind = 'target' WHERE cursor = ?", *values)
 
 
 def _add_to_summaries(run: Run) -> None:

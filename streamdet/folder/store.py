@@ -19,6 +19,8 @@ from streamdet.folder.labels import Labels
 from streamdet.folder.layout import BACKUP_OF, HISTORY, SETTINGS, STORE, UNSERVED, Folder, check_unreserved
 from streamdet.folder.outbox import OutboxLog
 from streamdet.folder.outputs import put_in_place, replacing
+from streamdet.folder.search import Search
+from streamdet.folder.sign_ins import SignIns
 from streamdet.folder.versions import Versions
 from streamdet.model.settings import Settings, changed
 from streamdet.model.version import Version
@@ -36,6 +38,7 @@ class Store:
         self.archive = Archive(database, len(version.features))
         self.versions, self.alarms, self.keys = Versions(database), AlarmLog(database), Keys(database)
         self.desk, self.outbox = DeskLog(database), OutboxLog(database)
+        self.search, self.sign_ins = Search(database), SignIns(database)
 
     @cached_property
     def history(self) -> History:

@@ -9,9 +9,10 @@ from streamdet.calibration import codec
 from streamdet.errors import StreamdetError
 from streamdet.folder.database import Database
 from streamdet.model import packing
+from streamdet.model.deployment import Deployment
 from streamdet.model.events import Attempt
 from streamdet.model.settings import Method
-from streamdet.model.version import Version
+from streamdet.model.version import Scope, Version
 
 _LOG_ENTRIES = 10_000
 
@@ -19,6 +20,7 @@ _LOG_ENTRIES = 10_000
 class Versions:
     def __init__(self, database: Database) -> None:
         self._database, self._column = database, database.column
+        self._blob_named = partial(database.value, "SELECT data FROM blobs WHERE name = ?")
 
     def numbers(self) -> list[int]:
         return self._column("SELECT number FROM versions ORDER BY number")
@@ -32,8 +34,25 @@ class Versions:
                     "no_match",
                 )
             manifest = self._database.value("SELECT manifest FROM versions WHERE number = ?", int(number))
-            blob_named = partial(self._database.value, "SELECT data FROM blobs WHERE name = ?")
-            return packing.unpack(manifest, blob_named, anchors)
+            return packing.unpack(manifest, self._blob_named, anchors)
+
+    def served(self, number: int) -> dict[Scope, packing.Served]:
+        """Of one that is kept, without reading its deployments."""
+        return packing.served(self._database.value("SELECT manifest FROM versions WHERE number = ?", number))
+
+    def deployment(self, blob: bytes) -> Deployment:
+        return packing.unpack_one(blob, self._blob_named)
+
+    def adoption(self, number: int) -> Attempt | None:
+        """The entry in the log that made a version. Lifts and stand-ins have none."""
+        if self._database.value("SELECT adjusted FROM versions WHERE number = ?", number):
+            return None
+        field = "json_extract(CAST(entry AS TEXT), '$.{}')".format
+        sql = f"SELECT entry FROM log WHERE {field('version')} = ? AND {field('adopted')} ORDER BY number DESC LIMIT 1"
+        with codec.reading("The log of recalibrations"):
+            return next(
+                (msgspec.json.decode(entry, type=Attempt) for entry in self._column(sql, number)), None
+            )
 
     def add(self, version: Version, packed: packing.Packed | None, by_hand: bool) -> None:
         manifest, blobs = packed or packing.pack(version)

@@ -83,6 +83,7 @@ class Evidence(TypedDict, total=False):
     refusals: list[Refusal]
     held_back: list[str]  # A fleet's refusals, each as a sentence that names its source.
     error: str  # A code, if the attempt failed.
+    by: str  # Who asked for it.
 
 
 class Attempt(Evidence):

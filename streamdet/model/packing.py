@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -12,7 +13,7 @@ from streamdet.model.deployment import AlarmThreshold, Deployment
 from streamdet.model.feature_limits import FeatureLimits
 from streamdet.model.lift import Lift
 from streamdet.model.settings import Method
-from streamdet.model.version import Version
+from streamdet.model.version import Scope, Version
 
 type Packed = tuple[bytes, dict[bytes, bytes]]
 
@@ -45,6 +46,14 @@ class _Manifest(msgspec.Struct):
     lifts: list[tuple[str | None, Lift]] = []
     stand_ins: dict[str, bytes] = {}
     switched: list[tuple[str | None, int]] = []
+
+
+class Served(NamedTuple):
+    """How a version serves a source: by the deployment in that `blob`, with its thresholds lifted."""
+
+    blob: bytes
+    lift: float
+    stand_in: bool
 
 
 def pack(version: Version) -> Packed:
@@ -109,6 +118,21 @@ def unpack(manifest: bytes, blob_named: Callable[[bytes], bytes], anchors: bool 
         stand_ins,
         dict(read.switched),
     )
+
+
+def served(manifest: bytes) -> dict[Scope, Served]:
+    with codec.reading("The stored calibration"):
+        read = msgspec.msgpack.decode(manifest, type=_Manifest)
+    lifts = {scope: lift.amount for scope, lift in read.lifts}
+    return {
+        scope: Served(blob, lifts.get(scope, 0.0), scope in read.stand_ins)
+        for scope, blob in ((None, read.shared), *read.sources.items(), *read.stand_ins.items())
+    }
+
+
+def unpack_one(blob: bytes, blob_named: Callable[[bytes], bytes]) -> Deployment:
+    with codec.reading("The stored calibration"):
+        return _Unpacker(blob_named, anchors=False).deployment(blob)
 
 
 # These are classes because a closure that calls itself is a cycle, which would keep every old version in memory.

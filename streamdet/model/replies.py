@@ -61,7 +61,9 @@ class Greeting(TypedDict):
     key: NotRequired[dict[str, Any]]
 
 
-type ActionKind = Literal["acknowledge", "shelve", "unshelve", "remind", "verdict"]
+type ActionKind = Literal[
+    "acknowledge", "shelve", "unshelve", "remind", "verdict", "label", "withdraw", "restore"
+]
 
 
 class Action(TypedDict):
@@ -186,6 +188,7 @@ class SourceStatus(TypedDict):
     health: list[HealthKind]
     lift: float
     without: list[str]
+    newest: float | None
 
 
 class Trouble(TypedDict):

@@ -22,13 +22,14 @@ from streamdet.folder.store import Store
 from streamdet.labels.book import LabelBook
 from streamdet.labels.past import Past
 from streamdet.model.events import Alarm, Details, EventKind
-from streamdet.model.replies import Action, Explanation, Outcome, Receipt, Recent, Status
+from streamdet.model.replies import Action, ActionKind, Explanation, Outcome, Receipt, Recent, Status
 from streamdet.model.rows import Rows
 from streamdet.model.version import Version
 from streamdet.policy import POLICY, Policy
 from streamdet.service import status
 from streamdet.service.alarm_writer import AlarmWriter
 from streamdet.service.archiver import Archiver
+from streamdet.service.browsing import Browsing
 from streamdet.service.connectors import Connectors
 from streamdet.service.desk import Desk
 from streamdet.service.host import Clock, Host
@@ -44,7 +45,7 @@ from streamdet.stream.naming import Span, kinds_of
 from streamdet.stream.pipeline import TICK_S, Pipeline
 from streamdet.stream.recall import Recall
 from streamdet.stream.scorer import VersionScorer
-from streamdet.text import stand_in_words
+from streamdet.text import instant, stand_in_words
 
 _BATCH = 65_536
 _KEPT_BYTES = 1 << 23
@@ -67,6 +68,7 @@ class Detector:
         self._lookout = Lookout(self, self._status)
         self.lifter, self.outages, self.archiver = Lifter(self), Outages(self), Archiver(store, self.host)
         self.desk, self.outbox, self.connectors = Desk(self), Outbox(self), Connectors(self)
+        self.browsing = Browsing(self)
 
     @property
     def version(self) -> Version:
@@ -200,20 +202,28 @@ class Detector:
     def tell(self, kind: EventKind, message: str, **details: Unpack[Details]) -> None:
         self.host.on_event({"kind": kind, "t": self.clock.time(), "message": message, **details})
 
-    def label(self, rows: Rows, id: str | None = None, selected: bool = False) -> Receipt:
-        return self._noted(self.labels.add_rows(rows, id, selected))
+    def label(self, rows: Rows, id: str | None = None, selected: bool = False, by: str = "") -> Receipt:
+        with self.store.transaction():
+            receipt = self.labels.add_rows(rows, id, selected)
+            self._record("label", by, receipt, f"Label {receipt.id} covers {receipt.matched:,} samples.")
+        return self._noted(receipt)
 
     def label_interval(
-        self, source: str, start: float, end: float, target: bool | str, id: str | None = None
+        self, source: str, start: float, end: float, target: bool | str, id: str | None = None, by: str = ""
     ) -> Receipt:
-        return self._noted(self.labels.add_interval(source, start, end, target, id))
+        with self.store.transaction():
+            receipt = self.labels.add_interval(source, start, end, target, id)
+            span = " to ".join(instant(t, self.store.settings.timezone) for t in (start, end))
+            self._record("label", by, receipt, f'Label {receipt.id} says that {span} was "{_named(target)}".')
+        return self._noted(receipt)
 
     def verdict(self, alarm: int, target: bool | str, by: str = "") -> Receipt:
         raised, cleared = self.store.alarms.episode(alarm)
         with self.store.transaction():
             receipt = self.labels.add_verdict(raised, cleared, target)
-            named = target if isinstance(target, str) else "target" if target else "non-target"
-            self.desk.record("verdict", by, alarm, raised["source"], f'Alarm {alarm} is judged "{named}".')
+            self.desk.record(
+                "verdict", by, alarm, raised["source"], f'Alarm {alarm} is judged "{_named(target)}".'
+            )
         return self._lifting(receipt)
 
     def shelve(self, source: str, duration_s: float, by: str) -> Action:
@@ -221,8 +231,22 @@ class Detector:
             self._known(source)
         return self.desk.shelve(source, duration_s, by)
 
-    def withdraw(self, id: str) -> Receipt:
-        return self._lifting(self.labels.withdraw(id))
+    def withdraw(self, id: str, by: str = "") -> Receipt:
+        with self.store.transaction():
+            about = self.store.labels.subject_of(id)
+            receipt = self.labels.withdraw(id)
+            self.desk.record("withdraw", by, *about, f"Label {id} is withdrawn.")
+        return self._lifting(receipt)
+
+    def restore(self, id: str, by: str = "") -> Receipt:
+        with self.store.transaction():
+            receipt = self.labels.restore(id)
+            self._record("restore", by, receipt, f"Label {id} is restored.")
+        return receipt
+
+    def _record(self, what: ActionKind, by: str, receipt: Receipt, detail: str) -> None:
+        if by and not receipt.resent:
+            self.desk.record(what, by, *self.store.labels.subject_of(receipt.id), detail)
 
     def _lifting(self, receipt: Receipt) -> Receipt:
         """The label stands even if the lift cannot be stored, which is then tried again."""
@@ -235,14 +259,18 @@ class Detector:
         with self.store.transaction():
             return self.labels.rows(self._known(source), set_aside)
 
-    def recalibrate(self, source: str | None = None, force: bool = False) -> Future[Outcome]:
-        return self.recalibrator.submit(Job(self._scope(source), force))
+    def recalibrate(self, source: str | None = None, force: bool = False, by: str = "") -> Future[Outcome]:
+        return self.recalibrator.submit(Job(self._scope(source), force), by)
 
-    def install(self, calibration: bytes, base: int, source: str | None, force: bool) -> Future[Outcome]:
-        return self.recalibrator.submit(Job(self._scope(source), force, calibration=calibration, base=base))
+    def install(
+        self, calibration: bytes, base: int, source: str | None, force: bool, by: str = ""
+    ) -> Future[Outcome]:
+        return self.recalibrator.submit(
+            Job(self._scope(source), force, calibration=calibration, base=base), by
+        )
 
-    def rollback(self, to: int | None = None, source: str | None = None) -> Outcome:
-        return self.recalibrator.rollback(to, self._scope(source))
+    def rollback(self, to: int | None = None, source: str | None = None, by: str = "") -> Outcome:
+        return self.recalibrator.rollback(to, self._scope(source), by)
 
     def status(self, source: str | None = None, sources: int = 20, log: int = 10) -> Status:
         return self._status.read(self._known(source), sources, log)
@@ -321,3 +349,7 @@ class Detector:
                 f'There is no source "{source}". There are {len(names)}: {some}.', "no_match"
             )
         return source
+
+
+def _named(target: bool | str) -> str:
+    return target if isinstance(target, str) else "target" if target else "non-target"

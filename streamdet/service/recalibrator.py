@@ -25,6 +25,7 @@ _MOST_WAITING = 16
 class _Order(NamedTuple):
     job: Job
     outcome: Future[Outcome]
+    by: str
 
 
 class Recalibrator:
@@ -65,10 +66,10 @@ class Recalibrator:
             self._store.versions.prune(self._store.settings.storage.versions)
         self._detector.serve(version)
 
-    def submit(self, job: Job) -> Future[Outcome]:
+    def submit(self, job: Job, by: str = "") -> Future[Outcome]:
         if len(self._waiting) >= _MOST_WAITING:
             raise StreamdetError(f"{_MOST_WAITING} recalibrations are waiting already. Try later.", "busy")
-        self._waiting.append(order := _Order(job, Future()))
+        self._waiting.append(order := _Order(job, Future(), by))
         self.advance()
         return order.outcome
 
@@ -115,7 +116,7 @@ class Recalibrator:
             error = StreamdetError("The server stopped before the recalibration ended.", "stopped")
             self._waiting.pop().outcome.set_exception(error)
 
-    def rollback(self, to: int | None, source: str | None) -> Outcome:
+    def rollback(self, to: int | None, source: str | None, by: str = "") -> Outcome:
         store = self._store
         serving = store.versions.get(anchors=True)
         if to is None:  # If that was only a lift, it may have been pruned.
@@ -136,7 +137,7 @@ class Recalibrator:
             self._detector.labels.roll_back(target, source)
             store.versions.set_undone(asked if undone else None)
             result = Result(Proposal(version, reason))
-            attempt = self._commit("rollback", result, store.labels.changes)
+            attempt = self._commit("rollback", result, store.labels.changes, by)
         self._schedule = replace(self._schedule, fitted_changes=store.labels.changes)
         self._pruned_changes = store.labels.changes  # The next step may be to go back further.
         return self._announce(attempt, version, source)
@@ -184,7 +185,7 @@ class Recalibrator:
         changes = result.changes if whole and result.changes is not None else self._schedule.fitted_changes
         try:
             if proposal.reason:
-                attempt = self._commit(_cause(job), result, changes)
+                attempt = self._commit(_cause(job), result, changes, order.by)
                 outcome = self._announce(attempt, proposal.version, job.source)
                 if code:
                     order.outcome.set_exception(StreamdetError(proposal.reason, code))
@@ -193,7 +194,7 @@ class Recalibrator:
             if job.calibration is None or proposal.version:  # An install that came to nothing delays nothing.
                 self._schedule = Schedule(now, changes, now + (RETRY_S if code else rest_s))
         except StreamdetError as error:
-            self.unstored = [self._attempt(_cause(job), Result.failure(error).proposal)]
+            self.unstored = [self._attempt(_cause(job), Result.failure(error).proposal, order.by)]
             self._owed = now + max(rest_s, 1.0), job
             self._schedule = replace(self._schedule, rested_at=self._owed[0])
             self._announce(self.unstored[0], None, job.source)
@@ -203,8 +204,8 @@ class Recalibrator:
         except StreamdetError as error:
             self._detector.tell("storage", str(error))
 
-    def _commit(self, cause: Cause, result: Result, changes: int) -> Attempt:
-        versions, attempt = self._store.versions, self._attempt(cause, result.proposal)
+    def _commit(self, cause: Cause, result: Result, changes: int, by: str) -> Attempt:
+        versions, attempt = self._store.versions, self._attempt(cause, result.proposal, by)
         with self._store.transaction():
             if version := result.proposal.version:
                 versions.add(version, result.packed, by_hand=cause in ("forced", "rollback"))
@@ -216,14 +217,14 @@ class Recalibrator:
             self._owed, self.unstored = None, []
         return attempt
 
-    def _attempt(self, cause: Cause, proposal: Proposal) -> Attempt:
+    def _attempt(self, cause: Cause, proposal: Proposal, by: str) -> Attempt:
         return {
             "t": self._clock.time(),
             "cause": cause,
             "adopted": proposal.version is not None,
             "version": (proposal.version or self._store.version).number,
             "reason": proposal.reason,
-            **proposal.evidence,
+            **(proposal.evidence | {"by": by} if by else proposal.evidence),
         }
 
     def _announce(self, attempt: Attempt, version: Version | None, source: str | None) -> Outcome:

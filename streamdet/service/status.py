@@ -14,8 +14,7 @@ from streamdet.model.replies import Condition, HistorySpan, LiveLevel, SourceSta
 from streamdet.model.version import Scope
 from streamdet.service import review, troubles
 from streamdet.service.feed_watch import FeedWatch
-from streamdet.stream.feed_rates import RECENT_ROWS, FeedState, newest_feeds, newest_shares
-from streamdet.stream.history import Positions
+from streamdet.stream.feed_rates import RECENT_ROWS, Feed, FeedState, newest_feeds, newest_shares
 from streamdet.stream.sensors import listed
 
 if TYPE_CHECKING:
@@ -42,7 +41,7 @@ class StatusReader:
         feed = history.values("level", np.concatenate([np.empty(0, int), *newest_shares(feeds.values())]))
         feed = feed if len(feed) >= _FEWEST_FOR_A_RATE or version.number == 1 else feed[:0]
         live = achieved(list(labelled.values()), version.calibration(source), feed, detector.clock.time())
-        ranked = self._worst_first(codes, labelled, conditions, feeds, states)
+        ranked = self._worst_first(codes, labelled, conditions, newest, states)
         self._mark_outdated(live, "flooding" in states.values(), source)
         kinds, pipeline = Counter(condition["kind"] for condition in conditions), detector.pipeline
         open_alarms = detector.as_named_now(store.alarms.open(source, _LISTED))
@@ -149,15 +148,22 @@ class StatusReader:
         codes: dict[str, int],
         labelled: dict[str, Labelled],
         conditions: list[Condition],
-        feeds: dict[str, Positions],
+        newest: dict[str, Feed],
         states: dict[Scope, FeedState],
     ) -> list[SourceStatus]:
         history, version, health = self._store.history, self._store.version, defaultdict(set)
         for condition in conditions:
             health[condition["source"]].add(condition["kind"])
         step, alarming, entries = version.alarm_step, self._store.alarms.episodes().open, []
+        lasts = {name: own[-1] for name, feed in newest.items() for own in feed if len(own)}
+        heard = dict(
+            zip(lasts, history.values("t", np.array([*lasts.values()], np.int64)).tolist(), strict=True)
+        )
         for name in sorted({*codes, *labelled}):
-            own, feed = labelled.get(name), feeds.get(name, np.empty(0, np.int64))[-RECENT_ROWS:]
+            own, feed = (
+                labelled.get(name),
+                newest[name].current[-RECENT_ROWS:] if name in newest else np.empty(0, np.int64),
+            )
             false_alarms, hits = (own.rate(step, y) if own else Rate(0, 0, 0) for y in (False, True))
             nontargets, targets = own.counts.sum(axis=0).tolist() if own else (0, 0)
             entry = SourceStatus(
@@ -177,6 +183,7 @@ class StatusReader:
                 health=sorted(health[name]),
                 lift=lift["amount"] if (lift := version.lift_summary(name)) else 0.0,
                 without=version.without(name) if name in version.stand_ins else [],
+                newest=heard.get(name),
             )
             entries.append(entry)
         return sorted(entries, key=_harm, reverse=True)

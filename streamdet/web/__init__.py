@@ -1,1 +1,1 @@
-"""Pages and plots, and the HTTP server that shows them."""
+"""The console, the metrics and the health check: a process beside the server, and one more of its clients."""

@@ -1,150 +1,172 @@
-"""What the HTTP server shows, read through the control socket as any client would, and throttled.
+"""Each view gathers what its template shows."""
 
-However many ask, the detector is read by one thread at a time, and rests for far longer than that took.
-"""
-
-import json
 import math
-import threading
-import time
 from collections.abc import Callable
-from http import HTTPStatus
-from typing import NamedTuple
+from typing import Any, Literal
 
-from streamdet.client.client import Client, connect
+import numpy as np
+
+from streamdet.calibration.classes import TARGET, UNFAMILIAR
 from streamdet.errors import StreamdetError
-from streamdet.folder.layout import Folder
-from streamdet.model.replies import Status
-from streamdet.web import metrics
-from streamdet.web.live import ALARMS, PLOTTED, live_page, trouble_page
-from streamdet.web.operation import SOURCES
+from streamdet.model.browsing import AlarmFilter, Outline, Timeline
+from streamdet.model.replies import Recent, SourceStatus
+from streamdet.policy import POLICY
+from streamdet.web.attention import SORTS, Attention
+from streamdet.web.fields import Fields
+from streamdet.web.finding import in_order
+from streamdet.web.readings import Readings
 from streamdet.wire import control as ops
 
-FRESH_S, STALE_S = 1.0, 10.0  # An answer is reused for at least the first, and at most the second.
-SHARE = 0.02
-_BURST_S = 3.0  # Rest that may be owed, so that a click on a source is answered at once.
-_TIMEOUT_S, _LAG_S = 5.0, 5.0
-_UNJUDGED = 100  # For each source: with that many in a row, the detector is blind.
+type Shown = tuple[str, dict[str, Any]]  # A template, and its values.
+
+_ROWS, _VERSIONS, _LABELS, _PLOTTED = 50, 10, 200, 1000
+_VERDICTS: dict[str, Literal["none", "real", "false"]] = {"none": "none", "real": "real", "false": "false"}
+_SHOWN: dict[str, Callable[[SourceStatus], object]] = {
+    "alarm": lambda own: own["open_alarm"],
+    **{name: sort.applies for name, sort in SORTS.items()},
+}
 
 
-class Response(NamedTuple):
-    status: HTTPStatus
-    body: bytes
-    content_type: str = "text/plain; charset=utf-8"
+class Visit:
+    """One request for a view. `age_s` is that of the oldest answer that it has used."""
 
+    def __init__(self, readings: Readings, query: Fields) -> None:
+        self._readings, self.query = readings, query
+        (self.fleet, fleet_s), (self.open, open_s) = readings.fleet(), readings.open_alarms()
+        self.status, self.age_s = self.fleet.status, max(fleet_s, open_s)
 
-class ThrottledCache[T]:
-    """Keeps answers by source, and spends at most SHARE of the time on new ones, or one in STALE_S."""
+    def ask[Reply](self, request: ops.Request[Reply]) -> Reply:
+        reply, age_s = self._readings.ask(request)
+        self.age_s = max(self.age_s, age_s)
+        return reply
 
-    def __init__(self, make: Callable[[str | None], T], clock: Callable[[], float] = time.monotonic) -> None:
-        self._make, self._clock, self._lock = make, clock, threading.Lock()
-        self._kept: dict[str | None, tuple[float, T]] = {}
-        self._rested = -math.inf
-
-    def get(self, source: str | None = None) -> T | None:
-        """None if it has no answer, and no time to make one. The answer for all sources is never refused."""
-        with self._lock:
-            now = self._clock()
-            self._kept = {key: kept for key, kept in self._kept.items() if now - kept[0] < STALE_S}
-            made, answer = self._kept.get(source, (-math.inf, None))
-            owed = source is None and answer is None
-            if owed or (now - made >= FRESH_S and now >= self._rested - _BURST_S):
-                answer = self._make(source)
-                done = self._clock()
-                self._kept[source] = done, answer
-                # One long wait for a busy store must not silence the page for minutes.
-                self._rested = max(self._rested, now) + min((done - now) / SHARE, STALE_S)
-            return answer
-
-
-class Reading(NamedTuple):
-    status: Status | None
-    trouble: str | None  # Why the detector is not scoring.
-    health: Response
-    metrics: Response
-
-
-def trouble_of(status: Status, newest_scores: Callable[[int], list[float]]) -> str | None:
-    lag_s = status["loop_lag_s"]
-    if lag_s is None:
-        return "The scoring loop is not running."
-    if lag_s > _LAG_S:
-        return f"The scoring loop has not come round for {lag_s:.0f} s."
-    if rejecting := status["rejecting"]:
-        return rejecting
-    for most in (1, min(_UNJUDGED * max(status["source_count"], 1), 10_000)):
-        scores = newest_scores(most)
-        if not scores or not all(map(math.isnan, scores)):
+    @property
+    def kinds(self) -> list[str] | None:
+        """Those to offer for a fault; None if the detector has no kinds."""
+        if "normal" not in self.ask(ops.Hello())["data"]:
             return None
-    return f"None of the newest {len(scores):,} samples could be judged: values are missing, or the density fails."
+        return [kind for kind in self.status["calibration"]["kinds"] if kind not in (TARGET, UNFAMILIAR)]
 
 
-class Views:
-    def __init__(self, folder: Folder) -> None:
-        self._folder, self._lock = folder, threading.Lock()
-        self._client: Client | None = None
-        self._closed = False
-        # Two caches, so that viewers cannot use up the monitors' time.
-        self._readings, self._pages = ThrottledCache(self._read), ThrottledCache(self._draw)
-
-    def reading(self) -> Reading:
-        reading = self._readings.get()
-        assert reading
-        return reading
-
-    def page(self, source: str | None) -> Response:
-        busy = "Many sources are being viewed, and scoring comes first. This page will load in a moment."
-        return self._pages.get(source) or self._apology(HTTPStatus.SERVICE_UNAVAILABLE, busy)
-
-    def close(self) -> None:
-        self._closed = True
-        with self._lock:
-            if self._client:
-                self._client.close()
-
-    def _call[T](self, request: ops.Request[T]) -> T:
-        with self._lock:
-            if self._closed:
-                raise StreamdetError("The server is stopping.", "unreachable")
-            self._client = self._client or connect(self._folder.path, timeout_s=_TIMEOUT_S)
-            return self._client.call(request)
-
-    def _read(self, _: str | None) -> Reading:
-        try:
-            status = self._call(ops.Status(None, SOURCES))
-            trouble = trouble_of(status, lambda most: self._call(ops.Recent(None, most))["score"])
-        except StreamdetError as error:
-            trouble = f"The detector does not answer. {error}"
-            failed = _json(HTTPStatus.SERVICE_UNAVAILABLE, {"scoring": False, "reason": trouble})
-            return Reading(None, trouble, failed, failed)
-        facts = {key: status.get(key) for key in ("loop_lag_s", "samples", "health_counts")}
-        verdict = {"scoring": not trouble, "reason": trouble, "version": status["calibration"]["version"]}
-        health = _json(HTTPStatus.SERVICE_UNAVAILABLE if trouble else HTTPStatus.OK, {**verdict, **facts})
-        scraped = Response(HTTPStatus.OK, metrics.exposition(status, not trouble), metrics.CONTENT_TYPE)
-        return Reading(status, trouble, health, scraped)
-
-    def _draw(self, source: str | None) -> Response:
-        status, trouble, *_ = self.reading()
-        try:
-            if status is None:
-                raise StreamdetError(str(trouble), "unreachable")
-            if source is not None:
-                status = self._call(ops.Status(source))
-            recent = self._call(ops.Recent(source, PLOTTED))
-            alarms = self._call(ops.Alarms(None, ALARMS))["alarms"]
-        except StreamdetError as error:
-            down = error.code in ("unreachable", "timeout", "internal")
-            return self._apology(HTTPStatus.SERVICE_UNAVAILABLE if down else HTTPStatus.NOT_FOUND, str(error))
-        page = live_page(status, recent, alarms, trouble, self._folder.path.name, time.time())
-        return _html(HTTPStatus.OK, page)
-
-    def _apology(self, status: HTTPStatus, message: str) -> Response:
-        return _html(status, trouble_page(message, self._folder.path.name))
+def overview(visit: Visit) -> Shown:
+    if "source" in visit.query:
+        return source(visit)
+    return "overview", {
+        "attention": visit.fleet.attention,
+        "recent": _scatter(visit.ask(ops.Recent(None, _PLOTTED))),
+    }
 
 
-def _html(status: HTTPStatus, page: str) -> Response:
-    return Response(status, page.encode(), "text/html; charset=utf-8")
+def alarms(visit: Visit) -> Shown:
+    query, guessed = visit.query, False
+    sources = [query["source"]] if "source" in query else None
+    if sources is None and (typed := query.get("q", "").strip()):
+        sources, guessed = visit.fleet.finder.find(typed)
+    wanted = AlarmFilter(
+        None if sources is None else tuple(sorted(sources)),
+        query.choice("state", {"open": True, "cleared": False}),
+        query.choice("verdict", _VERDICTS),
+        query.get("kind") or None,
+        *query.times(visit.status["timezone"]),
+        query.whole("before"),
+    )
+    found = visit.ask(ops.FindAlarms(wanted, _ROWS))
+    return "alarms", {"found": found, "guessed": guessed and sources, "filtered": wanted != AlarmFilter()}
 
 
-def _json(status: HTTPStatus, value: dict[str, object]) -> Response:
-    return Response(status, f"{json.dumps(value)}\n".encode(), "application/json")
+def alarm(visit: Visit) -> Shown:
+    detail = visit.ask(ops.GetAlarm(visit.query.number("id")))
+    return "alarm", {"alarm": detail, "kinds": visit.kinds}
+
+
+def sources(visit: Visit) -> Shown:
+    query, listed, guessed = visit.query, visit.fleet.sources, False
+    if typed := query.get("q", "").strip():
+        names, guessed = visit.fleet.finder.find(typed)
+        listed = list(map({own["source"]: own for own in listed}.__getitem__, names))
+    if applies := query.choice("show", _SHOWN):
+        listed = list(filter(applies, listed))
+    if query.choice("order", {"name": True}):
+        listed = sorted(listed, key=lambda own: in_order(own["source"]))
+    pages = max(math.ceil(len(listed) / _ROWS), 1)
+    page = min(query.whole("page") or 1, pages)
+    rows = listed[(page - 1) * _ROWS : page * _ROWS]
+    return "sources", {"rows": rows, "count": len(listed), "page": page, "pages": pages, "guessed": guessed}
+
+
+def source(visit: Visit) -> Shown:
+    query, name = visit.query, visit.query["source"]
+    try:
+        status = visit.ask(ops.Status(name, 1))
+    except StreamdetError as error:
+        if error.code != "no_match":
+            raise
+        return "no_source", {"typed": name, "close": visit.fleet.finder.find(name)[0][:10]}
+    start, end = query.times(status["timezone"])
+    timeline = visit.ask(
+        ops.GetTimeline(name, start, end, query.whole("last"), tuple(query.getlist("feature")))
+    )
+    return "source", {
+        "source": name,
+        "own": status,
+        "attention": Attention.of(status),
+        "timeline": timeline,
+        "chosen": None if start is None or end is None else (start, end),
+        "moves": _moves(timeline),
+        "record": visit.ask(ops.GetRecord(name, min(query.whole("labels") or _LABELS, 10_000))),
+        "found": visit.ask(ops.FindAlarms(AlarmFilter((name,)), 8)),
+        "kinds": visit.kinds,
+    }
+
+
+def versions(visit: Visit) -> Shown:
+    name = visit.query.get("source")
+    status = visit.status if name is None else visit.ask(ops.Status(name, 1))
+    listing = visit.ask(ops.ListVersions(name, visit.query.whole("before"), _VERSIONS))
+    return "versions", {"source": name, "own": status, "listing": listing, "lost": _lost}
+
+
+def _lost(before: Outline | None, after: Outline) -> bool:
+    """Whether the P_D fell sharply."""
+    return bool(before and before["pd"] and (after["pd"] or 0) < POLICY.least_claim_share * before["pd"])
+
+
+def _moves(timeline: Timeline) -> dict[str, tuple[float, float] | None]:
+    """Where each of the plot's buttons leads; None if there is nothing more that way."""
+    start, end = timeline["start"], timeline["end"]
+    first, last = timeline["extent"] or (start, end)
+    span = end - start
+    back, on = min(span / 2, start - first), min(span / 2, last - end)
+    return {
+        "Earlier": (start - back, end - back) if back > 0 else None,
+        "Zoom out": (start - max(back, 0), end + max(on, 0)) if max(back, on) > 0 else None,
+        "Zoom in": (start + span / 4, end - span / 4) if timeline["samples"] > 10 else None,
+        "Later": (start + on, end + on) if on > 0 else None,
+    }
+
+
+def _scatter(recent: Recent) -> dict[str, Any] | None:
+    """Where the sources' thresholds differ, each score is shown less its own."""
+    scores, thresholds = np.array(recent["score"], float), np.array(recent["threshold"], float)
+    if not len(scores):
+        return None
+    relative = bool((thresholds != thresholds[0]).any())
+    return {
+        "t": np.array(recent["t"], float).tobytes(),
+        "score": (scores - relative * thresholds).tobytes(),
+        "detected": np.array(recent["detected"], float).tobytes(),
+        "threshold": 0.0 if relative else float(thresholds[0]),
+        "relative": relative,
+        "samples": len(scores),
+        "detections": sum(recent["detected"]),
+        "unjudged": int(np.isnan(scores).sum()),
+    }
+
+
+VIEWS: dict[str, Callable[[Visit], Shown]] = {
+    "/": overview,
+    "/alarms": alarms,
+    "/alarm": alarm,
+    "/sources": sources,
+    "/versions": versions,
+}

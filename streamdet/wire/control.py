@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal, TypedDict, cast
 import msgspec
 
 from streamdet.errors import StreamdetError
-from streamdet.model import replies
+from streamdet.model import browsing, replies
 from streamdet.model.events import Alarm
 from streamdet.wire.keys import Role
 from streamdet.wire.samples import DECODING_ERRORS, Name, Time, Values, Whole, explained, too_large
@@ -16,6 +16,7 @@ MAX_LIST_BYTES = 1 << 24  # Lists of numbers take some thirty times their size o
 type Id = Annotated[str, msgspec.Meta(min_length=1, max_length=256)]
 type Most = Annotated[int, msgspec.Meta(ge=1, le=10_000)]
 type Duration = Annotated[float, msgspec.Meta(ge=0)]
+type Digest = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{64}\Z")]
 type Class = bool | Literal[0, 1]
 
 
@@ -61,6 +62,10 @@ class KeysReply(TypedDict):
     keys: list[replies.ListedKey]
 
 
+class SignInsReply(TypedDict):
+    sign_ins: list[browsing.SignIn]
+
+
 class KeyReply(TypedDict):
     server: str
     endpoints: dict[str, str]
@@ -82,7 +87,7 @@ class Hello(Request[replies.Greeting], tag="hello"):
 
 class Status(Request[replies.Status], tag="status"):
     source: Name | None = None
-    sources: Annotated[int, msgspec.Meta(ge=0, le=10_000)] = 20
+    sources: Annotated[int, msgspec.Meta(ge=0, le=100_000)] = 20
     log: Most = 10
 
 
@@ -107,6 +112,34 @@ class Recent(Request[replies.Recent], tag="recent"):
     most: Most = 1000
 
 
+class FindAlarms(Request[browsing.FoundAlarms], tag="find_alarms"):
+    where: browsing.AlarmFilter = browsing.AlarmFilter()
+    most: Annotated[int, msgspec.Meta(ge=1, le=1000)] = 50
+
+
+class GetAlarm(Request[browsing.AlarmDetail], tag="alarm"):
+    alarm: Whole
+
+
+class GetTimeline(Request[browsing.Timeline], tag="timeline"):
+    source: Name
+    start: Time | None = None
+    end: Time | None = None
+    last_s: Duration | None = None
+    features: Annotated[tuple[str, ...], msgspec.Meta(max_length=12)] = ()
+
+
+class GetRecord(Request[browsing.SourceRecord], tag="record"):
+    source: Name
+    labels: Most = 50
+
+
+class ListVersions(Request[browsing.VersionList], tag="versions"):
+    source: Name | None = None
+    before: Whole | None = None
+    most: Annotated[int, msgspec.Meta(ge=1, le=100)] = 10
+
+
 class Recorded(Request[RecordedReply], tag="recorded"):
     """`x` and `t` are float64."""
 
@@ -125,7 +158,7 @@ class ListLabels(Request[LabelsReply], tag="labels"):
     most: Most = 50
 
 
-class LabelRows(Request[object], tag="label"):
+class LabelRows(Signed[object], tag="label"):
     role = "label"
     x: msgspec.Raw
     y: Class | list[Class] | bytes | None = None
@@ -146,7 +179,7 @@ class LabelRows(Request[object], tag="label"):
             raise explained(error) from None
 
 
-class LabelInterval(Request[object], tag="label_interval"):
+class LabelInterval(Signed[object], tag="label_interval"):
     role = "label"
     start: Time
     end: Time
@@ -173,23 +206,23 @@ class Shelve(Signed[replies.Action], tag="shelve"):
     duration_s: Duration
 
 
-class Withdraw(Request[object], tag="withdraw"):
+class Withdraw(Signed[object], tag="withdraw"):
     role = "label"
     id: Id
 
 
-class Restore(Request[object], tag="restore"):
+class Restore(Signed[object], tag="restore"):
     role = "admin"
     id: Id
 
 
-class Recalibrate(Request[replies.Outcome], tag="recalibrate"):
+class Recalibrate(Signed[replies.Outcome], tag="recalibrate"):
     role = "admin"
     source: Name | None = None
     force: bool = False
 
 
-class Install(Request[replies.Outcome], tag="install"):
+class Install(Signed[replies.Outcome], tag="install"):
     role = "admin"
     calibration: bytes
     base: Whole
@@ -197,7 +230,7 @@ class Install(Request[replies.Outcome], tag="install"):
     force: bool = False
 
 
-class Rollback(Request[replies.Outcome], tag="rollback"):
+class Rollback(Signed[replies.Outcome], tag="rollback"):
     role = "admin"
     source: Name | None = None
     to: Whole | None = None
@@ -236,10 +269,37 @@ class RevokeKey(Request[object], tag="revoke_key"):
     name: Id
 
 
+class ListSignIns(Request[SignInsReply], tag="sign_ins"):
+    role = "admin"
+
+
+class AddSignIn(Request[object], tag="add_sign_in"):
+    role = "admin"
+    link: Digest
+    name: Id
+    roles: frozenset[Role]
+    duration_s: Annotated[float, msgspec.Meta(gt=0, le=1e9)]
+
+
+class UseSignIn(Request[object], tag="use_sign_in"):
+    role = "admin"
+    link: Digest
+    session: Digest
+    user: Whole | None
+
+
+class EndSignIn(Request[object], tag="end_sign_in"):
+    role = "admin"
+    name: Id
+    session: Digest | None = None
+
+
 _decode = msgspec.msgpack.Decoder(
     Hello | Status | GetVersion | Alarms | Explain | Recent | GetBuffer | ListLabels
     | LabelRows | LabelInterval | Verdict | Withdraw | Restore | Recalibrate | Install
     | Rollback | ListKeys | AddKey | RevokeKey | Acknowledge | Shelve | Recorded | Letters | Report
+    | FindAlarms | GetAlarm | GetTimeline | GetRecord | ListVersions
+    | ListSignIns | AddSignIn | UseSignIn | EndSignIn
 ).decode  # fmt: skip
 
 

@@ -13,6 +13,7 @@ from streamdet.model import packing
 from streamdet.model.replies import Place
 from streamdet.model.rows import Rows, named_sources
 from streamdet.service.detector import Detector
+from streamdet.service.timeline import Window
 from streamdet.stream.repeats import recorded
 from streamdet.wire import control as ops
 from streamdet.wire.keys import server_key
@@ -41,14 +42,26 @@ def dispatch(detector: Detector, request: ops.Request[Any]) -> object:
             return detector.explain(alarm, around)
         case ops.Recent(source, most):
             return detector.recent(source, most)
+        case ops.FindAlarms(where, most):
+            return detector.browsing.alarms(where, most)
+        case ops.GetAlarm(alarm):
+            return detector.browsing.alarm(alarm)
+        case ops.GetTimeline(source, start, end, last_s, features):
+            return detector.browsing.timeline(source, Window(start, end, last_s), features)
+        case ops.GetRecord(source, labels):
+            return detector.browsing.record(source, labels)
+        case ops.ListVersions(source, before, most):
+            return detector.browsing.outlines.listing(source, before, most)
         case ops.GetBuffer(source, set_aside):
             return _buffer(detector, source, set_aside)
         case ops.ListLabels(set_aside, most):
             return ops.LabelsReply(labels=store.labels.listing(set_aside, most))
         case ops.LabelRows():
-            return detector.label(_rows(request, detector.version.features), request.id, request.selected)
+            return detector.label(
+                _rows(request, detector.version.features), request.id, request.selected, request.by
+            )
         case ops.LabelInterval(start, end, y, source, id):
-            return detector.label_interval(source, start, end, _class(y), id)
+            return detector.label_interval(source, start, end, _class(y), id, request.by)
         case ops.Verdict(alarm, y):
             return detector.verdict(alarm, _class(y), request.by)
         case ops.Acknowledge(alarm, remind_s):
@@ -63,15 +76,15 @@ def dispatch(detector: Detector, request: ops.Request[Any]) -> object:
         case ops.Report(name, progress):
             return ops.ReportReply(place=detector.connectors.report(name, progress))
         case ops.Withdraw(id):
-            return detector.withdraw(id)
+            return detector.withdraw(id, request.by)
         case ops.Restore(id):
-            return detector.labels.restore(id)
+            return detector.restore(id, request.by)
         case ops.Recalibrate(source, force):
-            return detector.recalibrate(source, force)
+            return detector.recalibrate(source, force, request.by)
         case ops.Install(calibration, base, source, force):
-            return detector.install(calibration, base, source, force)
+            return detector.install(calibration, base, source, force, request.by)
         case ops.Rollback(source, to):
-            return detector.rollback(to, source)
+            return detector.rollback(to, source, request.by)
         case ops.ListKeys():
             return ops.KeysReply(keys=store.keys.listing())
         case ops.AddKey(name, public, roles):
@@ -82,6 +95,14 @@ def dispatch(detector: Detector, request: ops.Request[Any]) -> object:
             return ops.KeyReply(server=server, endpoints={name: at[name] for name in usable})
         case ops.RevokeKey(name):
             detector.revoke_key(name)
+        case ops.ListSignIns():
+            return ops.SignInsReply(sign_ins=store.sign_ins.listing(detector.clock.time()))
+        case ops.AddSignIn(link, name, roles, duration_s):
+            store.sign_ins.add(link, name, roles, duration_s, detector.clock.time())
+        case ops.UseSignIn(link, session, user):
+            store.sign_ins.use(link, session, user, detector.clock.time())
+        case ops.EndSignIn(name, session):
+            store.sign_ins.end(name, session)
     return {}
 
 

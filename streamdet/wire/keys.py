@@ -1,5 +1,6 @@
 """A client's key file: its CURVE key pair, the server's public key, and where that server listens."""
 
+import hashlib
 import os
 import tomllib
 from pathlib import Path
@@ -30,6 +31,11 @@ class Key(msgspec.Struct, frozen=True):
         with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             file.write(KEY_HEADING + b" Whoever can read this file holds its roles.\n")
             file.write(msgspec.toml.encode(self))
+
+
+def digest_of(secret: str) -> str:
+    """What the store keeps of the secret in a link to the console, or in a session there."""
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
 def server_key(keys: Keys) -> Key:

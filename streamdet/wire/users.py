@@ -26,9 +26,12 @@ class Users:
         self._ids = {0, os.geteuid(), folder.path.stat().st_uid}
         self._ids |= {_id_of(name) for name in named if name != EVERYONE}
 
+    def lets_in(self, user: int) -> bool:
+        return self._everyone or user in self._ids
+
     def objection(self, connection: socket.socket) -> str | None:
         """Why its other end is not let in, with the remedy. Raises OSError if that end has gone."""
-        if self._everyone or (user := _peer(connection)) in self._ids:
+        if self._everyone or (user := peer_of(connection)) in self._ids:
             return None
         if user is None:
             return (
@@ -42,7 +45,7 @@ class Users:
         )
 
 
-def _peer(connection: socket.socket) -> int | None:
+def peer_of(connection: socket.socket) -> int | None:
     if connection.family == socket.AF_UNIX:
         _, user, _ = struct.unpack("iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
         return int(user)

@@ -1,13 +1,12 @@
 """Reading pages back, and detectors to make them of."""
 
 import csv
+import html
+import json
 import re
 from contextlib import closing
 from http.client import HTTPConnection
-from urllib.parse import urlsplit
-from xml.etree import ElementTree
-
-import numpy as np
+from urllib.parse import urlencode, urlsplit
 
 from tests.support import FEATURES, run, simulate
 
@@ -22,39 +21,47 @@ AWKWARD = {
 }
 
 
-def get(url, path="/", method="GET", **headers):
+def get(url, path="/", method="GET", body=None, **headers):
     with closing(HTTPConnection(urlsplit(url).netloc, timeout=60)) as connection:
-        connection.request(method, path, headers=headers)
+        connection.request(method, path, body, {name.replace("_", "-"): own for name, own in headers.items()})
         reply = connection.getresponse()
         reply.text = reply.read().decode()
     return reply
 
 
-def cards(page):
-    """Each section by its heading. Parsing it as XML shows that it is well formed."""
-    sections = map(ElementTree.fromstring, re.findall("<section.*?</section>", page))
-    return {section.findtext("h2"): section for section in sections}
+def url_of(server):
+    return server.client.greeting["endpoints"]["http"]
 
 
-def text_of(element):
-    return "".join(element.itertext())
+def link_for(server, name, roles, *flags):
+    return run("sign-in", server.path, name, "--role", roles, *flags).stdout.strip()
 
 
-def rows_of(card):
-    return [[text_of(cell) for cell in row] for row in card.findall(".//tbody/tr")]
+class Visitor:
+    """Uses the console as its script does. With a `name`, it signs in."""
 
+    def __init__(self, server, name=None, roles="label,admin", *flags):
+        self.url, self.headers = url_of(server), {}
+        if name:
+            _, said = self.post("sign-in", link=link_for(server, name, roles, *flags).partition("#")[2])
+            self.headers = {"Streamdet-Session": said["session"]}
 
-def points(card, kind):
-    [path] = card.findall(f".//path[@class='{kind}']")
-    return np.array(re.findall(r"[ML]([\d.]+) ([\d.]+)", path.get("d")), float)
+    def get(self, path=""):
+        return get(self.url, f"/{path}", **self.headers)
 
+    def post(self, path, **fields):
+        body = urlencode({name.rstrip("_"): value for name, value in fields.items()})
+        reply = get(self.url, f"/{path}", "POST", body, **self.headers)
+        return reply.status, json.loads(reply.text)
 
-def axis(card, which, warp=float):
-    """From a position on the plot to the value that a reader would take from its tick labels."""
-    ticks = card.findall(f".//text[@class='tick {'middle' if which == 'x' else 'end'}']")
-    places = [float(tick.get(which)) - (4 if which == "y" else 0) for tick in ticks]
-    labels = [tick.text.replace("\N{MINUS SIGN}", "-").replace(",", "").replace("%", "e-2") for tick in ticks]
-    return np.poly1d(np.polyfit(places, [warp(float(label)) for label in labels], 1))
+    def text(self, path="", card=None):
+        """What a view says, or one card of it."""
+        page = self.get(path).text
+        page = "".join(re.findall(f'<section[^>]* id="{card}".*?</section>', page, re.S)) if card else page
+        return " ".join(html.unescape(re.sub("<[^>]*>", " ", page)).split())
+
+    def alarms(self, path):
+        return list(map(int, re.findall(r'<tr id="alarm-(\d+)', self.get(path).text)))
 
 
 def write_fleet(path, separations, features=FEATURES, n=600):

@@ -1,10 +1,12 @@
 """`streamdet demo`: a simulated sensor, the real server, and one drift from start to finish."""
 
+import shlex
+import signal
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -12,11 +14,12 @@ import click
 import numpy as np
 
 from streamdet.calibration import Rate, calibrate
+from streamdet.cli.commands.sign_in import new_link
 from streamdet.cli.output import say
+from streamdet.cli.simulated_fleet import SimulatedFleet
 from streamdet.client.client import Client, connect
 from streamdet.densities.contract import Floats, Mask
 from streamdet.errors import StreamdetError
-from streamdet.folder.layout import Folder
 from streamdet.service.creating import save
 from streamdet.text import percent, percent_range
 
@@ -32,8 +35,13 @@ _ROW = "  {:<26}{:<9}{:<7}{:<9}{:<18}{}"
 @click.option(
     "--seconds", metavar="S", default=6.0, type=click.FloatRange(0, 3600), help="How long to feed it."
 )
-def demo(seconds: float) -> None:
+@click.option(
+    "--http", metavar="HOST:PORT", help="Instead, serve a simulated fleet with its console, until Ctrl-C."
+)
+def demo(seconds: float, http: str | None) -> None:
     """Run the real server on a simulated pump that drifts, and show the false-alarm rate coming back."""
+    if http is not None:
+        return _show_console(http)
     rng = np.random.default_rng(1)
     say("This pump is simulated. The server, its sockets and the recalibration are real.")
     X, y = _simulate(rng, 5000, drifted=False)
@@ -55,7 +63,26 @@ def demo(seconds: float) -> None:
             say(f"  ... {receipt.matched:,} labels arrive, and it recalibrates. {outcome['reason']}")
             _feed(client, "with labels", *_simulate(rng, _STRETCH, drifted=True), seconds / 4)
     say()
+    say("To see the console on a simulated fleet: streamdet demo --http 8080")
     say("For your own data: streamdet calibrate FILE --out DIR --pfa 1% --auto, then streamdet serve DIR")
+
+
+def _show_console(http: str) -> None:
+    say("These pumps are simulated. The server and its console are real.")
+    fleet = SimulatedFleet()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt), TemporaryDirectory() as directory:
+        fleet.calibrate(path := Path(directory) / "simulated pumps")
+        with _server(path, "--http", http) as client:
+            fleet.catch_up(client)
+            fleet.label_a_shift(client)
+            say(
+                f"Open this link, which signs you in: {new_link(client, client.by, {'label', 'admin'}, 86_400)}"
+            )
+            say(f"The detector is in {shlex.quote(str(path))} until you stop it with Ctrl-C.")
+            while True:
+                time.sleep(1)
+                fleet.catch_up(client)
 
 
 def _simulate(rng: np.random.Generator, n: int, drifted: bool) -> tuple[Floats, Mask]:
@@ -88,13 +115,13 @@ def _judge(client: Client, y: Mask, detected: Mask) -> int:
 
 
 @contextmanager
-def _server(path: Path) -> Iterator[Client]:
+def _server(path: Path, *flags: str) -> Iterator[Client]:
     free = [word for name in ("ingest", "request", "publish") for word in (f"--{name}", "tcp://127.0.0.1:*")]
-    command = [sys.executable, "-P", "-m", "streamdet", "serve", str(path), *free]
+    command = [sys.executable, "-P", "-m", "streamdet", "serve", str(path), *free, *flags]
     log = path.parent / "log"
     with log.open("w+") as output, subprocess.Popen(command, stdout=output, stderr=output) as process:
         try:
-            while not Folder(path).is_served():
+            while "Serving version" not in log.read_text():
                 if process.poll() is not None:
                     raise StreamdetError(f"The server did not start. {log.read_text()}")
                 time.sleep(0.02)

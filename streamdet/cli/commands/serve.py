@@ -1,15 +1,18 @@
 """`streamdet serve`."""
 
+import shlex
 from contextlib import ExitStack
 from pathlib import Path
 
 import click
+import msgspec
 
 from streamdet.cli.flags import detector_argument
 from streamdet.cli.output import say
 from streamdet.folder.layout import Folder
 from streamdet.model.settings import changed
 from streamdet.server.serve import Server, serving
+from streamdet.web import listening
 
 
 @click.command()
@@ -21,7 +24,7 @@ from streamdet.server.serve import Server, serving
 )
 @click.option("--control", metavar="EP", help="A second control socket, for clients with keys.")
 @click.option("--keys/--no-keys", default=None, help="Ask for keys on loopback endpoints too.")
-@click.option("--http", metavar="HOST:PORT", help="For the live page and metrics; loopback without HOST.")
+@click.option("--http", metavar="HOST:PORT", help="For the console and metrics; loopback without HOST.")
 def serve(detector: Path, **flags: str | bool | None) -> None:
     """Detect on live feeds until SIGTERM or Ctrl-C. A port of * takes a free one."""
     folder = Folder(detector)
@@ -30,12 +33,15 @@ def serve(detector: Path, **flags: str | bool | None) -> None:
         if settings.outputs or any(own.is_mqtt for own in settings.inputs):
             _start_bridges(server)
         if settings.server.http:
-            from streamdet.web import http
-
-            server.endpoints["http"] = stack.enter_context(http.serving(folder, settings.server))
+            listener, server.endpoints["http"] = listening.listen(settings.server.http)
+            descriptor = stack.enter_context(listener).fileno()
+            plan = msgspec.json.encode(listening.Plan(str(folder.path), descriptor, settings.server)).decode()
+            server.accompany("the console", listening.MODULE, plan, descriptors=[descriptor])
         for name, endpoint in server.endpoints.items():
             say(f"  {name:8} {endpoint}")
         say(f"Serving version {server.detector.version.number} of {folder.path}. Stop with Ctrl-C.")
+        if settings.server.http:
+            say(f"To sign in to the console: streamdet sign-in {shlex.quote(str(folder.path))}")
         server.run()
 
 

@@ -1,0 +1,43 @@
+"""Finds sources by what a person types: in any case and order, without accents or leading zeros, or misspelt."""
+
+import difflib
+import re
+import unicodedata
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+
+from streamdet.text import fold
+
+_LONGEST, _GUESSES = 100, 10
+
+
+def _words(text: str) -> list[str]:
+    plain = "".join(c for c in unicodedata.normalize("NFKD", fold(text)) if not unicodedata.combining(c))
+    return [word.lstrip("0") or "0" for word in re.findall(r"\d+|[^\W\d_]+", plain)]
+
+
+def in_order(name: str) -> list[tuple[int, str]]:
+    """A key that puts pump 9 before pump 10."""
+    return [(len(word) if word.isdecimal() else _LONGEST**2, word) for word in _words(name)]
+
+
+class Finder:
+    def __init__(self, names: Sequence[str]) -> None:
+        self._names = names
+        self.find = lru_cache(64)(self._find)
+
+    @cached_property
+    def _keys(self) -> dict[str, str]:
+        return {name: "".join(_words(name)) for name in self._names}
+
+    def _find(self, typed: str) -> tuple[list[str], bool]:
+        """The names, the closest first, and whether they are only guesses."""
+        words = _words(typed[:_LONGEST]) or [typed]
+        whole = "".join(words)
+        found = [
+            name for name, key in self._keys.items() if typed in name or all(word in key for word in words)
+        ]
+        if found:
+            return sorted(found, key=lambda name: self._keys[name] != whole), False
+        close = difflib.get_close_matches(whole, set(self._keys.values()), _GUESSES)
+        return [name for near in close for name, key in self._keys.items() if key == near], True
