@@ -109,6 +109,7 @@ class Progress:
     rejected: int = 0
     rejection: str | None = None
     place: Place | None = None
+    session: Literal["kept", "new"] | None = None  # At the broker, if an input has just subscribed.
 
 
 class ConnectorStatus(TypedDict):
