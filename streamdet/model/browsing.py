@@ -1,4 +1,4 @@
-"""What a person who looks through a detector's past asks, and is told. docs/protocol.md says what each key means."""
+"""What a person who looks through a detector's past asks, and is told."""
 
 from typing import Annotated, Literal, TypedDict
 

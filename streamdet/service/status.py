@@ -15,6 +15,7 @@ from streamdet.model.version import Scope
 from streamdet.service import review, troubles
 from streamdet.service.feed_watch import FeedWatch
 from streamdet.stream.feed_rates import RECENT_ROWS, Feed, FeedState, newest_feeds, newest_shares
+from streamdet.stream.history import History
 from streamdet.stream.sensors import listed
 
 if TYPE_CHECKING:
@@ -155,38 +156,47 @@ class StatusReader:
         for condition in conditions:
             health[condition["source"]].add(condition["kind"])
         step, alarming, entries = version.alarm_step, self._store.alarms.episodes().open, []
-        lasts = {name: own[-1] for name, feed in newest.items() for own in feed if len(own)}
-        heard = dict(
-            zip(lasts, history.values("t", np.array([*lasts.values()], np.int64)).tolist(), strict=True)
-        )
+        heard, rates = _newest_times(history, newest), _detection_rates(history, newest)
+        missed, unlabelled = history.missed_by_code.tolist(), Rate(0, 0, 0)
         for name in sorted({*codes, *labelled}):
-            own, feed = (
-                labelled.get(name),
-                newest[name].current[-RECENT_ROWS:] if name in newest else np.empty(0, np.int64),
-            )
-            false_alarms, hits = (own.rate(step, y) if own else Rate(0, 0, 0) for y in (False, True))
+            own = labelled.get(name)
+            false_alarms, hits = (own.rate(step, False), own.rate(step, True)) if own else (unlabelled,) * 2
             nontargets, targets = own.counts.sum(axis=0).tolist() if own else (0, 0)
-            entry = SourceStatus(
-                source=name,
-                served_by=version.served_by(name),
-                pfa=version.pfa[step],
-                achieved_pfa=false_alarms.value,
-                achieved_pd=hits.value,
-                measured_on=[false_alarms.total, hits.total],
-                pd=version.deployment(name).calibration.levels[step].pd,
-                detection_rate=float(history.values("detected", feed).mean()) if len(feed) else None,
-                feed=states.get(name),
-                open_alarm=name in alarming,
-                nontargets=nontargets,
-                targets=targets,
-                missed_messages=int(history.missed_by_code[codes[name]]) if name in codes else 0,
-                health=sorted(health[name]),
-                lift=lift["amount"] if (lift := version.lift_summary(name)) else 0.0,
-                without=version.without(name) if name in version.stand_ins else [],
-                newest=heard.get(name),
-            )
+            entry: SourceStatus = {
+                "source": name,
+                "served_by": version.served_by(name),
+                "pfa": version.pfa[step],
+                "achieved_pfa": false_alarms.value,
+                "achieved_pd": hits.value,
+                "measured_on": [false_alarms.total, hits.total],
+                "pd": version.deployment(name).calibration.levels[step].pd,
+                "detection_rate": rates.get(name),
+                "feed": states.get(name),
+                "open_alarm": name in alarming,
+                "nontargets": nontargets,
+                "targets": targets,
+                "missed_messages": missed[codes[name]] if name in codes else 0,
+                "health": sorted(health.get(name, ())),
+                "lift": lift["amount"] if (lift := version.lift_summary(name)) else 0.0,
+                "without": version.without(name) if name in version.stand_ins else [],
+                "newest": heard.get(name),
+            }
             entries.append(entry)
         return sorted(entries, key=_harm, reverse=True)
+
+
+def _newest_times(history: History, feeds: dict[str, Feed]) -> dict[str, float]:
+    lasts = [(own.current if len(own.current) else own.earlier)[-1] for own in feeds.values()]
+    return dict(zip(feeds, history.values("t", np.array(lasts, np.int64)).tolist(), strict=True))
+
+
+def _detection_rates(history: History, feeds: dict[str, Feed]) -> dict[str, float]:
+    """Over each source's newest samples under the calibration that serves it, all in one pass."""
+    recent = {name: own.current[-RECENT_ROWS:] for name, own in feeds.items() if len(own.current)}
+    sizes = np.array([len(own) for own in recent.values()], np.intp)
+    detected = history.values("detected", np.concatenate([sizes[:0], *recent.values()]))
+    rates = np.add.reduceat(detected, sizes.cumsum() - sizes, dtype=float) / sizes
+    return dict(zip(recent, rates.tolist(), strict=True))
 
 
 def _harm(entry: SourceStatus) -> float:

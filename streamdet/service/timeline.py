@@ -1,4 +1,4 @@
-"""A source's samples over any stretch of time, as a few hundred points. Each keeps its extremes, so no spike is lost."""
+"""A source's samples over any stretch of time, as a few hundred points that keep their extremes."""
 
 import math
 from collections.abc import Sequence

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
+from streamdet.labels.screening import ADVICE
 from streamdet.model.replies import SourceStatus, Status, Trouble
 from streamdet.text import percent, quoted
 
@@ -68,6 +69,13 @@ _OTHERS = {
     "quiet": ("Blind", "source"),
     "refusing": ("Input refused", ""),
 }
+
+
+def for_here(message: str) -> str:
+    """The detector's advice names a command, which the console's own way takes the place of."""
+    return message.replace(
+        ADVICE, "Label whole stretches on a source's timeline, whether or not they alarmed."
+    )
 
 
 class Other(NamedTuple):

@@ -11,6 +11,7 @@ from streamdet.model.replies import Outcome, Receipt
 from streamdet.model.settings import DataChoices
 from streamdet.text import parse_duration
 from streamdet.web.access import Viewer
+from streamdet.web.attention import for_here
 from streamdet.web.fields import Fields
 from streamdet.wire import control as ops
 
@@ -38,7 +39,7 @@ def _class(form: Fields) -> bool | str:
 
 
 def _received(receipt: Receipt) -> Said:
-    return Said(receipt.message, "warn" if receipt.set_aside else "good")
+    return Said(for_here(receipt.message), "warn" if receipt.set_aside else "good")
 
 
 def _decided(outcome: Outcome) -> Said:
@@ -91,7 +92,7 @@ def label_log(client: Control, form: Fields, content: bytes) -> Said:
     nontargets, targets = sum(own.nontargets for own in receipts), sum(own.targets for own in receipts)
     said = [f"Labelled {len(receipts):,} stretches: {nontargets:,} non-targets and {targets:,} targets."]
     said += [note.replace(str(path), form.get("name", "The log")) for note in notes]
-    said += [own.message for own in receipts if own.set_aside][:1]
+    said += [for_here(own.message) for own in receipts if own.set_aside][:1]
     said += [f"{len(unmatched):,} were not labelled. The first: {own}" for own in unmatched[:1]]
     return Said(" ".join(said), "warn" if len(said) > 1 else "good")
 

@@ -3,9 +3,11 @@
 import difflib
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection
 from functools import cached_property, lru_cache
+from typing import NamedTuple
 
+from streamdet.model.limits import MAX_SOURCES
 from streamdet.text import fold
 
 _LONGEST, _GUESSES = 100, 10
@@ -16,28 +18,38 @@ def _words(text: str) -> list[str]:
     return [word.lstrip("0") or "0" for word in re.findall(r"\d+|[^\W\d_]+", plain)]
 
 
+@lru_cache(2 * MAX_SOURCES)
 def in_order(name: str) -> list[tuple[int, str]]:
     """A key that puts pump 9 before pump 10."""
     return [(len(word) if word.isdecimal() else _LONGEST**2, word) for word in _words(name)]
 
 
+class Found(NamedTuple):
+    names: list[str]
+    best: set[str]  # Those that differ from what was typed only in their spelling, or else the closest.
+    guessed: bool
+
+
 class Finder:
-    def __init__(self, names: Sequence[str]) -> None:
+    def __init__(self, names: Collection[str]) -> None:
         self._names = names
         self.find = lru_cache(64)(self._find)
 
     @cached_property
     def _keys(self) -> dict[str, str]:
-        return {name: "".join(_words(name)) for name in self._names}
+        return {name: "".join(_words(name)) for name in sorted(self._names, key=in_order)}
 
-    def _find(self, typed: str) -> tuple[list[str], bool]:
-        """The names, the closest first, and whether they are only guesses."""
+    def _find(self, typed: str) -> Found:
         words = _words(typed[:_LONGEST]) or [typed]
         whole = "".join(words)
         found = [
             name for name, key in self._keys.items() if typed in name or all(word in key for word in words)
         ]
         if found:
-            return sorted(found, key=lambda name: self._keys[name] != whole), False
+            return Found(found, {name for name in found if self._keys[name] == whole}, False)
         close = difflib.get_close_matches(whole, set(self._keys.values()), _GUESSES)
-        return [name for near in close for name, key in self._keys.items() if key == near], True
+        guesses = [name for near in close for name, key in self._keys.items() if key == near]
+        return Found(guesses, set(guesses[:1]), True)
+
+
+finder_of = lru_cache(1)(Finder)  # A fleet's names seldom change.

@@ -23,10 +23,12 @@ class Plan(msgspec.Struct, frozen=True):
 def listen(text: str) -> tuple[socket.socket, str]:
     """The socket, and the console's URL."""
     host, port = address(text)
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    family = socket.AF_INET6 if (v6 := ":" in host) else socket.AF_INET
     try:
-        listener = socket.create_server((host, port), family=family, backlog=MAX_CONNECTIONS)
-    except (OSError, TypeError) as error:  # The second is for a name that cannot be encoded.
+        listener = socket.create_server(
+            (host, port), family=family, backlog=MAX_CONNECTIONS, dualstack_ipv6=v6
+        )
+    except (OSError, TypeError, ValueError) as error:  # A name cannot be encoded, or there is no IPv6.
         cause = str(getattr(error, "strerror", error)).partition(" (while")[0]
         raise StreamdetError(
             f"Cannot serve HTTP on {_joined(host, port)}: {cause}. "

@@ -1,6 +1,7 @@
 """The console's process. Its connections are bounded in number and in time, and each knows its local user."""
 
 import asyncio
+import gc
 import ipaddress
 import os
 import socket
@@ -14,6 +15,7 @@ from streamdet.folder.layout import Folder
 from streamdet.service import processes
 from streamdet.web.app import application
 from streamdet.web.listening import MAX_CONNECTIONS, Plan
+from streamdet.web.rendering import compile_templates
 from streamdet.wire.users import peer_of
 
 PATIENCE_S = 15.0  # For a whole request to come, or a reply to be taken.
@@ -77,6 +79,8 @@ def server_of(plan: Plan) -> uvicorn.Server:
 def main() -> None:
     plan = msgspec.json.decode(processes.follow_parent()[0], type=Plan)
     server = server_of(plan)
+    compile_templates()
+    gc.freeze()
     os.nice(_NICENESS)
     server.run([socket.socket(fileno=plan.descriptor)])
 

@@ -11,7 +11,7 @@ from streamdet.model.browsing import AlarmFilter, FoundAlarms, SignIn
 from streamdet.model.limits import MAX_SOURCES
 from streamdet.model.replies import SourceStatus, Status
 from streamdet.web.attention import Attention
-from streamdet.web.finding import Finder
+from streamdet.web.finding import Finder, finder_of, in_order
 from streamdet.web.sharing import Line, Shared
 from streamdet.wire import control as ops
 
@@ -50,12 +50,16 @@ class Fleet:
         return [own for own in listed if own["source"] or own["newest"] or own["health"] or own["open_alarm"]]
 
     @cached_property
+    def by_name(self) -> list[SourceStatus]:
+        return sorted(self.sources, key=lambda own: in_order(own["source"]))
+
+    @cached_property
     def attention(self) -> Attention:
         return Attention.of(self.status)
 
     @cached_property
     def finder(self) -> Finder:
-        return Finder([own["source"] for own in self.sources])
+        return finder_of(frozenset(own["source"] for own in self.sources))
 
 
 class Readings:

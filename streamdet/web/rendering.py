@@ -11,7 +11,7 @@ from xxhash import xxh32_hexdigest
 
 from streamdet import text
 from streamdet.calibration.levels import nearest
-from streamdet.web.attention import SORTS
+from streamdet.web.attention import SORTS, for_here
 from streamdet.web.fields import link
 
 
@@ -43,6 +43,7 @@ _TEMPLATES.filters.update(
     printable=text.printable,
     duration=text.duration,
     when=lru_cache(4096)(text.when),
+    for_here=for_here,
     exact=_exact,
     count="{:,}".format,
     figure="{:.4g}".format,
@@ -54,3 +55,9 @@ _TEMPLATES.filters.update(
 
 def render(template: str, **values: Any) -> str:
     return _TEMPLATES.get_template(f"{template}.html").render(values)
+
+
+def compile_templates() -> None:
+    """So that the first viewer does not wait for it."""
+    for name in _TEMPLATES.list_templates():
+        _TEMPLATES.get_template(name)

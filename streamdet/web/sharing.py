@@ -1,4 +1,4 @@
-"""Every request holds the server's GIL, so all viewers share the answers, and those take a bounded share of its time."""
+"""Every request holds the server's GIL. So viewers share the answers, which take a bounded part of its time."""
 
 import math
 import threading

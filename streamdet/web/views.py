@@ -13,7 +13,6 @@ from streamdet.model.replies import Recent, SourceStatus
 from streamdet.policy import POLICY
 from streamdet.web.attention import SORTS, Attention
 from streamdet.web.fields import Fields
-from streamdet.web.finding import in_order
 from streamdet.web.readings import Readings
 from streamdet.wire import control as ops
 
@@ -61,7 +60,7 @@ def alarms(visit: Visit) -> Shown:
     query, guessed = visit.query, False
     sources = [query["source"]] if "source" in query else None
     if sources is None and (typed := query.get("q", "").strip()):
-        sources, guessed = visit.fleet.finder.find(typed)
+        sources, _, guessed = visit.fleet.finder.find(typed)
     wanted = AlarmFilter(
         None if sources is None else tuple(sorted(sources)),
         query.choice("state", {"open": True, "cleared": False}),
@@ -80,14 +79,15 @@ def alarm(visit: Visit) -> Shown:
 
 
 def sources(visit: Visit) -> Shown:
-    query, listed, guessed = visit.query, visit.fleet.sources, False
+    query, guessed = visit.query, False
+    listed = visit.fleet.by_name if query.choice("order", {"name": True}) else visit.fleet.sources
     if typed := query.get("q", "").strip():
-        names, guessed = visit.fleet.finder.find(typed)
-        listed = list(map({own["source"]: own for own in listed}.__getitem__, names))
+        found = visit.fleet.finder.find(typed)
+        names, guessed = set(found.names), found.guessed
+        listed = [own for own in listed if own["source"] in names]
+        listed.sort(key=lambda own: own["source"] not in found.best)
     if applies := query.choice("show", _SHOWN):
         listed = list(filter(applies, listed))
-    if query.choice("order", {"name": True}):
-        listed = sorted(listed, key=lambda own: in_order(own["source"]))
     pages = max(math.ceil(len(listed) / _ROWS), 1)
     page = min(query.whole("page") or 1, pages)
     rows = listed[(page - 1) * _ROWS : page * _ROWS]
@@ -101,7 +101,7 @@ def source(visit: Visit) -> Shown:
     except StreamdetError as error:
         if error.code != "no_match":
             raise
-        return "no_source", {"typed": name, "close": visit.fleet.finder.find(name)[0][:10]}
+        return "no_source", {"typed": name, "close": visit.fleet.finder.find(name).names[:10]}
     start, end = query.times(status["timezone"])
     timeline = visit.ask(
         ops.GetTimeline(name, start, end, query.whole("last"), tuple(query.getlist("feature")))

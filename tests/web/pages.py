@@ -30,7 +30,7 @@ def get(url, path="/", method="GET", body=None, **headers):
 
 
 def url_of(server):
-    return server.client.greeting["endpoints"]["http"]
+    return server.client.status()["endpoints"]["http"]
 
 
 def link_for(server, name, roles, *flags):

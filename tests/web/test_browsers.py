@@ -96,9 +96,8 @@ def test_a_drag_labels_its_stretch_in_the_detectors_zone(browser, live):
         browser.resize(*size)
         visit(browser, url_of(live) + "?source=still")
         plot = browser.element(".u-over")
-        quarter = browser.value(
-            "(e => (e.scrollIntoView({block: 'center'}), e.clientWidth >> 2))(document.querySelector('.u-over'))"
-        )
+        browser.value("document.querySelector('.u-over').scrollIntoView({block: 'center'})")
+        quarter = browser.value("document.querySelector('.u-over').clientWidth >> 2")
         left, right = ({"type": "pointerMove", "origin": plot, "x": x, "y": 0} for x in (-quarter, quarter))
         browser.point(
             left, {"type": "pointerDown", "button": 0}, right, {"type": "pointerUp", "button": 0}, kind=kind
@@ -307,9 +306,8 @@ def test_the_tutorials_week(browser, tmp_path):
         assert "<script" not in report.read_text() and browser.complaints() == []
 
 
+@pytest.mark.parametrize("browser", ["firefox"], indirect=True)
 def test_the_demo_stays_running_with_a_fleet(browser):
-    if browser.name != "chromium":
-        pytest.skip("once is enough")
     with subprocess.Popen(command("demo", "--http", "0"), stdout=subprocess.PIPE, text=True) as demo:
         try:
             browser.open(next(line for line in demo.stdout if "sign-in#" in line).split()[-1])

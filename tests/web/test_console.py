@@ -173,6 +173,13 @@ def test_an_empty_console_says_what_to_send_and_a_lone_source_is_named(detector)
         eventually(lambda: server.client.status()["health_counts"]["outside"])
         eventually(lambda: "Readings moved Far out of range" in visitor.text("?source=the+pump", "concerns"))
         eventually(lambda: "the pump : lda" in visitor.text())
+        review = re.search(r'id="review".*?href="./(.*?)"', visitor.get().text, re.S)[1].replace("&amp;", "&")
+        stretch = dict(re.findall(r'name="(source|from|to)"[^>]* value="(.*?)"', visitor.get(review).text))
+        assert "streamdet label" not in visitor.text(review)
+        assert (
+            stretch["source"] == "the pump"
+            and visitor.post("change/label", as_="target", **stretch)[0] == 200
+        )
         assert (
             visitor.alarms("") and "Broken" not in visitor.text() and "Unnamed" not in visitor.text("sources")
         )
@@ -238,4 +245,4 @@ def test_alarms_are_found_by_the_kind_that_their_clears_name(tmp_path):
 
 @pytest.mark.parametrize("typed", ["Süd/Pumpe-007", "sud pumpe 7", "7 SÜD", "pumpe7", "sud pmupe 7"])
 def test_a_search_forgives(typed):
-    assert Finder(["Nord/Pumpe-001", "Lüfter 3", "Süd/Pumpe-007"]).find(typed)[0][0] == "Süd/Pumpe-007"
+    assert Finder(["Nord/Pumpe-001", "Lüfter 3", "Süd/Pumpe-007"]).find(typed).names[0] == "Süd/Pumpe-007"

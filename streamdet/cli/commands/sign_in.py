@@ -68,9 +68,7 @@ def new_link(
 ) -> str:
     """Its secret is in the fragment, which a browser sends to no server and no proxy."""
     if not (url := url or client.status(sources=0)["endpoints"].get("http")):
-        raise StreamdetError(
-            "No console is running. Start the server with --http 8080, or give its address with --url."
-        )
+        raise StreamdetError("No console is running. Serve with --http 8080, or give its address with --url.")
     if (parts := urlsplit(url)).hostname in ("0.0.0.0", "::"):
         url = parts._replace(netloc=f"{socket.gethostname()}:{parts.port}").geturl()
     secret = secrets.token_urlsafe(24)
