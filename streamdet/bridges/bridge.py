@@ -10,6 +10,7 @@ from streamdet.client.client import Client, connect
 from streamdet.client.link import Unreachable
 from streamdet.errors import StreamdetError
 from streamdet.model.replies import Progress
+from streamdet.text import printable
 from streamdet.wire import control as ops
 
 _TIMEOUT_S = 30.0
@@ -29,6 +30,9 @@ class Bridge:
         """Do what there is to do, or wait a moment. Call `works` when the other end has shown that it does."""
         raise NotImplementedError
 
+    def finish(self, client: Client) -> None:
+        """Before a clean stop."""
+
     def close(self) -> None: ...
 
     def works(self) -> None:
@@ -36,7 +40,7 @@ class Bridge:
 
     def reject(self, reason: str) -> None:
         self.progress.rejected += 1
-        self.progress.rejection = reason
+        self.progress.rejection = printable(reason)
 
     def run(self) -> None:
         with connect(self._folder, timeout_s=_TIMEOUT_S) as client:
@@ -51,6 +55,7 @@ class Bridge:
                         client, f"It failed: {type(error).__name__}: {self._credentials.redact(error)}"
                     )
                 self.report(client)
+            self.finish(client)
             self.report(client, now=True)
         self.close()
 

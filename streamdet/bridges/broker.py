@@ -14,10 +14,11 @@ from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 
 from streamdet.bridges.credentials import Credentials
+from streamdet.bridges.sink import Refused
 from streamdet.errors import StreamdetError
 from streamdet.model.connectors import Secret
 
-BATCH = 1000  # Messages that may be unacknowledged. It bounds the memory, and what a kill can repeat.
+_BATCH, _BATCH_BYTES = 1000, 1 << 22
 _SESSION_S = 30 * 86_400
 _KEEPALIVE_S, _GOODBYE_S = 30, 1.0
 _LOGIN = "Check `username` and `password`, and what the broker lets that user do."
@@ -54,8 +55,8 @@ class Broker:
     def connected(self) -> bool:
         return bool(self._client)
 
-    def connect(self, subscription: str | None = None) -> None:
-        """With a subscription, the broker is asked to keep its messages while we are away."""
+    def connect(self, subscription: str | None = None) -> bool:
+        """With a subscription, the broker is asked to keep its messages while we are away. Return whether it did."""
         self.close()
         lasting = subscription is not None
         client = self._client = paho.Client(
@@ -66,7 +67,16 @@ class Broker:
             manual_ack=True,
         )
         answers, messages = self._answers, self._messages = [], []
-        client.on_connect = lambda _client, _data, _flags, reason, _more: answers.append(reason)
+        kept = False
+
+        def connected(
+            _client: object, _data: object, flags: paho.ConnectFlags, reason: ReasonCode, _more: object
+        ) -> None:
+            nonlocal kept
+            kept = flags.session_present
+            answers.append(reason)
+
+        client.on_connect = connected
         client.on_publish = lambda _client, _data, _id, reason, _more: answers.append(reason)
         client.on_subscribe = lambda _client, _data, _id, reasons, _more: answers.extend(reasons)
         client.on_disconnect = lambda _client, _data, _flags, reason, _more: answers.append(reason)
@@ -79,7 +89,7 @@ class Broker:
         session: dict[str, Any] = {}
         if self._v5 and lasting:
             properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
-            properties.SessionExpiryInterval, properties.ReceiveMaximum = _SESSION_S, BATCH
+            properties.SessionExpiryInterval, properties.ReceiveMaximum = _SESSION_S, _BATCH
             session = {"clean_start": False, "properties": properties}
         host, port = str(self._url.hostname), self._url.port or (8883 if self._tls else 1883)
         try:
@@ -92,6 +102,7 @@ class Broker:
         if subscription is not None:
             client.subscribe(subscription, qos=1)
             self._await(f'the subscription to "{subscription}"')
+        return kept
 
     def close(self) -> None:
         """Hanging up on unread messages would reset the link, and lose our last acknowledgements with it."""
@@ -132,15 +143,18 @@ class Broker:
                 )
             self._exchange(0.1, what)
         if (reason := self._answers.pop(0)).is_failure:
-            raise self._refusal(what, reason)
+            raise Refused(str(self._refusal(what, reason)))
 
     def _exchange(self, timeout_s: float, what: str = "the connection") -> None:
         client = self._client
         if link := self._socket():
             select.select([link], [link] * client.want_write(), [], timeout_s)
+        size = 0
         while True:  # paho reads one packet a call. A backlog may stand before the answer that is awaited.
             count, failed = len(self._messages), client.loop_read()
-            if failed or not count < len(self._messages) < BATCH:
+            if failed or not count < len(self._messages) < _BATCH:
+                break
+            if (size := size + len(self._messages[-1].payload)) > _BATCH_BYTES:
                 break
         if failed or client.loop_write() or client.loop_misc():
             if self._answers and str(self._answers[0]) != "Unspecified error" and self._answers[0].is_failure:

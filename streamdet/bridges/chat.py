@@ -23,6 +23,7 @@ _IN_FULL = 5  # Alarms, and events.
 _NAMED = 30  # Sources.
 # apprise escapes Markdown and HTML, but lets mentions and links through. Their marks have harmless wide twins.
 _ACTIVE, _WIDE = re.compile(r"@|!(?=\S)|:(?=//)"), 0xFEE0
+_IN_TITLES = {ord(mark): ord(mark) + _WIDE for mark in "<>[]"}  # It does not escape those.
 
 
 def _spelt(text: str) -> str:
@@ -132,7 +133,7 @@ class Chat(Sink):
         quiet_s = time.monotonic() - self._sent_at
         if not self._digest or quiet_s < self._gap_s:
             return
-        title = f"{_spelt(Path(self._plan.folder).name)}: {self._digest.title()}"
+        title = f"{_spelt(Path(self._plan.folder).name)}: {self._digest.title()}".translate(_IN_TITLES)
         kind = "warning" if self._digest.urgent else "success"
         result = self._apprise.notify(self._digest.body(), title, kind, body_format="text")
         if not result:  # It does not raise.

@@ -8,7 +8,7 @@ import msgspec
 
 from streamdet.bridges.credentials import Credentials
 from streamdet.bridges.plan import Plan, need
-from streamdet.bridges.sink import Sink
+from streamdet.bridges.sink import Refused, Sink
 from streamdet.errors import StreamdetError
 from streamdet.model.connectors import OutputSettings
 from streamdet.model.events import Alarm, Event
@@ -42,8 +42,11 @@ class MqttOutput(Sink):
         self._broker.close()
 
     def _connect(self) -> None:
-        if not self._broker.connected:
-            self._broker.connect()
+        try:
+            if not self._broker.connected:
+                self._broker.connect()
+        except Refused as error:  # Of the login, and so not of one message.
+            raise error.detached() from None
 
     def _publish(self, topic: str, message: Alarm | Event) -> None:
         """A name stays one level of the topic. A broker hangs up on a wildcard or a control character."""

@@ -10,7 +10,6 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
-from streamdet.calibration.times import LATEST_TIME
 from streamdet.errors import StreamdetError
 from streamdet.model.connectors import InputSettings
 from streamdet.model.limits import MAX_NAME_LENGTH
@@ -20,8 +19,10 @@ from streamdet.wire.samples import MAX_MESSAGE_BYTES
 
 type Path = tuple[str, ...]
 
-_TIME_KEYS = "timestamp", "time", "ts", "t", "datetime"
+_TIME_KEYS = "timestamp", "time", "ts", "t", "datetime", "@timestamp", "sourcetimestamp"
 _VALUE_KEYS = "value", "val", "v"
+_QUALITY_KEYS = "quality", "q"
+_LATEST = 7e9  # The year 2191. Digits that spell out a date are later, as milliseconds.
 _CLOCK_SET = 1e9  # The year 2001. An earlier time is a device's uptime, or a clock that was never set.
 _DEEPEST, _MOST_VALUES = 8, 20_000
 
@@ -38,6 +39,7 @@ class _Layout(NamedTuple):
 
     columns: tuple[int, ...]
     features: list[int]
+    qualities: list[tuple[int, int]]  # Each with the value that it is of.
     time: int | None
     source: int | None
 
@@ -68,6 +70,7 @@ class Payloads:
         self._time_keys = [key for key in map(fold, usual) if key and key not in self._tags]
         named = self._source_levels or own.source
         self._source_key = own.source_key or ("" if named else settings.data.source_column or "source")
+        self._outranked: set[Path] = set()  # Named like a feature, in a payload that had the feature too.
         self._layout, self._topic = lru_cache(256)(self._layout_of), lru_cache(65_536)(self._read_topic)
 
     def read(self, topic: str, payload: bytes | bytearray, now: float) -> list[Reading]:
@@ -83,6 +86,8 @@ class Payloads:
             if tag is None:
                 raise StreamdetError(f"It is not JSON ({str(error)[:100]}).") from None
             document = payload.decode(errors="replace")
+        if type(document) is list and len(document) > _MOST_VALUES:
+            raise StreamdetError(f"It has more than {_MOST_VALUES:,} samples, which is the limit.")
         if tag is not None:
             return [self._reading({tag: document}, source, now)]
         return [
@@ -90,6 +95,12 @@ class Payloads:
         ]
 
     def _read_topic(self, topic: str) -> tuple[str, str | None]:
+        from paho.mqtt.client import topic_matches_sub
+
+        if not topic_matches_sub(self.subscription, topic):
+            raise StreamdetError(
+                "The broker keeps an earlier `topic` under this `client_id`. Choose a new `client_id`."
+            )
         levels = topic.split("/")
         source, tag = (
             "/".join(levels[i] for i in own if i < len(levels))
@@ -106,6 +117,9 @@ class Payloads:
         values: list[Any] = []
         _flatten(document.items(), (), paths, values)
         layout = self._layout(tuple(paths))
+        for quality, at in layout.qualities:
+            if values[quality] is False or fold(str(values[quality])).startswith("bad"):
+                values[at] = None
         numbers = [
             v if type(v := values[at]) is float else self._number(v, paths[at]) for at in layout.features
         ]
@@ -126,13 +140,20 @@ class Payloads:
                     ends[fold(".".join(own[start:]))].append((start > 0, at))
 
         def find(key: str) -> int | None:
-            if key in exact or not (found := ends.get(fold(key))):
+            found = [
+                (partial, at) for partial, at in ends.get(fold(key), ()) if paths[at] not in self._outranked
+            ]
+            lesser = {paths[at] for partial, at in found if partial}
+            if lesser and (key in exact or len(lesser) < len(found)) and len(self._outranked) < _MOST_VALUES:
+                self._outranked |= lesser
+                self._layout.cache_clear()
+            if key in exact or not found:
                 return exact.get(key)
-            best = [at for partial, at in found if partial == min(found)[0]]
+            best = [at for partial, at in found if not partial] or [at for _, at in found]
             if len(best) > 1:
                 rivals = quoted(".".join(paths[at]) for at in best)
                 raise StreamdetError(
-                    f'"{key}" could be any of {rivals}. Give its whole path in the settings.'
+                    f'"{key}" could be any of {rivals}. If it is just one of them, give its whole path in `keys`.'
                 )
             return best[0]
 
@@ -158,7 +179,10 @@ class Payloads:
         time_key, source_key = self._own.time_key, self._own.source_key
         time = named(time_key, "time_key") if isinstance(time_key, str) else min(times)[2] if times else None
         source = named(source_key, "source_key") if source_key else exact.get(self._source_key or "\0")
-        return _Layout(tuple(features), list(features.values()), time, source)
+        flags = {path[:-1]: at for at, path in enumerate(paths) if fold(path[-1]) in _QUALITY_KEYS}
+        wrapped = [at for at in features.values() if paths[at][1:] and fold(paths[at][-1]) in _VALUE_KEYS]
+        qualities = [(flags[paths[at][:-1]], at) for at in wrapped if paths[at][:-1] in flags]
+        return _Layout(tuple(features), list(features.values()), qualities, time, source)
 
     def _number(self, value: Any, path: Path) -> float:
         if value is None or (type(value) is str and fold(value) in self._missing):
@@ -168,7 +192,7 @@ class Payloads:
         except ValueError, OverflowError:
             raise StreamdetError(
                 f'"{".".join(path)}" is {quoted([str(value)])}, which is not a number. '
-                "If that means no reading, add it to data.missing."
+                "Send numbers with a decimal point, and list any words for no reading in data.missing."
             ) from None
 
     def _time(self, value: Any, path: Path, now: float) -> float | None:
@@ -187,7 +211,7 @@ class Payloads:
                 t /= 1 if t < 1e11 else 1e3 if t < 1e14 else 1e6 if t < 1e17 else 1e9
         except ValueError, OverflowError:
             t = math.nan
-        if not t < LATEST_TIME:
+        if not t < _LATEST:
             raise StreamdetError(
                 f'"{".".join(path)}" is {quoted([str(value)])}, which is neither ISO 8601 nor Unix time. '
                 "Name another `time_key`, or set it to false for the time of arrival."

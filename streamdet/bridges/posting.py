@@ -77,7 +77,7 @@ class _Poster(Sink):
                 3: "Give the address that it redirects to.",
                 4: "Check the URL, the login and the headers.",
             }
-            failure = Refused if status in (400, 422) else StreamdetError
+            failure = Refused if status in (400, 422, 500) else StreamdetError
             raise failure(f"HTTP {status} from {self._where}. {remedy.get(status // 100, 'Check its log.')}")
 
 

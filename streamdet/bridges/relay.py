@@ -69,7 +69,7 @@ class Relay(Bridge):
                 try:
                     self.sink.event(message)
                 except Refused as error:  # A receiver that knows only alarms must still get those.
-                    self.reject(f"{error} If it takes only alarms, set events = false.")
+                    self.reject(f"{error} That was an event. If it takes only alarms, set events = false.")
                     continue
             self._given += 1
         return after

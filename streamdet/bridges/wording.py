@@ -24,7 +24,7 @@ def details(alarm: Alarm, timezone: str, spelt: Spelling = printable) -> str:
     why = "; ".join(drivers) or f"the score is {alarm['score']:.3g}"
     if alarm["state"] == "cleared":
         why = (
-            "the source has stopped sending"
+            "it has expired, and the readings may still be bad"
             if alarm.get("expired")
             else "the score is below the threshold again"
         )

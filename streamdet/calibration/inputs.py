@@ -92,8 +92,8 @@ def _in_order(sample: Mapping[Any, Any], features: Sequence[str]) -> list[Any]:
             f"X names {_listed(sorted(map(repr, unknown)))}, and the features are {_listed(features)}.",
             "wrong_features",
         )
-    values = [sample.get(name) for name in features]
-    if not {float, int}.issuperset(map(type, values)) and any(map(np.iterable, values)):
+    values: list[Any] = [sample.get(name) for name in features]
+    if not {float, int}.issuperset(map(type, values)) and any(map(np.ndim, values)):
         raise StreamdetError(
             "A map holds one sample, with a number for each name. For several, give a list of maps."
         )

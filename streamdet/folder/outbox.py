@@ -1,10 +1,12 @@
 """The notices that wait for the outputs, beside the alarms, and how far each output has come in both."""
 
+import time
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
 
+from streamdet.folder.alarms import AlarmLog
 from streamdet.folder.database import Database
 from streamdet.model.replies import Letter, Place
 
@@ -33,6 +35,39 @@ class OutboxLog:
     def waiting(self, place: Place) -> int:
         alarms = self._database.value("SELECT count(*) FROM alarms WHERE cursor > ?", place.cursor)
         return int(alarms) + max(self.newest - place.notice, 0)
+
+    def take_over(self, replaced: Database) -> None:
+        """The outputs of a detector that this one replaces get a clear for every alarm that they may think open."""
+        if not (outputs := OutboxLog(replaced).outputs()):
+            return
+        alarms = AlarmLog(replaced)
+        places = sorted(own.place.cursor for own in outputs.values())
+        clears = [
+            own
+            for own in alarms.after(places[0], -1)
+            if own["state"] == "cleared" and own["id"] <= places[-1]
+        ]
+        for cursor, raised in enumerate(alarms.open(None, -1), alarms.settled + 1):
+            raised.pop("features", None)
+            clears.append(
+                {
+                    **raised,
+                    "state": "cleared",
+                    "t": time.time(),
+                    "score": 0.0,
+                    "cursor": cursor,
+                    "expired": True,
+                }
+            )
+        letters = [Letter(topic="alarm", message=own, cursor=0, notice=n) for n, own in enumerate(clears, 1)]
+        self.add(letters, len(letters))
+        self.set_outputs({key: Output(own.kind, Place(0, 0)) for key, own in outputs.items()})
+
+    def has_subscribed(self, input: str) -> bool:
+        """Whether that input had done so before this time."""
+        if not (before := self._database.fact(name := f"subscribed {input}")):
+            self._database.set_fact(name, 1)
+        return bool(before)
 
     def outputs(self) -> dict[str, Output]:
         rows = self._database.run("SELECT key, kind, cursor, notice FROM outputs")

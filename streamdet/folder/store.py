@@ -143,6 +143,7 @@ def creating(path: Path, settings: Settings, overwrite: bool) -> Iterator[Databa
             # There may be no store to replace, or a damaged one, from which this is the way out.
             with suppress(StreamdetError), Database.read(path / STORE) as replaced:
                 Keys(database).take_over(Keys(replaced))
+                OutboxLog(database).take_over(replaced)
         if not (path / STORE).exists():  # Or consumers may hold the cursors of the detector that it replaces.
             (path / UNSERVED).touch(0o600)
         with replacing(path / SETTINGS, 0o600) as file:

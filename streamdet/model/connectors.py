@@ -73,14 +73,17 @@ class InputSettings(Login, frozen=True):
     source_key: str = ""
     period_s: Annotated[float, msgspec.Meta(ge=0.001, le=1e6)] | None = None
     hold_s: Positive | None = None
+    wait_s: Annotated[float, msgspec.Meta(ge=0, le=3600)] = 2.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
         extra = self.given() - _FOR_ANY_INPUT
         if wrong := extra & _FOR_ZEROMQ if self.is_mqtt else extra - _FOR_ZEROMQ:
             raise ValueError(f"`{min(wrong)}` is not for {'an MQTT' if self.is_mqtt else 'a ZeroMQ'} input")
-        if self.hold_s and not self.joins:
-            raise ValueError("`hold_s` is for joining, which needs {feature} in the topic or a `period_s`")
+        if (wrong := extra & {"hold_s", "wait_s"}) and not self.joins:
+            raise ValueError(
+                f"`{min(wrong)}` is for joining, which needs {{feature}} in the topic or a `period_s`"
+            )
 
     @property
     def is_mqtt(self) -> bool:

@@ -1,15 +1,17 @@
 """How each MQTT input and each output is doing, by its own reports. One that stops reporting falls behind."""
 
 import hashlib
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING
 
 import msgspec
 
 from streamdet.errors import StreamdetError
 from streamdet.folder.outbox import Output
-from streamdet.model.connectors import OutputSettings, named_inputs, named_outputs
+from streamdet.model.connectors import named_inputs, named_outputs
 from streamdet.model.replies import ConnectorStatus, Place, Progress, Trouble
 from streamdet.text import duration
 
@@ -17,7 +19,11 @@ if TYPE_CHECKING:
     from streamdet.service.detector import Detector
 
 _BEHIND_S = 30.0
-_REJECTED_S = 600.0  # For how long a bad payload is a trouble.
+_REJECTED_S = 600.0  # For how long a bad payload or a lost session is a trouble.
+_FORGOTTEN = (
+    "had no session at its broker any more, so whatever was published while it was away is lost. "
+    "Have the broker save its sessions, and set `client_id` if the detector's folder moves."
+)
 
 
 @dataclass
@@ -31,6 +37,7 @@ class _State:
     rejected: int = 0
     rejection: str | None = None
     rejected_at: float = 0.0
+    forgotten_at: float = -math.inf  # When its broker was found to have lost its session.
 
 
 class Connectors:
@@ -72,6 +79,8 @@ class Connectors:
             state.rejection, state.rejected_at = progress.rejection, now
             if state.key is None:
                 detector.host.on_rejected(f"{_subject(name, state)}: {progress.rejection}", progress.rejected)
+        if progress.session:
+            detector.chore(partial(self._subscribed, name, progress.session == "new"))
         if state.key is None:
             return None
         if progress.place not in (None, self._outputs[state.key].place):
@@ -79,6 +88,12 @@ class Connectors:
             self._outputs[state.key] = Output(state.kind, progress.place)
             detector.chore(lambda: self._log.set_outputs(self._outputs))
         return self._outputs[state.key].place
+
+    def _subscribed(self, name: str, afresh: bool) -> None:
+        own, state = named_inputs(self._detector.store.settings.inputs)[name], self._states[name]
+        if self._log.has_subscribed(_key([own.endpoint, own.topic, own.client_id])) and afresh:
+            state.forgotten_at = self._detector.clock.monotonic()
+            self._detector.tell("connector", f"{_subject(name, state)} {_FORGOTTEN}", connector=name)
 
     def status(self) -> list[ConnectorStatus]:
         now = self._detector.clock.monotonic()
@@ -108,11 +123,13 @@ class Connectors:
                 found.append(f"has not caught up for {duration(behind_s)}. Check the other end, and the log.")
             if state.rejected and now - state.rejected_at < _REJECTED_S:
                 found.append(f"has had {state.rejected:,} messages rejected. The last: {state.rejection}")
+            if now - state.forgotten_at < _REJECTED_S:
+                found.append(_FORGOTTEN)
             for words in found:
                 yield Trouble(kind=kind, source=None, message=f"{_subject(name, state)} {words}")
 
 
-def _key(settings: OutputSettings) -> str:
+def _key(settings: object) -> str:
     return hashlib.sha256(msgspec.json.encode(settings, order="sorted")).hexdigest()
 
 

@@ -31,7 +31,6 @@ class Outbox:
         self._heard: deque[Event] = deque(maxlen=_MOST_UNSTORED)
         self._unstored: deque[Letter] = deque(maxlen=_MOST_UNSTORED)
         self._quiet_until: dict[EventKind, float] = defaultdict(lambda: -math.inf)
-        self._number = 0
 
     def hear(self, event: Event) -> None:
         """From any thread."""
@@ -56,10 +55,14 @@ class Outbox:
 
     def send_late(self, raises: Iterable[Alarm]) -> None:
         """Inside the transaction that ends their shelf."""
-        self._log.add([self._numbered("alarm", own) for own in raises], self._store.settings.storage.alarms)
+        for own in raises:
+            self._log.add(
+                [*self._unstored, self._numbered("alarm", own)], self._store.settings.storage.alarms
+            )
 
     def end(self) -> Place:
-        return Place(self._detector.episodes().cursor, max(self._number, self._log.newest))
+        unstored = self._unstored[-1]["notice"] if self._unstored else 0
+        return Place(self._detector.episodes().cursor, max(unstored, self._log.newest))
 
     def after(self, place: Place, most: int) -> list[Letter]:
         """In the order in which they happened."""
@@ -78,7 +81,8 @@ class Outbox:
             )
 
         notices = self._log.after(place.notice, most)
-        notices += (own for own in self._unstored if own["notice"] > place.notice)
+        stored = max(place.notice, self._log.newest)
+        notices += (own for own in self._unstored if own["notice"] > stored)
         both = heapq.merge(map(letter, alarms), notices, key=lambda own: (own["cursor"], own["notice"]))
         return list(islice(both, most))
 
@@ -90,5 +94,4 @@ class Outbox:
 
     def _numbered(self, topic: str, message: Alarm | Event) -> Letter:
         cursor, newest = self.end()
-        self._number = newest + 1
-        return Letter(topic=topic, message=message, cursor=cursor, notice=self._number)
+        return Letter(topic=topic, message=message, cursor=cursor, notice=newest + 1)

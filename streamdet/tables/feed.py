@@ -16,6 +16,8 @@ from streamdet.tables.formats import HEAD_BYTES, is_lines, read_rest
 from streamdet.tables.growing import Rotated, followed, is_pipe, piped
 from streamdet.tables.text import find_encoding, unknown_encoding
 
+_LONGEST_LINE = 1 << 24
+
 
 @dataclass
 class Feed:
@@ -104,6 +106,10 @@ class _Lines:
             text = text[skip:].replace("\r\n", "\n").replace("\r", "\n")
         *lines, rest = (self._text + text).replace("\ufeff", "").split("\n")
         self._text = rest.lstrip("\0")
+        if len(self._text) > _LONGEST_LINE:
+            raise StreamdetError(
+                f"{self._file} has a line of over {_LONGEST_LINE >> 20} MiB. End each row with a newline."
+            )
         return [line + "\n" for line in lines] + [self._text] * bool(last and self._text)
 
     def drop(self) -> str:

@@ -5,7 +5,7 @@ import select
 import stat
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import BinaryIO
@@ -49,6 +49,7 @@ def followed(path: str, notes: list[str]) -> Iterator[bytes | Rotated]:
     """From the start of the file, and then of each file that takes its name, without end."""
     if not os.path.exists(path):  # noqa: PTH110
         notes.append(f"{path} does not exist. Waiting for it.")
+    done, last = 0, b""
     while True:
         try:
             file = open(path, "rb", buffering=0)  # noqa: PTH123, SIM115
@@ -57,21 +58,24 @@ def followed(path: str, notes: list[str]) -> Iterator[bytes | Rotated]:
             time.sleep(_WAIT_S)
             continue
         with file:
-            yield from _until_rotated(path, file.fileno())
+            if not _holds(file.fileno(), done, last):  # A longer copy, as rsync makes, is the same log.
+                yield Rotated(f"{path} is a new file, or was emptied. Reading it from its start.")
+                done, last = 0, b""
+            done, last = yield from _until_changed(path, file.fileno(), done, last)
 
 
-def _until_rotated(path: str, file: int) -> Iterator[bytes | Rotated]:
-    done, last = 0, b""
+def _holds(file: int, done: int, last: bytes) -> bool:
+    """Its size would not show a file that was emptied and has grown again."""
+    return os.pread(file, len(last), done - len(last)) == last
+
+
+def _until_changed(path: str, file: int, done: int, last: bytes) -> Generator[bytes, None, tuple[int, bytes]]:
+    """`last` is the end of the `done` bytes that have been read."""
     while True:
         replaced = _is_replaced(path, file)  # Asked first, so that the read below has the writer's last word.
         block = os.pread(file, BLOCK_BYTES, done)
-        # The size would not show a file that was emptied and has grown again.
-        if os.pread(file, len(last), done - len(last)) != last:
-            yield Rotated(f"{path} was emptied or rewritten. Reading it from its start.")
-            return
-        if replaced and not block:
-            yield Rotated(f"{path} is a new file. Reading it from its start.")
-            return
+        if not _holds(file, done, last) or (replaced and not block):
+            return done, last
         done, last = done + len(block), (last + block[-_KEPT_BYTES:])[-_KEPT_BYTES:]
         yield block
         if not block:

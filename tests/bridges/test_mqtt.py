@@ -140,6 +140,43 @@ def test_tags_that_are_all_strangers_are_not_ignored_in_silence(detector, broker
         assert "Map them with `keys`" in eventually(lambda: server.client.status()["rejecting"])
 
 
+def test_what_a_killed_broker_repeats_counts_once_and_a_lost_session_is_told(detector, broker):
+    edit_settings(detector, inputs=[{"endpoint": broker.url, "topic": READINGS}])
+    with Server(detector) as server:
+        all_up(server)
+        server.stop()
+        with broker.device() as device:
+            device.publish([(f"plant/{i}/readings", payload(QUIET, T0)) for i in range(50)])
+        broker.save()
+        server.start()
+        scored(server, 50)
+        broker.stop()
+        broker.start()
+        eventually(lambda: connector(server, "input 1")["messages"] == 100)
+        assert server.client.status()["samples"] == 50
+        assert "is lost" not in server.log.read_text()
+        broker.stop()
+        (broker.folder / "mosquitto.db").unlink()
+        broker.start()
+        eventually(
+            lambda: "was published while it was away is lost" in " ".join(server.client.status()["advice"])
+        )
+
+
+def test_an_event_that_the_broker_refuses_holds_up_no_alarm(detector, tmp_path):
+    (rules := tmp_path / "acl").write_text("topic readwrite streamdet/alarms\n")
+    with (
+        Mosquitto(tmp_path, f"acl_file {rules}") as broker,
+        broker.device(subscribe="streamdet/alarms") as device,
+    ):
+        edit_settings(detector, server={"silence_s": 0.1}, outputs=[{"kind": "mqtt", "url": broker.url}])
+        with Server(detector) as server:
+            server.client.score(QUIET)
+            assert "streamdet/events" in eventually(lambda: connector(server, "mqtt")["rejection"])
+            server.client.score(LOUD)
+            eventually(lambda: device.heard)
+
+
 def test_the_bridges_are_started_again_and_a_clean_stop_repeats_nothing(detector, broker):
     edit_settings(detector, inputs=[{"endpoint": broker.url, "topic": READINGS}])
     with Server(detector) as server, broker.device() as device, ThreadPoolExecutor() as pool:

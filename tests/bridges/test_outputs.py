@@ -1,16 +1,19 @@
 """Alarms reach each output at least once and in order, and people hear of a flood in a few messages."""
 
 import json
+import re
+import socket
 import sys
 import time
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from streamdet.bridges.chat import Digest
 from streamdet.web.metrics import exposition
 from tests.bridges.plant import Alertmanager, Receiver, connector, free_port, stays
-from tests.support import FREE, LOUD, QUIET, Server, edit_settings, eventually, run
+from tests.support import FREE, LOUD, QUIET, Server, edit_settings, eventually, run, simulate, write_csv
 
 EPISODE = [LOUD] + [QUIET] * 10
 
@@ -70,6 +73,27 @@ def test_an_output_is_told_of_the_alarms_that_were_pruned_while_it_was_down(dete
         with receiver:
             eventually(lambda: receiver.alarms == server.client.alarms(0))
         assert len(receiver.alarms) == 20 and receiver.posts[0]["kind"] == "alarms_lost"
+
+
+def test_overwriting_a_detector_clears_its_open_alarms(detector, receiver, tmp_path):
+    edit_settings(detector, outputs=[webhook(receiver)])
+    with Server(detector) as server:
+        server.client.score(LOUD, "pump")
+        eventually(lambda: receiver.alarms)
+        server.stop()
+        run(
+            "calibrate",
+            write_csv(tmp_path / "rows.csv", *simulate(0, 2000)),
+            "--out",
+            detector,
+            "--overwrite",
+        )
+        server.start()
+        server.client.score(LOUD, "fan")
+        eventually(lambda: len(receiver.alarms) == 3)
+    told = [(own["source"], own["state"], own["id"] == 1) for own in receiver.alarms]
+    assert told == [("pump", "raised", True), ("pump", "cleared", True), ("fan", "raised", False)]
+    assert not receiver.events("alarms_lost")
 
 
 def test_alertmanager_shows_an_alarm_as_firing_until_its_clear(detector, tmp_path, receiver):
@@ -149,6 +173,23 @@ def test_the_test_alarm_says_which_outputs_took_it(detector, receiver, broker, m
     assert [(own["state"], own["test"]) for own in receiver.alarms] == [("raised", True), ("cleared", True)]
     assert "Test alarm" in receiver.posts[-1]["title"]
     run("test-alarm", detector, "--output", "mqtt")
+
+
+def test_a_secret_that_the_other_end_echoes_is_hidden(detector, monkeypatch):
+    def echo():
+        with listener.accept()[0] as peer:
+            peer.sendall(re.search(rb"X-Token: (.*\n)", peer.recv(65_536))[1])
+            peer.recv(65_536)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor() as pool:
+        monkeypatch.setenv("TOKEN", "hunter2")
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        edit_settings(
+            detector, outputs=[{"kind": "webhook", "url": url, "headers": {"X-Token": {"env": "TOKEN"}}}]
+        )
+        pool.submit(echo)
+        said = run("test-alarm", detector, status=1).output
+    assert "***" in said and "hunter2" not in said
 
 
 MQTT = {"endpoint": "mqtt://127.0.0.1:1", "topic": "a"}

@@ -1,4 +1,4 @@
-"""Payloads as devices send them, and tags joined into samples."""
+"""Payloads as devices send them."""
 
 import json
 import math
@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import streamdet
-from streamdet.bridges.joining import Joiner
 from streamdet.bridges.payloads import Payloads, Reading
 from streamdet.model.connectors import InputSettings
 from streamdet.model.settings import DataChoices, Settings
@@ -95,7 +94,9 @@ def test_what_is_not_the_reading_s_time_is_not_taken_for_it(body, keys):
         ({"temp": 10**400}, "not a number"),
         ({"in": {"temp": 1}, "out": {"temp": 2}}, 'any of "in.temp", "out.temp"'),
         ({"temp": 1, "time": "15/01/2027"}, "neither ISO 8601 nor Unix time"),
+        ({"temp": 1, "time": 20270115080000}, "neither ISO 8601 nor Unix time"),
         ([{"temp": 1}, {"temp": "x"}], "not a number"),
+        ([{"temp": 1}] * 30_000, "the limit"),
     ],
     ids=lambda value: str(value)[:30],
 )
@@ -122,52 +123,18 @@ def test_a_topic_that_cannot_work_is_refused(topic):
         reader(topic)
 
 
-@pytest.mark.parametrize("period_s", [0.1, 1.0, 60.0])
-@pytest.mark.parametrize("pace", [0.0, 1.0])
-def test_joining_takes_each_tag_s_last_value_unless_it_is_too_old(period_s, pace):
-    """The same live as from a backlog."""
-    rng, hold_s = np.random.default_rng(3), 3 * period_s
-    times = np.round(T + np.cumsum(rng.choice([0, 0.5, 1, 7], 300, p=[0.4, 0.3, 0.28, 0.02])) * period_s, 6)
-    readings = list(
-        zip(times.tolist(), rng.integers(3, size=300).tolist(), rng.normal(size=300).tolist(), strict=True)
-    )
-    joiner, joined = Joiner(3, period_s, hold_s), []
-    for t, column, value in readings:
-        joined += joiner.due(now := pace * (t - T))
-        joined += joiner.add(Reading("p", t, (column,), [value]), 0, now)
-    joined += joiner.due(1e9)
-
-    expected = []
-    for step in range(2000):
-        at = round(T + step * period_s, 6)
-        if fresh := {column: value for t, column, value in readings if 0 <= at - t <= hold_s + 1e-6}:
-            expected.append([at, *(fresh.get(column, np.nan) for column in range(3))])
-    np.testing.assert_array_equal([[sample.t, *sample.values] for sample in joined], expected)
-    assert joiner.due(2e9) == []
+def test_a_value_of_bad_quality_is_missing():
+    [reading] = read({"temp": {"value": 1, "quality": "BadTimeout"}, "flow": {"v": 2, "q": False}})
+    assert np.isnan(reading.values).all()
 
 
-def test_tags_give_what_a_file_read_with_hold_gives(tmp_path):
-    rng = np.random.default_rng(5)
-    rows = [
-        (T + i, tag, round(rng.normal(), 3))
-        for i in range(200)
-        for tag in "abc"
-        if tag == "a" or rng.random() < 0.3
-    ]
-    (file := tmp_path / "long.csv").write_text(
-        "time,tag,value\n" + "".join(f"{t},{g},{v}\n" for t, g, v in rows)
-    )
-    joiner = Joiner(3, 1.0, 4.0)
-    joined = [s for t, g, v in rows for s in joiner.add(Reading("", t, ("abc".index(g),), [v]), 0, 0)]
-    table = streamdet.read(file, hold=4.0, no_label=True, features=list("abc"))
-    by_time = {sample.t: sample.values for sample in joined + joiner.due(1.0)}
-    assert len(table.X) > 100
-    np.testing.assert_array_equal(table.X, [by_time[t] for t in table.t])
+def test_a_namesake_does_not_stand_in_for_a_feature_that_is_left_out():
+    payloads = reader()
+    for body in b'{"temp": 1, "flow": 2, "limits": {"temp": 99}}', b'{"flow": 2, "limits": {"temp": 99}}':
+        [reading] = payloads.read("plant/p1/readings", body, T)
+    assert reading.columns == (1,)
 
 
-def test_one_wild_time_does_not_silence_a_source_for_good():
-    joiner, joined = Joiner(1, 1.0, 3.0), []
-    for second in range(20):
-        joined += joiner.add(Reading("", T + (1e8 if second == 2 else second), (0,), [second]), 0, second)
-        joined += joiner.due(second)
-    assert [(s.t - T, s.values) for s in joined[-3:]] == [(16, [16]), (17, [17]), (18, [18])]
+def test_a_subscription_that_the_broker_kept_from_before_feeds_nothing():
+    with pytest.raises(streamdet.StreamdetError, match="earlier `topic`"):
+        reader().read("test/p1/readings", b'{"temp": 1}', T)

@@ -235,3 +235,14 @@ def test_a_log_is_followed_through_every_kind_of_rotation(tmp_path):
 def test_a_sample_that_lacks_a_tag_does_not_wait_for_ever(monkeypatch):
     monkeypatch.setattr("streamdet.tables.long._WAIT_S", 0)
     assert piped("time,tag,value\n2024-01-31 08:00,a,1\n").rows_at_step == [0, 1]
+
+
+def test_a_longer_copy_in_the_file_s_place_is_the_same_log(tmp_path):
+    def save(rows):
+        (copy := tmp_path / "copy").write_text("a,b\n" + "".join(f"{i},{i}.5\n" for i in range(rows)))
+        copy.replace(tmp_path / "log.csv")
+
+    save(3)
+    assert Writer(tmp_path / "log.csv", [lambda: save(4), lambda: save(6)]).values == [
+        (i, i + 0.5) for i in range(6)
+    ]

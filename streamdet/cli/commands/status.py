@@ -37,7 +37,7 @@ def status(detector: Path, source: str | None, sources: int, log: int, as_json: 
     if report["source_count"] > 1 and report["sources"]:
         say(f"Sources, worst first ({len(report['sources'])} of {report['source_count']}):")
         header = "source", "calibration", "non-targets", "targets", "P_D", "achieved P_FA", "detections"
-        say_table([*header, "missed", "health"], map(_source_cells, report["sources"]))
+        say_table([*header, "messages lost", "health"], map(_source_cells, report["sources"]))
         say()
     for condition in report["health"]:
         feature = "" if condition["feature"] is None else f', feature "{condition["feature"]}"'
