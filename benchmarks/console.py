@@ -3,9 +3,10 @@
 import itertools
 import multiprocessing
 import time
-import urllib.request
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from http.client import HTTPConnection
+from urllib.parse import urlsplit
 
 import msgspec
 import numpy as np
@@ -39,7 +40,10 @@ def fill(path):
 
 def took(url):
     began = time.perf_counter()
-    urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url).read()
+    with closing(HTTPConnection((parts := urlsplit(url)).netloc)) as connection:
+        connection.request("GET", f"{parts.path}?{parts.query}")
+        reply = connection.getresponse()
+        assert reply.status == 200 and reply.read(), url
     return time.perf_counter() - began
 
 
@@ -102,7 +106,7 @@ def run():
             waits.append(viewing.get())
             return found
 
-        rates = medians({"watched": watched, "alone": rate}, passes=3)
+        rates = medians({"watched": watched, "alone": rate}, passes=5)
         work = "One sample a message from 5,000 sources, with a viewer of each of those ten"
         yield Row(work, "the same without", rates["watched"], rates["alone"], "samples/s", must=0.95)
         yield Row("The slowest of their views, at that speed", "a second", max(waits), 1.0, must=1, cost=True)

@@ -48,7 +48,9 @@ class Finder:
         if found:
             return Found(found, {name for name in found if self._keys[name] == whole}, False)
         close = difflib.get_close_matches(whole, set(self._keys.values()), _GUESSES)
-        guesses = [name for near in close for name, key in self._keys.items() if key == near]
+        likeness = {key: difflib.SequenceMatcher(None, key, whole).ratio() for key in close}
+        guesses = [name for name, key in self._keys.items() if key in likeness]
+        guesses.sort(key=lambda name: -likeness[self._keys[name]])
         return Found(guesses, set(guesses[:1]), True)
 
 

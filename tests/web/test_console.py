@@ -164,7 +164,7 @@ def test_where_subscribing_takes_a_key_reading_takes_a_sign_in(detector, tmp_pat
 
 def test_an_empty_console_says_what_to_send_and_a_lone_source_is_named(detector):
     with Server(detector, "--http", "0") as server, server.socket(zmq.REQ, "request") as sender:
-        visitor = Visitor(server)
+        visitor = Visitor(server, "ann")
         ask(sender, {"x": [1.0]})
         said = eventually(lambda: "has 1 value" in (text := visitor.text("", "waiting")) and text)
         assert server.endpoints["ingest"] in said and " ".join(FEATURES) in said
@@ -173,6 +173,7 @@ def test_an_empty_console_says_what_to_send_and_a_lone_source_is_named(detector)
         eventually(lambda: server.client.status()["health_counts"]["outside"])
         eventually(lambda: "Readings moved Far out of range" in visitor.text("?source=the+pump", "concerns"))
         eventually(lambda: "the pump : lda" in visitor.text())
+        assert "Readings moved" not in visitor.text()
         review = re.search(r'id="review".*?href="./(.*?)"', visitor.get().text, re.S)[1].replace("&amp;", "&")
         stretch = dict(re.findall(r'name="(source|from|to)"[^>]* value="(.*?)"', visitor.get(review).text))
         assert "streamdet label" not in visitor.text(review)

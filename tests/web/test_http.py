@@ -186,7 +186,9 @@ def test_any_number_of_viewers_get_a_bounded_share(costs_s):
 
 def test_the_console_comes_back_on_its_port_if_it_dies(served):
     get(served.url)
-    [console] = psutil.Process(served.process.pid).children()
+    [console] = [
+        own for own in psutil.Process(served.process.pid).children() if listening.MODULE in own.cmdline()
+    ]
     console.kill()
     eventually(lambda: any("the console" in event["message"] for event in served.events("fault")))
     assert get(served.url).status == 200

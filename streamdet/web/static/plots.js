@@ -110,7 +110,7 @@ class Plots extends HTMLElement {
         y: { distr: compressed ? 4 : 1, range: () => (compressed ? uPlot.rangeAsinh(...panel().y, 10, false) : uPlot.rangeNum(...panel().y, 0.08, true)) },
       },
       axes: [
-        { ...axis, grid, space: 80, size: xAxis ? 36 : 0, values: () => [], ...xAxis },
+        { ...axis, grid, space: Math.min(this.clientWidth / 7, 80), size: xAxis ? 36 : 0, values: () => [], ...xAxis },
         { ...axis, grid, space: 24, size: (_, shown) => Math.max(AXIS_PX, ...(shown ?? []).map((own) => 12 + 6.2 * own.length)), values: (_, ticks) => ticks.map((own) => (own == null ? "" : String(Number(own.toPrecision(12))))) },
       ],
       series: [{}, ...series.map((own) => ({ points: { show: false }, ...own }))],
