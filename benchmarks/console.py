@@ -18,7 +18,7 @@ from benchmarks.server import singles
 
 SOURCES, ALARMS, D = 5000, 200_000, 16
 _ROUNDS, _APART, _OPEN = 4, 12, 100
-_WINDOW_S, _EVERY_S = 20.0, 2.0  # A window holds two of the slowest readings. A page asks that often.
+_WINDOW_S, _EVERY_S = 10.0, 2.0  # A window holds one reading of the whole fleet. A page asks that often.
 
 
 def fill(path):
@@ -106,7 +106,7 @@ def run():
             waits.append(viewing.get())
             return found
 
-        rates = medians({"watched": watched, "alone": rate}, passes=5)
+        rates = medians({"watched": watched, "alone": rate}, passes=11)
         work = "One sample a message from 5,000 sources, with a viewer of each of those ten"
         yield Row(work, "the same without", rates["watched"], rates["alone"], "samples/s", must=0.95)
         yield Row("The slowest of their views, at that speed", "a second", max(waits), 1.0, must=1, cost=True)

@@ -37,10 +37,8 @@ class SimulatedFleet:
         seconds = np.arange(-_LABELLED_S, 0) - 86_400
         drawn = [self._draw(pump, seconds, every=12) for pump in range(len(_PUMPS))]
         X, kinds = (np.concatenate(column) for column in zip(*drawn, strict=True))
-        t, pumps = (
-            np.tile(self._start + seconds, len(_PUMPS)).astype(float),
-            np.arange(len(_PUMPS)).repeat(len(seconds)),
-        )
+        t = np.tile(self._start + seconds, len(_PUMPS)).astype(float)
+        pumps = np.arange(len(_PUMPS)).repeat(len(seconds))
         rows = replace(Rows.of(X, kinds > 0, t, pumps, _PUMPS), classes=Classes.named(list(_FAULTS), kinds))
         settings = Settings(
             data=DataChoices(normal="normal"),

@@ -67,7 +67,7 @@ class Readings:
         self.folder, self._line = folder, Line(folder)
         self._fleet = Shared(self._line.lock, share=0.02, oldest_s=10)
         self._urgent = Shared(self._line.lock, share=0.005, oldest_s=3)
-        self._others = Shared(self._line.lock, share=0.015, oldest_s=30)
+        self._others = Shared(self._line.lock, share=0.01, oldest_s=30)
 
     def fleet(self) -> tuple[Fleet, float]:
         """Like the others, with its age in seconds."""

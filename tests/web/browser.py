@@ -54,7 +54,9 @@ class Browser:
         return self.call("/execute/sync", script=f"return {expression}", args=[])
 
     def texts(self, selector):
-        return self.value(f"[...document.querySelectorAll({json.dumps(selector)})].map(e => e.textContent)")
+        """Firefox gives nothing while it goes to another page."""
+        elements = f"[...document.querySelectorAll({json.dumps(selector)})]"
+        return self.value(f"{elements}.map(e => e.textContent)") or []
 
     def element(self, selector):
         """Once it is there."""

@@ -111,7 +111,7 @@ class Plots extends HTMLElement {
       },
       axes: [
         { ...axis, grid, space: Math.min(this.clientWidth / 7, 80), size: xAxis ? 36 : 0, values: () => [], ...xAxis },
-        { ...axis, grid, space: 24, size: (_, shown) => Math.max(AXIS_PX, ...(shown ?? []).map((own) => 12 + 6.2 * own.length)), values: (_, ticks) => ticks.map((own) => (own == null ? "" : String(Number(own.toPrecision(12))))) },
+        { ...axis, grid: { ...grid, show: !compressed }, space: 24, size: (_, shown) => Math.max(AXIS_PX, ...(shown ?? []).map((own) => 12 + 6.2 * own.length)), values: (_, ticks) => ticks.map((own) => (own == null ? "" : String(Number(own.toPrecision(12))))) },
       ],
       series: [{}, ...series.map((own) => ({ points: { show: false }, ...own }))],
       hooks: {
