@@ -101,9 +101,12 @@ def _in_order(sample: Mapping[Any, Any], features: Sequence[str]) -> list[Any]:
 
 
 def _by_name(X: Any, features: Sequence[str]) -> Any:
-    maps = [X] if isinstance(X, Mapping) else X
-    if isinstance(maps, list | tuple) and maps and all(isinstance(one, Mapping) for one in maps):
-        return [_in_order(sample, features) for sample in maps]
+    if isinstance(X, list | tuple):
+        if not X or type(X[0]) is float or not all(isinstance(one, Mapping) for one in X):
+            return X
+        return [_in_order(sample, features) for sample in X]
+    if isinstance(X, Mapping):
+        return [_in_order(X, features)]
     if hasattr(X, "iloc") and X.ndim == 1 and X.index.inferred_type == "string" and len(features) > 1:
         X = X.to_frame().T  # One row of a pandas frame.
     columns = _columns(X)

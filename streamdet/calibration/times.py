@@ -13,8 +13,8 @@ LATEST_TIME = 1e11  # The year 5138 in seconds, and 1973 in milliseconds.
 
 def as_times(t: Any, rows: int, allow_missing: bool = False) -> float | Floats | None:
     """One time for all rows, or one each. Numbers, datetimes with a zone, and datetime64 (as UTC) will do."""
-    if t is None:
-        return None
+    if t is None or (type(t) is float and 0 <= t < LATEST_TIME):
+        return t
     values = np.asarray(t)
     try:
         if values.dtype.kind == "M":

@@ -1,11 +1,10 @@
 """One connection to one endpoint. It never reconnects by itself, so a broken link is always noticed."""
 
-import contextlib
 import itertools
 import weakref
 from typing import Any, NamedTuple
 
-import msgpack
+import msgspec
 import zmq
 from zmq.utils.monitor import recv_monitor_message
 
@@ -17,6 +16,7 @@ from streamdet.wire.replies import raise_if_error
 _REFUSED = zmq.EVENT_HANDSHAKE_FAILED_AUTH
 _MISMATCHED = zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL | zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
 _ENDED = zmq.EVENT_DISCONNECTED | zmq.EVENT_CLOSED
+_send, _NOBLOCK = zmq.backend.Socket.send, int(zmq.NOBLOCK)  # pyzmq's own wrappers take as long as a send.
 _NUMBERS = itertools.count()
 
 
@@ -69,8 +69,10 @@ class Link:
         _close(self.socket, self._monitor)
 
     def send(self, frame: bytes) -> None:
-        with contextlib.suppress(zmq.Again):  # The link is down, which `wait` reports with its cause.
-            self.socket.send(frame, zmq.NOBLOCK)
+        try:  # noqa: SIM105
+            _send(self.socket, frame, _NOBLOCK)
+        except zmq.Again:  # The link is down, which `wait` reports with its cause.
+            pass
 
     def wait(self, timeout_s: float) -> bool:
         """Whether a message is ready in time."""
@@ -79,9 +81,16 @@ class Link:
             raise self._broken(recv_monitor_message(self._monitor)["event"])
         return bool(ready)
 
-    def receive(self) -> dict[str, Any]:
-        reply: dict[str, Any] = msgpack.unpackb(self.socket.recv())
+    def receive(self, flags: int = 0) -> dict[str, Any]:
+        reply: dict[str, Any] = msgspec.msgpack.decode(self.socket.recv(flags))
         return reply
+
+    def receive_if_ready(self) -> dict[str, Any] | None:
+        """Quicker than asking first, when replies come in a run."""
+        try:
+            return self.receive(_NOBLOCK)
+        except zmq.Again:
+            return None
 
     def call(self, frame: bytes, timeout_s: float) -> dict[str, Any]:
         self.send(frame)

@@ -116,9 +116,11 @@ class Sender(Closing):
         """Whether the oldest message has its answer."""
         oldest = next(iter(self._unanswered))
         while oldest not in self._early:
-            if not (link := self._connected()).wait(timeout_s):
-                return False
-            reply = link.receive()
+            link = self._connected()
+            if (reply := link.receive_if_ready()) is None:
+                if not link.wait(timeout_s):
+                    return False
+                reply = link.receive()
             if (id := reply.get("id", oldest)) in self._unanswered:
                 self._early[id] = reply
         return True

@@ -40,7 +40,8 @@ def with_served_lead_in(label: Label, history: History, store: LabelStore, reach
     codes, lead = history.values("code", positions), []
     for (source, target, kind), members in label.groups():
         gone, members = index["position"][members[~held[members]]], members[held[members]]
-        floor = int(codes.searchsorted(codes[at[members[0]]])) if len(members) else 0
+        code = codes.item(at.item(members.item(0))) if len(members) else -1
+        floor = int(codes.searchsorted(code))
         own = lead_in(at[members], reach, floor)
         if len(own):
             # Earlier labels of the same class roll out only just before this one, with their lead-in.

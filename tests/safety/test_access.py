@@ -156,17 +156,18 @@ def test_the_wrong_role_gets_nothing(keyed, roles, names):
 
 NEEDS = {
     "send": "",
-    "read": "status version alarms explain recent buffer labels",
-    "label": "label label_interval verdict withdraw",
-    "admin": "restore recalibrate install rollback keys add_key revoke_key",
+    "read": "status version alarms explain recent buffer labels recorded "
+    "find_alarms alarm timeline record versions",
+    "label": "label label_interval verdict withdraw acknowledge shelve",
+    "admin": "restore recalibrate install rollback keys add_key revoke_key letters report "
+    "sign_ins add_sign_in use_sign_in end_sign_in",
 }
 
 
 @pytest.mark.parametrize("role", get_args(Role.__value__))
 def test_each_request_needs_its_role(keyed, role):
-    assert {request["op"] for request in REQUESTS} == {
-        kind.__struct_config__.tag for kind in ops.Request.__subclasses__()
-    }
+    kinds = {*ops.Request.__subclasses__(), *ops.Signed.__subclasses__()} - {ops.Signed}
+    assert {request["op"] for request in REQUESTS} == {kind.__struct_config__.tag for kind in kinds}
     with peers(keyed, read_key(make_key(keyed.path, f"only-{role}", role)), ["control"]) as opened:
         replies = [(request["op"], ask(opened["control"], request)) for request in REQUESTS]
     allowed = {op for op, reply in replies if reply.get("error", {}).get("code") != "forbidden"}
