@@ -1,4 +1,4 @@
-"""The other ways in, each beside the plainest: forms of message, keys, the client, labels and the live page."""
+"""The other ways in, each beside the plainest: forms of message, keys, the client, labels and the console."""
 
 import json
 import subprocess
@@ -126,7 +126,7 @@ def watched(stack, frames):
             thread.join()
 
     rates = medians({"watched": while_watched, "alone": partial(pipe.rate, frames)}, passes=9)
-    work = "One sample a message, with the live page and metrics being read"
+    work = "One sample a message, with the console and metrics being read"
     yield Row(work, "the same without", rates["watched"], rates["alone"], "samples/s", must=0.9)
 
 

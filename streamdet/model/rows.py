@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -172,4 +173,7 @@ def indexes_by(keys: NDArray[Any]) -> list[tuple[int, NDArray[np.intp]]]:
     if keys.min() == keys.max():
         return [(int(keys[0]), np.arange(len(keys)))]
     order = keys.argsort(kind="stable")
-    return [(int(keys[rows[0]]), rows) for rows in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1)]
+    ranked = keys[order]
+    starts = [0, *(np.flatnonzero(ranked[1:] != ranked[:-1]) + 1).tolist()]
+    groups = (order[start:stop] for start, stop in pairwise([*starts, len(keys)]))
+    return list(zip(map(int, ranked[starts].tolist()), groups, strict=True))

@@ -101,11 +101,15 @@ def newest_feeds(history: History, version: Version, source: str | None = None) 
     stop = history.head
     start = max(history.tail, stop - (_MOST_SEARCHED if len(names) > 1 else RECENT_ROWS))
     judged = start + np.flatnonzero(history.column("level", start, stop) >= 0)
-    feeds = {}
-    for code, members in indexes_by(history.values("code", judged)):
-        if code in names and source in (None, name := names[code]):
-            own = judged[members]
-            first = history.values("version", own).searchsorted(version.made(name))
+    codes, feeds = history.values("code", judged), {}
+    if source is not None:
+        wanted = np.isin(codes, [code for code, name in names.items() if name == source])
+        judged, codes = judged[wanted], codes[wanted]
+    versions = history.values("version", judged)
+    for code, members in indexes_by(codes):
+        if code in names:
+            own, made = judged[members], version.made(name := names[code])
+            first = 0 if versions[members[0]] >= made else int(np.count_nonzero(versions[members] < made))
             feeds[name] = Feed(own[:first], own[first:])
     return feeds
 

@@ -28,6 +28,7 @@ _BLOCK_ROWS, _BLOCK_BYTES = (
     1024,
     1 << 18,
 )  # Smaller blocks slow a large batch, and larger ones a single sample.
+_FEW = 256
 _COPY_ROWS = 16_384
 
 type Codes = NDArray[np.int16]
@@ -110,6 +111,7 @@ class History:
         self._columns = [arrays[name] for name in (*Samples._fields, "version")]
         self._seals = Seals(arrays["seal"], self._block, self._columns, arrays["code"], arrays["tag"])
         self.missed_by_code: Positions = arrays["missed"]
+        self._sources: tuple[bytes, dict[str, int]] = b"", {}  # As last read, and for which sizes and tags.
         self.lost = 0  # How many samples `mend` has found to be gone.
 
     @property
@@ -227,25 +229,30 @@ class History:
         names = {code: name for name, code in self.sources().items() if name in sources}
         start, stop = self.tail, self.head
         codes, judged = self.column("code", start, stop), self.column("level", start, stop) >= 0
-        if len(names) == 1:
-            judged &= codes == min(names)
+        judged &= np.isin(codes, list(names))
         whole = start + np.flatnonzero(judged)
-        return {names[code]: whole[members] for code, members in indexes_by(codes[judged]) if code in names}
+        return {names[code]: whole[members] for code, members in indexes_by(codes[judged])}
 
     def values(self, name: str, positions: Positions) -> NDArray[Any]:
         values: NDArray[Any] = self.arrays[name].take(self._wrapped(positions), axis=0)
         return values
 
     def _wrapped(self, positions: Positions) -> Positions:
+        if len(positions) < _FEW:
+            return positions % self._places
         return positions - positions // self._places * self._places  # numpy divides faster than it takes %.
 
     def sources(self) -> dict[str, int]:
         """The code of every source that has one."""
         sizes, names = self.arrays["name_size"].copy(), self.arrays["name"]  # Another thread may add one.
-        return {
-            names[code, : sizes[code] - 1].tobytes().decode(errors="replace"): code
-            for code in np.flatnonzero(sizes).tolist()
-        }
+        state, (known_for, known) = sizes.tobytes() + self.arrays["tag"].tobytes(), self._sources
+        if state != known_for:
+            known = {
+                names[code, : sizes[code] - 1].tobytes().decode(errors="replace"): code
+                for code in np.flatnonzero(sizes).tolist()
+            }
+            self._sources = state, known
+        return known.copy()
 
     def name_source(self, code: int, name: str) -> None:
         encoded = name.encode()

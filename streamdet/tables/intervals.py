@@ -1,11 +1,14 @@
 """A maintenance log: one span of time a row. Each has a start, and an end that is not before it."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
+from streamdet.client.control import Control
 from streamdet.errors import StreamdetError
+from streamdet.model.replies import Receipt
 from streamdet.model.settings import DataChoices
 from streamdet.tables.cells import Cells, as_written, count
 from streamdet.tables.formats import FileName, read_cells
@@ -165,3 +168,20 @@ def _filled[Value](
 def _chosen(cells: Cells, choices: DataChoices, name: str | None, usual: str) -> int | None:
     index = cells.find(usual) if name is None else cells.require(name, f"for the {usual}")
     return None if index in map(cells.find, choices.ignore) else index
+
+
+def label_each(client: Control, standing: Iterable[Sequence[Interval]]) -> tuple[list[Receipt], list[str]]:
+    """A log keeps its old entries, so one that matches nothing must not stop the rest. Its reason is returned."""
+    receipts, unmatched = [], []
+    for parts in standing:
+        errors = []
+        for part in parts:
+            try:
+                receipts.append(client.label_interval(part.start, part.end, part.label, part.source))
+            except StreamdetError as error:
+                if error.code not in ("no_match", "invalid"):
+                    raise
+                errors.append(str(error))
+        if len(errors) == len(parts):
+            unmatched += errors[:1]
+    return receipts, unmatched

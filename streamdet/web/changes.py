@@ -66,7 +66,7 @@ def _label(client: Control, form: Fields) -> Said:
 
 def label_log(client: Control, form: Fields, content: bytes) -> Said:
     """A maintenance log, as `streamdet label --log` reads it."""
-    from streamdet.tables.intervals import read_intervals, standing_parts  # Slow to import.
+    from streamdet.tables.intervals import label_each, read_intervals, standing_parts  # Slow to import.
 
     notes: list[str] = []
     choices = DataChoices(normal=client.greeting["data"].get("normal"))
@@ -78,17 +78,7 @@ def label_log(client: Control, form: Fields, content: bytes) -> Said:
             intervals = read_intervals(path, client.timezone, choices, notes, None, form.get("source"))
         except StreamdetError as error:
             raise StreamdetError(str(error).replace(str(path), form.get("name", "The log"))) from None
-    receipts, unmatched = [], []
-    for parts in standing_parts(intervals, notes):
-        errors = []
-        for part in parts:
-            try:
-                receipts.append(client.label_interval(part.start, part.end, part.label, part.source))
-            except StreamdetError as error:
-                if error.code not in ("no_match", "invalid"):
-                    raise
-                errors.append(str(error))
-        unmatched += errors[:1] * (len(errors) == len(parts))
+    receipts, unmatched = label_each(client, standing_parts(intervals, notes))
     nontargets, targets = sum(own.nontargets for own in receipts), sum(own.targets for own in receipts)
     said = [f"Labelled {len(receipts):,} stretches: {nontargets:,} non-targets and {targets:,} targets."]
     said += [note.replace(str(path), form.get("name", "The log")) for note in notes]

@@ -126,8 +126,7 @@ def _label_file(client: Control, given: Given, target: bool | str | None) -> Rec
 
 
 def _label_log(client: Control, given: Given, target: bool | str | None) -> tuple[list[Receipt], list[str]]:
-    """A log keeps its old entries, so one that matches nothing must not stop the rest."""
-    from streamdet.tables.intervals import read_intervals, standing_parts
+    from streamdet.tables.intervals import label_each, read_intervals, standing_parts
 
     notes: list[str] = []
     normal = None if given["data"].keys() & {"target", "no_label"} else choices_of(client).normal
@@ -136,19 +135,7 @@ def _label_log(client: Control, given: Given, target: bool | str | None) -> tupl
     standing = standing_parts(intervals, notes)
     for note in notes:
         say(note, err=True)
-    receipts, unmatched = [], []
-    for parts in standing:
-        errors = []
-        for part in parts:
-            try:
-                receipts.append(client.label_interval(part.start, part.end, part.label, part.source))
-            except StreamdetError as error:
-                if error.code not in ("no_match", "invalid"):
-                    raise
-                errors.append(str(error))
-        if len(errors) == len(parts):
-            unmatched += errors[:1]
-    return receipts, unmatched
+    return label_each(client, standing)
 
 
 def _say_labels(labels: list[ListedLabel], timezone: str, as_json: bool) -> None:
