@@ -142,7 +142,8 @@ def _still_held(kinds: NDArray[Any], fair: Mask, age_s: Floats, method: Method) 
 
 def _by_time(index: Index, source: NDArray[np.int32], received: Floats) -> NDArray[np.intp]:
     """The order in which to fit rows that are in order of arrival. That stands wherever a clock cannot be believed."""
-    t = np.where(index["key"] != 0, np.minimum(index["t"], received), -np.inf)
+    t: Floats = np.minimum(index["t"], received)
+    t[index["key"] == 0] = -np.inf
     latest = np.maximum.accumulate(t)
     when, was_served = np.where(t > latest - _RESET_S, t, latest), served(index)
     for _, own in indexes_by(source):

@@ -74,7 +74,8 @@ def with_own_lead_in(label: Label, reach: int) -> Label:
     order = in_time_order(rows.source, rows.t)
     at, sources = order.argsort(), rows.source[order]
     for _, members in label.groups():
-        own = order[lead_in(np.sort(at[members]), reach, int(sources.searchsorted(rows.source[members[0]])))]
+        source = rows.source.item(members.item(0))
+        own = order[lead_in(np.sort(at[members]), reach, int(sources.searchsorted(source)))]
         lead.append(with_samples(label.index[own], rows.X[own]))
     return replace(label, lead=lead)
 

@@ -132,7 +132,10 @@ def _by_time(history: History, feed: Positions, t: Floats) -> Positions:
     times = history.values("t", feed)
     order = times.argsort(kind="stable")
     after = order[np.minimum(times.searchsorted(t, sorter=order), len(feed) - 1)]
-    return np.asarray(np.where((t >= times[order[0]]) & (t <= times[order[-1]]), feed[after], -1))
+    earliest, latest = times[order[[0, -1]]].tolist()
+    found: Positions = feed[after]
+    found[~((t >= earliest) & (t <= latest))] = -1
+    return found
 
 
 def _rounded(rows: Rows, positions: Positions, history: History, limits: FeatureLimits) -> Mask:

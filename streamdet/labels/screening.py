@@ -291,7 +291,8 @@ def _crosses(group: RowGroup, near: Positions, beyond: Positions) -> bool:
 def _ordinals(rows: Index, feed: Positions) -> Positions:
     """Where in `feed` those of `rows` are that lie within it."""
     positions: Positions = rows["position"]
-    return np.asarray(feed.searchsorted(positions[positions >= feed[0]]))
+    within: Positions = positions[positions >= feed[0]]
+    return feed.searchsorted(within)
 
 
 def _stretches(ordinals: Positions, n: int, shortest: int) -> Positions:
