@@ -13,7 +13,7 @@ from streamdet.model.browsing import AlarmFilter, LabelledSpan
 _RAISES = "alarms AS raised INDEXED BY raises WHERE id = cursor"
 _OF_CLEAR = "(SELECT {} FROM alarms INDEXED BY clears WHERE id != cursor AND id = raised.id)".format
 _VERDICTS = (
-    f"labels JOIN row_groups USING (serial) WHERE kind = 'verdict' AND +state = '{LabelState.SELECTED}'"
+    f"labels JOIN row_groups USING (serial) WHERE kind = 'verdict' AND +state != '{LabelState.WITHDRAWN}'"
 )
 _JUDGED = f"SELECT CAST(substr(id, {len(VERDICT_PREFIX) + 1}) AS INTEGER) FROM {_VERDICTS}"
 _BY_STATE = {True: "id IN (SELECT id FROM open_alarms)", False: "id NOT IN (SELECT id FROM open_alarms)"}
@@ -59,18 +59,23 @@ class Search:
         return msgspec.json.decode(text, type=list[tuple[float, float | None]])
 
     def verdicts(self, alarms: list[int]) -> dict[int, str]:
-        sql = f"SELECT id, target, target_kind FROM {_VERDICTS} AND id {AMONG}"
+        sql = f"SELECT id, target, target_kind FROM {_VERDICTS} AND id {AMONG} "
+        sql += (
+            f"ORDER BY state = '{LabelState.SELECTED}', serial"  # A rollback may bring back an earlier one.
+        )
         rows = self._database.run(sql, listed(f"{VERDICT_PREFIX}{alarm}" for alarm in alarms))
         return {int(id.removeprefix(VERDICT_PREFIX)): kind or TARGET * target for id, target, kind in rows}
 
     def labels(self, source: str, most: int) -> list[LabelledSpan]:
         """A source's newest, without its verdicts."""
         rows = self._database.run(
-            "SELECT number, id, kind, state, received, target, target_kind, rows FROM row_groups "
+            "SELECT number, id, kind, state, received, target, target_kind, rows, serial FROM row_groups "
             "JOIN labels USING (serial) WHERE source = ? AND kind != 'verdict' AND +state != ? "
             "ORDER BY number DESC LIMIT ?",
             *(source, LabelState.WITHDRAWN, most),
         )
+        sql = f"SELECT serial, sum(rows) FROM row_groups WHERE serial {AMONG} GROUP BY serial"
+        whole = dict(self._database.run(sql, listed({row[-1] for row in rows})))
         return [
             LabelledSpan(
                 id=id,
@@ -81,8 +86,10 @@ class Search:
                 samples=samples,
                 start=self._span(number)[0],
                 end=self._span(number)[1],
+                whole=whole[serial],
+                first=serial == 1 and kind != "interval",
             )
-            for number, id, kind, state, received, target, name, samples in rows
+            for number, id, kind, state, received, target, name, samples, serial in rows
         ]
 
     def _read_span(self, group: int) -> tuple[float, float] | tuple[None, None]:

@@ -89,6 +89,8 @@ class LabelledSpan(TypedDict):
     samples: int
     start: float | None
     end: float | None
+    whole: int  # The label's samples of all sources and classes.
+    first: bool  # Whether it is the one that the detector was made from.
 
 
 class SourceRecord(TypedDict):

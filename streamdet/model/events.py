@@ -82,6 +82,7 @@ class Evidence(TypedDict, total=False):
     candidate: Summary
     refusals: list[Refusal]
     held_back: list[str]  # A fleet's refusals, each as a sentence that names its source.
+    losses: list[str]  # The sources whose P_D it lowered sharply, worst first.
     error: str  # A code, if the attempt failed.
     by: str  # Who asked for it.
 

@@ -40,7 +40,7 @@ def backtest_page(
         warm_up=_data(rows[:warmup], None),
         tested=_data(rows[warmup:], source),
         times=rows.t,
-        timeline=Timeline(replay, result, zone) if result["timeline"] else None,
+        timeline=Timeline(replay, result, source, zone) if result["timeline"] else None,
         sources=worst_first(result["sources"]),
         version=replay.last,
         evidence=Evidence.of(replay.last.deployment(source)),

@@ -7,19 +7,26 @@ from streamdet.model.version import Version
 from streamdet.reports.data import Data
 from streamdet.reports.evidence import Evidence
 from streamdet.reports.page import render
-from streamdet.text import poor_detection
+from streamdet.text import lift_words, poor_detection
 
 MOST_SOURCES = 10_000  # All that `status` will list.
+
+
+def _about_an_earlier(version: Version, source: str | None, newest: int) -> list[str]:
+    scopes = version.lifts if source is None else [source]
+    lifts = [lift_words(lift, scope) for scope in scopes if (lift := version.lift_summary(scope))]
+    return [f"This is version {version.number}; {newest} is the newest.", *lifts]
 
 
 def calibration_page(version: Version, status: Status, data: Data | None, title: str, now: float) -> str:
     """For the source that `status` is about, or for all."""
     source, newest = status["source"], status["calibration"]["version"]
     deployment, current = version.deployment(source), version.number == newest
-    own = {name: each for name, each in version.deployments.items() if name is not None and source is None}
+    scopes = [*version.deployments, *version.serving] if source is None and version.per_source else []
+    own = {name: version.deployment(name) for name in scopes if name is not None}  # With lifts and stand-ins.
     pd = [each.alarm.pd for each in own.values() if each.alarm.pd is not None]
     warnings = [
-        *(status["advice"] if current else [f"This is version {version.number}; {newest} is the newest."]),
+        *(status["advice"] if current else _about_an_earlier(version, source, newest)),
         *deployment.calibration.notes,
         *poor_detection(median(pd) if pd else deployment.alarm.pd),
     ]
@@ -32,7 +39,7 @@ def calibration_page(version: Version, status: Status, data: Data | None, title:
         source=source,
         current=current,
         status=status,
-        live=status["live"][version.alarm_step],
+        live=status["live"][version.alarm_step] if current else None,
         data=data,
         warnings=list(dict.fromkeys(warnings)),
         fleet=sorted(own.items(), key=lambda item: (item[1].alarm.pd or 0, item[0])),

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from streamdet.densities.contract import Floats
 from streamdet.reports import scales
@@ -17,13 +18,15 @@ _TICKS = 0.1, 0.3, 0.5, 0.7, 0.9
 
 
 class Timeline:
-    def __init__(self, replay: Replay, result: Figures, zone: str) -> None:
+    def __init__(self, replay: Replay, result: Figures, source: str | None, zone: str) -> None:
         self._replay, self._result, self._stretches = replay, result, result["timeline"]
         tested, n = result["nontargets"] + result["targets"], len(self._stretches)
         bars = min(max(tested // _FEWEST_ROWS, 1), n)
         self._firsts = np.arange(0, n, math.ceil(n / bars))  # The stretch that starts each bar.
         self.rows_in_bar = tested / len(self._firsts)
-        self._edges = [*(self._stretches[i]["row"] for i in self._firsts), result["rows"]]
+        own = np.arange(len(replay.rows)) if source is None else dict(replay.rows.indexes_by_source())[source]
+        self._rows = replay.timing.warmup + own  # Of the recording. The axis counts these alone.
+        self._edges = [*self._places([self._stretches[i]["row"] for i in self._firsts]).tolist(), len(own)]
         self._x, self._x_label = self._axis(zone)
 
     def false_alarms(self) -> Plot:
@@ -39,7 +42,7 @@ class Timeline:
             [("good", "new version", new), ("warn", "recalibration held back", held_back)]
         ):
             if len(rows):
-                plot.notches(kind, rows, row)
+                plot.notches(kind, self._places(rows), row)
                 plot.keys[f"notch {kind}"] = f"{words} ({len(rows):,})"
         return plot
 
@@ -57,7 +60,7 @@ class Timeline:
         plot.bars("target solid", rates, self._edges)
         plot.keys |= {"area target solid": "targets detected", "area faint": "targets not detected"}
         if missed := [own["row"] for own in self._stretches if own["alarms"]["events_missed"]]:
-            plot.notches("bad", missed)
+            plot.notches("bad", self._places(missed))
             plot.keys["notch bad"] = "event missed"
         return plot
 
@@ -74,6 +77,9 @@ class Timeline:
         plot.keys |= {"area nontarget solid": "achieved", "ink dashed": "asked"}
         return plot
 
+    def _places(self, rows: ArrayLike) -> NDArray[np.intp]:
+        return np.asarray(np.searchsorted(self._rows, rows))
+
     def _sums(self, counts: Sequence[int]) -> Floats:
         return np.add.reduceat(np.array(counts, float), self._firsts)
 
@@ -83,13 +89,16 @@ class Timeline:
     def _axis(self, zone: str) -> tuple[scales.Scale, str]:
         """It runs by rows, so a pause takes no room. A tick gives its row's time, which holds in any order of rows."""
         first, end = self._edges[0], self._edges[-1]
-        rows = np.unique(first + (np.array(_TICKS) * (end - first)).astype(int))
+        places = np.unique(first + (np.array(_TICKS) * (end - first)).astype(int))
+        rows = self._rows[places]
         t = self._replay.rows.t[rows - self._replay.timing.warmup]
         if np.isnan(t).any():
-            return scales.Scale(first, end, [(row, f"{row:,}") for row in rows]), "row of the recording"
+            return scales.Scale(
+                first, end, list(zip(places, map("{:,}".format, rows), strict=True))
+            ), "row of the recording"
         end_of_time = None if np.ptp(t) < 3600 else -len(":00")
         words = [when(own, zone)[:end_of_time].replace(" ", "\n") for own in t]
-        return scales.Scale(first, end, list(zip(rows, words, strict=True))), f"time ({zone})"
+        return scales.Scale(first, end, list(zip(places, words, strict=True))), f"time ({zone})"
 
 
 def _up_to(most: float, steps: int) -> scales.Scale:

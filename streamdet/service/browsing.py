@@ -32,7 +32,6 @@ class Browsing:
     def __init__(self, detector: Detector) -> None:
         self._detector, self._store = detector, detector.store
         self.outlines = Outlines(detector.store.versions)
-        self._named = b"", dict[str, int]()  # The sources' codes, after the checksums of their names.
 
     def alarms(self, wanted: AlarmFilter, most: int) -> FoundAlarms:
         store = self._store
@@ -106,9 +105,7 @@ class Browsing:
     def _held(self, source: str) -> Positions:
         """Where its samples are in the ring, judged or not."""
         history = self._store.history
-        if self._named[0] != (tags := history.arrays["tag"].tobytes()):
-            self._named = tags, history.sources()
-        start, code = history.tail, self._named[1].get(source, -1)
+        start, code = history.tail, history.sources().get(source, -1)
         return start + np.flatnonzero(history.column("code", start, history.head) == code)
 
     def _indexes(self, names: Sequence[str]) -> list[int]:

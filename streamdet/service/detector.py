@@ -221,10 +221,10 @@ class Detector:
         raised, cleared = self.store.alarms.episode(alarm)
         with self.store.transaction():
             receipt = self.labels.add_verdict(raised, cleared, target)
-            self.desk.record(
-                "verdict", by, alarm, raised["source"], f'Alarm {alarm} is judged "{_named(target)}".'
-            )
-        return self._lifting(receipt)
+            said = f"Alarm {alarm} is judged {'real' if receipt.targets else 'false'}"
+            said += f', of the kind "{target}".' if receipt.targets and isinstance(target, str) else "."
+            self.desk.record("verdict", by, alarm, raised["source"], said)
+        return self._lifting(replace(receipt, message=said))
 
     def shelve(self, source: str, duration_s: float, by: str) -> Action:
         if duration_s:

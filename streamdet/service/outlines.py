@@ -6,9 +6,26 @@ from streamdet.folder.versions import Versions
 from streamdet.model.browsing import ListedVersion, Outline, SourceChange, VersionList
 from streamdet.model.lift import lifted
 from streamdet.model.packing import Served
-from streamdet.model.version import Scope
+from streamdet.model.version import Scope, Version
+from streamdet.policy import POLICY
 
 _MOST_COMPARED = 50  # Sources, in one version.
+
+
+def is_sharp_loss(before: float | None, after: float | None) -> bool:
+    """Of the P_D."""
+    return bool(before and (after or 0) < POLICY.least_claim_share * before)
+
+
+def sharp_losses(before: Version, after: Version) -> list[str]:
+    """Noted when a version is adopted, because reading a whole fleet's back takes too long."""
+    kept = {}
+    for source in before.deployments.keys() | after.deployments.keys():
+        if source is not None:
+            was, now = (own.deployment(source).alarm.pd for own in (before, after))
+            if was and is_sharp_loss(was, now):
+                kept[source] = (now or 0) / was
+    return sorted(kept, key=lambda source: (kept[source], source))[:_MOST_COMPARED]
 
 
 class Outlines:
@@ -45,18 +62,19 @@ class Outlines:
         }
 
     def _read_entry(self, number: int, previous: int | None, source: Scope) -> ListedVersion:
-        changed, changes = [], []
+        changed, changes, attempt = [], [], self._versions.adoption(number)
         if previous and source is None:
             was, now = self._served(previous), self._served(number)
             changed = [name for name in was | now if name is not None and was.get(name) != now.get(name)]
+            losses = attempt.get("losses", []) if attempt else []
             changes = [
                 SourceChange(source=name, before=self.of(previous, name), after=self.of(number, name))
-                for name in (changed if len(changed) <= _MOST_COMPARED else ())
+                for name in (changed if len(changed) <= _MOST_COMPARED else losses)
             ]
         return {
             "number": number,
             "previous": previous,
-            "attempt": self._versions.adoption(number),
+            "attempt": attempt,
             "before": self.of(previous, source) if previous else None,
             "after": self.of(number, source),
             "changed": len(changed),

@@ -15,6 +15,7 @@ from streamdet.model.replies import Outcome
 from streamdet.model.settings import Method
 from streamdet.model.version import Version
 from streamdet.service.job import Job, Result, Runner, Running
+from streamdet.service.outlines import sharp_losses
 
 if TYPE_CHECKING:
     from streamdet.service.detector import Detector
@@ -208,6 +209,8 @@ class Recalibrator:
         versions, attempt = self._store.versions, self._attempt(cause, result.proposal, by)
         with self._store.transaction():
             if version := result.proposal.version:
+                if losses := sharp_losses(self._store.version, version):
+                    attempt["losses"] = losses
                 versions.add(version, result.packed, by_hand=cause in ("forced", "rollback"))
                 if cause != "rollback" and version.method != self._store.version.method:
                     versions.set_undone(None)

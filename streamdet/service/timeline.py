@@ -1,4 +1,7 @@
-"""A source's samples over any stretch of time, as a few hundred points that keep their extremes."""
+"""A source's samples over any stretch of time, as a few hundred points that keep their extremes.
+
+Past a limit, only an even part of the samples is read, and the result says that it is thinned.
+"""
 
 import math
 from collections.abc import Sequence

@@ -180,7 +180,8 @@ def label_each(client: Control, standing: Iterable[Sequence[Interval]]) -> tuple
                 receipts.append(client.label_interval(part.start, part.end, part.label, part.source))
             except StreamdetError as error:
                 if error.code not in ("no_match", "invalid"):
-                    raise
+                    done = f" The {len(receipts):,} stretches before that are labelled. Send the log again."
+                    raise StreamdetError(f"{error}{done * bool(receipts)}", error.code) from None
                 errors.append(str(error))
         if len(errors) == len(parts):
             unmatched += errors[:1]

@@ -1,5 +1,6 @@
 """The console's addresses, and what each asks of a viewer."""
 
+import asyncio
 import secrets
 import subprocess
 import sys
@@ -33,7 +34,7 @@ from streamdet.wire import control as ops
 from streamdet.wire.keys import digest_of
 
 _MAX_BODY_BYTES = 1 << 20
-_CHANGE_TIMEOUT_S, _SIGN_IN_S = 30.0, 0.2
+_CHANGE_TIMEOUT_S, _SIGN_IN_S, _REPORT_S = 30.0, 0.2, 300.0
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
     "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
@@ -60,7 +61,7 @@ def application(folder: Folder, settings: ServerSettings) -> ASGIApp:
         Route("/healthz", console.health),
         Route("/report", console.report),
         Route("/sign-in", console.sign_in_page),
-        Route("/sign-in", _posted(console.sign_in), methods=["POST"]),
+        Route("/sign-in", _in_turn(_posted(console.sign_in)), methods=["POST"]),
         Route("/sign-out", _posted(console.sign_out), methods=["POST"]),
         Route("/change/{name}", _posted(console.change), methods=["POST"]),
         Mount("/static", StaticFiles(packages=[("streamdet.web", "static")])),
@@ -94,6 +95,18 @@ def _posted(answer: Callable[[Request, bytes], dict[str, str]]) -> Callable[[Req
             return JSONResponse(await run_in_threadpool(answer, request, await request.body()))
         except ClientDisconnect:
             return Response(status_code=HTTPStatus.BAD_REQUEST)
+
+    return endpoint
+
+
+def _in_turn(answer: Callable[[Request], Awaitable[Response]]) -> Callable[[Request], Awaitable[Response]]:
+    """Anyone may try to sign in, and each try takes the server's time. Those who wait hold no thread."""
+    turn = asyncio.Lock()
+
+    async def endpoint(request: Request) -> Response:
+        async with turn:
+            await asyncio.sleep(_SIGN_IN_S)
+        return await answer(request)
 
     return endpoint
 
@@ -156,7 +169,11 @@ class _Console:
         if not self._reporting.acquire(blocking=False):
             raise StreamdetError("Another report is being written. Try again in a moment.", "busy")
         try:
-            done = subprocess.run(words, capture_output=True, check=False)
+            done = subprocess.run(words, capture_output=True, check=False, timeout=_REPORT_S)
+        except subprocess.TimeoutExpired:
+            raise StreamdetError(
+                f"The report took over {_REPORT_S:g} s. Run `streamdet report`.", "timeout"
+            ) from None
         finally:
             self._reporting.release()
         if done.returncode:
@@ -168,7 +185,6 @@ class _Console:
 
     def sign_in(self, request: Request, body: bytes) -> dict[str, str]:
         link, session = digest_of(Fields(body).text("link")), secrets.token_urlsafe(32)
-        time.sleep(_SIGN_IN_S)  # Anyone may try, and each try takes the server's time.
         with self._connect() as client:
             client.call(ops.UseSignIn(link, digest_of(session), request.state.user))
         self._readings.forget()

@@ -119,7 +119,7 @@ class Attention:
         if sort == "flooding":
             rate = own["detection_rate"]
             return "It detects far more than expected" + (
-                f": {percent(rate)} of its samples." if rate else "."
+                f": {percent(rate)} of its recent samples." if rate else "."
             )
         said = [
             words.format(quoted(self.features.get((own["source"], kind), []), 3) or "a feature")

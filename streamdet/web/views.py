@@ -10,7 +10,7 @@ from streamdet.calibration.classes import TARGET, UNFAMILIAR
 from streamdet.errors import StreamdetError
 from streamdet.model.browsing import AlarmFilter, Outline, Timeline
 from streamdet.model.replies import Recent, SourceStatus
-from streamdet.policy import POLICY
+from streamdet.service.outlines import is_sharp_loss
 from streamdet.web.attention import SORTS, Attention
 from streamdet.web.fields import Fields
 from streamdet.web.readings import Readings
@@ -127,8 +127,7 @@ def versions(visit: Visit) -> Shown:
 
 
 def _lost(before: Outline | None, after: Outline) -> bool:
-    """Whether the P_D fell sharply."""
-    return bool(before and before["pd"] and (after["pd"] or 0) < POLICY.least_claim_share * before["pd"])
+    return is_sharp_loss(before["pd"] if before else None, after["pd"])
 
 
 def _moves(timeline: Timeline) -> dict[str, tuple[float, float] | None]:

@@ -124,3 +124,15 @@ def test_a_backtest_of_next_to_nothing_has_a_page(tmp_path, last):
     assert f"On {last.count(0)} non-targets and {sum(last)} targets" in text_of(
         found["Asked against achieved"]
     )
+
+
+def test_one_source_s_bars_end_where_its_rows_do(tmp_path):
+    X, y = simulate(0, 9000)
+    source = np.where((np.arange(9000) < 6000) & (np.arange(9000) % 2 == 0), "a", "b")
+    X[5910:6000:2], y[5910:6000:2] = 5, False
+    file = write_csv(tmp_path / "rows.csv", X, y, source=source)
+    result = run_json("backtest", file, "--source", "a", "--every", 0, "--report", tmp_path / "page.html")
+    plot = cards((tmp_path / "page.html").read_text())["False alarms over time"]
+    tops, rights = np.array(re.findall(r"V([\d.]+)H([\d.]+)", steps(plot, "area nontarget solid")), float).T
+    drawn = np.average(axis(plot, "y")(tops[::2]), weights=np.diff(rights, prepend=0)[::2])
+    assert drawn == pytest.approx(result["alarms"]["achieved_pfa"], rel=0.02)

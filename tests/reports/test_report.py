@@ -9,9 +9,11 @@ from hypothesis import strategies as st
 
 import streamdet
 from streamdet.folder.layout import Folder
+from streamdet.model.browsing import AlarmFilter
 from streamdet.reports import scales
 from streamdet.reports.calibration import calibration_page
 from streamdet.text import normal_range, percent, printable, quoted
+from tests.hosted import hosted
 from tests.reports.pages import (
     T0,
     axis,
@@ -24,7 +26,7 @@ from tests.reports.pages import (
     text_of,
     write_fleet,
 )
-from tests.support import FREE, Server, make_detector, run, run_json, simulate, write_csv
+from tests.support import FREE, Server, edit_settings, make_detector, run, run_json, simulate, write_csv
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -271,3 +273,26 @@ def test_the_terminal_gives_names_whole_and_as_they_are_spelt(tmp_path):
     for shown in (run("status", fleet).output, report(fleet), quoted(names)):
         assert all(name in shown for name in names)
     assert printable("a\u202fb\u200cc \x1b\u202e\u2028") == "a\u202fb\u200cc \\x1b\\u202e\\u2028"
+
+
+def test_a_fleet_s_figures_are_those_that_serve_with_their_lifts(tmp_path):
+    with hosted(fleet := make_fleet(tmp_path / "fleet", {"a": 2, "b": 2, "c": 2})) as host:
+        for seed in range(25):
+            X = simulate(10 + seed, 200, 0)[0]
+            X[::20] += 3.5
+            host.feed(X, ("a",))
+            for own in host.detector.browsing.alarms(AlarmFilter(verdict="none", open=False), 1000)["alarms"]:
+                host.verdict(own["raised"]["id"], False)
+            if lift := host.detector.version.lift_summary("a"):
+                break
+        number = host.detector.version.number
+        host.recalibrate("b", force=True)
+    assert lift["pd"] < lift["pd_without"] - 0.01
+    page = run("report", fleet, "--out", "-", "--version", number).stdout
+    assert f"the worst {percent(lift['pd'])}" in page and "lift" in page
+
+
+def test_an_earlier_version_may_have_had_more_levels(detector):
+    edit_settings(detector, calibration={"pfa": [0.01]})
+    run("recalibrate", detector, "--force")
+    assert "This is version 1" in run("report", detector, "--out", "-", "--version", 1).stdout

@@ -129,7 +129,7 @@ def test_the_alarm_log_is_a_list_that_failed_commits_leave_alone(tmp_path, seed)
                 cursor += chance.randint(1, 3)
                 state, id = ("cleared", after.pop(source)) if source in after else ("raised", cursor)
                 after |= {source: id} if state == "raised" else {}
-                batch.append({"cursor": cursor, "id": id, "state": state, "source": source})
+                batch.append({"cursor": cursor, "id": id, "state": state, "source": source, "t": 0.0})
             with suppress(InterruptedError), database.transaction():
                 log.add(batch, list(map(msgpack.packb, batch)), cursor)
                 log.prune(keep := chance.randint(1, 20))

@@ -124,7 +124,7 @@ def test_responses_to_an_alarm_and_their_refusals(browser, live):
         ("#acknowledge button", "is acknowledged"),
         ("#shelve button", "is shelved until"),
         ("[id^=unshelve] button", "no longer shelved"),
-        ("[value=target]", "1 targets"),
+        ("[value=target]", "is judged real"),
         ("[id^=withdraw] button", "Withdrew"),
     ):
         browser.click(control)
@@ -318,3 +318,11 @@ def test_the_demo_stays_running_with_a_fleet(browser):
         finally:
             demo.terminate()
     assert demo.returncode == 0
+
+
+def test_stacked_plots_share_their_times_whatever_their_labels(browser, live):
+    live.client.score(simulate(3, 200)[0] * [1, 1e9, 1, 1], source := f"wide {browser.name}")
+    sign_in(browser, live, "cy", "label")
+    visit(browser, f"{url_of(live)}?source={source}")
+    lefts = "[...document.querySelectorAll('.u-over')].map((own) => own.getBoundingClientRect().left)"
+    eventually(lambda: len(found := browser.value(lefts)) == 5 and len(set(found)) == 1)

@@ -7,7 +7,10 @@ import pytest
 import zmq
 
 import streamdet
+from streamdet.folder.layout import Folder
+from streamdet.folder.store import open_store
 from streamdet.model.browsing import AlarmFilter
+from streamdet.service.outlines import Outlines
 from streamdet.web.finding import Finder
 from streamdet.wire import control as ops
 from tests.support import (
@@ -186,7 +189,7 @@ def test_an_empty_console_says_what_to_send_and_a_lone_source_is_named(detector)
         )
 
 
-def test_a_sharp_loss_on_one_source_is_named(tmp_path):
+def test_a_sharp_loss_on_one_source_is_named(tmp_path, monkeypatch):
     with Server(make_fleet(tmp_path / "fleet", {"a": 2.0, "b": 2.0}), "--http", "0") as server:
         visitor, was = Visitor(server, "ann"), server.client.status("b")["alarms"]
         server.client.label(simulate(5, 3000, share=0.3, shift=0.5, separation=3)[0], 0, "b")
@@ -197,6 +200,10 @@ def test_a_sharp_loss_on_one_source_is_named(tmp_path):
         assert "Forced by ann" in (said := visitor.text("versions")) and said.count("Sharp loss on b") == 1
         assert f"{was['threshold']:.4g} → {now['threshold']:.4g}" in visitor.text("versions?source=b")
         assert "Sharp loss" not in visitor.text("versions?source=a")
+        monkeypatch.setattr("streamdet.service.outlines._MOST_COMPARED", 0)  # As in a large fleet.
+        with open_store(Folder(server.path), write=False) as store:
+            [newest] = Outlines(store.versions).listing(None, None, 1)["versions"]
+        assert [own["source"] for own in newest["changes"]] == ["b"]
         assert visitor.post("change/rollback", source="b", to=1)[0] == 200
         assert "Rolled back by ann" in visitor.text("versions") and server.client.status("b")["alarms"] == was
         assert "Set aside: rolled back" in visitor.text("?source=b", "labels")
@@ -247,3 +254,13 @@ def test_alarms_are_found_by_the_kind_that_their_clears_name(tmp_path):
 @pytest.mark.parametrize("typed", ["Süd/Pumpe-007", "sud pumpe 7", "7 SÜD", "pumpe7", "sud pmupe 7"])
 def test_a_search_forgives(typed):
     assert Finder(["Nord/Pumpe-001", "Lüfter 3", "Süd/Pumpe-007"]).find(typed).names[0] == "Süd/Pumpe-007"
+
+
+def test_a_verdict_is_still_shown_after_a_rollback(detector):
+    with streamdet.open(detector) as opened:
+        opened.recalibrate(force=True)
+        opened.score(LOUD)
+        opened.verdict(1, True)
+        opened.rollback(1)
+        [found] = opened.call(ops.FindAlarms(AlarmFilter(verdict="real"), 10))["alarms"]
+    assert found["verdict"] == "target"

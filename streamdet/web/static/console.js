@@ -115,6 +115,9 @@ document.addEventListener("submit", (event) => {
     const given = [...data].filter(([name, value]) => value || name === "source");
     return go(`${url}?${new URLSearchParams(given)}`, true);
   }
+  if (shownUrl !== location.href) {
+    return say({ message: "This is still the page that you came from. Wait until the new one has loaded.", tone: "bad" });
+  }
   if (form.dataset.confirm && !confirm(form.dataset.confirm)) return;
   busy(form, async () => {
     const card = form.closest(".card");

@@ -43,6 +43,7 @@ class Plots extends HTMLElement {
   static observedAttributes = ["data-plot"];
   charts = [];
   #shape = null;
+  #axisPx = AXIS_PX;
   #resizing = new ResizeObserver(() => this.draw());
   #media = ["(prefers-color-scheme: dark)", "print"].map((query) => matchMedia(query));
 
@@ -76,12 +77,19 @@ class Plots extends HTMLElement {
       this.#shape = shape;
       this.charts = this.panels.map((_, i) => this.#chart(i));
     }
+    const before = this.#axisPx;
     this.charts.forEach((chart, i) =>
       chart.batch(() => {
         chart.setSize({ width: this.clientWidth, height: this.panels[i].height });
         chart.setData(this.panels[i].data);
       }),
     );
+    if (this.#axisPx !== before) for (const chart of this.charts) chart.redraw(false, true);
+  }
+
+  // All panels take the widest one's y axis, since they share the times under the last.
+  #fit(labels) {
+    return (this.#axisPx = Math.max(this.#axisPx, ...labels.map((own) => 12 + 6.2 * own.length)));
   }
 
   #clear() {
@@ -111,7 +119,7 @@ class Plots extends HTMLElement {
       },
       axes: [
         { ...axis, grid, space: Math.min(this.clientWidth / 7, 80), size: xAxis ? 36 : 0, values: () => [], ...xAxis },
-        { ...axis, grid: { ...grid, show: !compressed }, space: 24, size: (_, shown) => Math.max(AXIS_PX, ...(shown ?? []).map((own) => 12 + 6.2 * own.length)), values: (_, ticks) => ticks.map((own) => (own == null ? "" : String(Number(own.toPrecision(12))))) },
+        { ...axis, grid: { ...grid, show: !compressed }, space: 24, size: (_, shown) => this.#fit(shown ?? []), values: (_, ticks) => ticks.map((own) => (own == null ? "" : String(Number(own.toPrecision(12))))) },
       ],
       series: [{}, ...series.map((own) => ({ points: { show: false }, ...own }))],
       hooks: {
