@@ -71,7 +71,17 @@ def normal_range(low: float, high: float) -> str:
 
 
 def when(t: float | None, timezone: str) -> str:
-    return "-" if t is None else datetime.fromtimestamp(t, ZoneInfo(timezone)).strftime("%Y-%m-%d %H:%M:%S")
+    """With its offset, in an hour that comes twice."""
+    if t is None:
+        return "-"
+    written = instant(t, timezone)
+    return written if comes_twice(t, timezone) else written[: len("2024-01-31 14:30:00")]
+
+
+def comes_twice(t: float, timezone: str) -> bool:
+    """Whether the clocks show that time once more, because they go back."""
+    moment = datetime.fromtimestamp(t, ZoneInfo(timezone))
+    return moment.replace(fold=0).utcoffset() != moment.replace(fold=1).utcoffset()
 
 
 def instant(t: float, timezone: str) -> str:

@@ -80,7 +80,12 @@ class Broker:
         client.on_publish = lambda _client, _data, _id, reason, _more: answers.append(reason)
         client.on_subscribe = lambda _client, _data, _id, reasons, _more: answers.extend(reasons)
         client.on_disconnect = lambda _client, _data, _flags, reason, _more: answers.append(reason)
-        client.on_message = lambda _client, _data, message: messages.append(message)
+
+        def heard(_client: object, _data: object, message: paho.MQTTMessage) -> None:
+            message.properties = None  # Some hundred objects each, which are slow to free once they are cold.
+            messages.append(message)
+
+        client.on_message = heard
         client.connect_timeout = self._timeout_s
         if self._credentials.username:
             client.username_pw_set(self._credentials.username, self._credentials.password or None)

@@ -1,5 +1,6 @@
 """The process that holds a server's bridges, each in its own thread, so that a dead one delays no other."""
 
+import gc
 import os
 import signal
 import tempfile
@@ -57,6 +58,8 @@ def main() -> None:
         bridges = list(bridges_of(plan))
     except StreamdetError as error:  # A secret's file has gone since the server checked it.
         raise SystemExit(str(error)) from None
+    gc.freeze()
+    gc.set_threshold(20_000)  # Above what a batch of messages holds, none of which is in a cycle.
     threads = [threading.Thread(target=bridge.run, name=bridge.name, daemon=True) for bridge in bridges]
     for thread in threads:
         thread.start()

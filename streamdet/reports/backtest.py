@@ -10,6 +10,7 @@ from streamdet.reports.page import render
 from streamdet.reports.timeline import Timeline
 from streamdet.service.backtest import Replay
 from streamdet.service.scorecard import Figures, worst_first
+from streamdet.text import percent, poor_detection, quoted
 
 
 def backtest_page(
@@ -31,6 +32,7 @@ def backtest_page(
         zone=zone,
         files=files,
         notes=notes,
+        blind=_blind(result["sources"]),
         source=source,
         result=result,
         by_level=by_level,
@@ -50,6 +52,15 @@ def backtest_page(
 def _data(rows: Rows, source: str | None) -> Data:
     members = dict(rows.indexes_by_source())
     return Data.of(rows.t, list(members)) if source is None else Data.of(rows.t[members[source]], [source])
+
+
+def _blind(sources: Sequence[Figures]) -> list[str]:
+    """A good rate over all sources can hide one that detects little."""
+    poor = [own for own in worst_first(sources) if poor_detection(own["alarms"]["achieved_pd"])]
+    if len(sources) < 2 or not poor:
+        return []
+    least = percent(min(own["alarms"]["achieved_pd"] for own in poor))
+    return [f"Few targets were detected on {quoted(own['source'] for own in poor)}: {least} on the worst."]
 
 
 def _as_in_status(level: Figures) -> Figures:

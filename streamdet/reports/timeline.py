@@ -96,7 +96,7 @@ class Timeline:
             return scales.Scale(
                 first, end, list(zip(places, map("{:,}".format, rows), strict=True))
             ), "row of the recording"
-        end_of_time = None if np.ptp(t) < 3600 else -len(":00")
+        end_of_time = len("2024-01-31 14:30:00" if np.ptp(t) < 3600 else "2024-01-31 14:30")
         words = [when(own, zone)[:end_of_time].replace(" ", "\n") for own in t]
         return scales.Scale(first, end, list(zip(places, words, strict=True))), f"time ({zone})"
 

@@ -43,7 +43,7 @@ class StatusReader:
         feed = feed if len(feed) >= _FEWEST_FOR_A_RATE or version.number == 1 else feed[:0]
         live = achieved(list(labelled.values()), version.calibration(source), feed, detector.clock.time())
         ranked = self._worst_first(codes, labelled, conditions, newest, states)
-        self._mark_outdated(live, "flooding" in states.values(), source)
+        self._mark_outdated(live, "flooding" in states.values(), source, ranked)
         kinds, pipeline = Counter(condition["kind"] for condition in conditions), detector.pipeline
         open_alarms = detector.as_named_now(store.alarms.open(source, _LISTED))
         report: Status = {
@@ -99,9 +99,18 @@ class StatusReader:
         received = self._store.labels.newest_fair(source)
         return None if received is None else max(self._detector.clock.time() - received, 0.0)
 
-    def _mark_outdated(self, live: list[LiveLevel], flooding: bool, source: str | None) -> None:
+    def _mark_outdated(
+        self, live: list[LiveLevel], flooding: bool, source: str | None, ranked: list[SourceStatus]
+    ) -> None:
         """A rate that was kept says nothing of a flood since, nor does one that was not of the version since."""
-        made = self._store.version.made(source)
+        version = self._store.version
+        # In a fleet, a later version may have left just the sources at fault as they were.
+        at_fault = [
+            own["source"]
+            for own in ranked
+            if (own["achieved_pfa"] or 0) > self._detector.policy.excess_ratio * own["pfa"]
+        ]
+        made = min(map(version.made, [source, *at_fault]))
         for level in live:
             if level["verdict"] and level["versions"]:
                 outdated = level["versions"][1] < made if level["verdict"] == "too high" else flooding

@@ -19,7 +19,7 @@ from streamdet.text import duration, lift_words, percent, quoted, stand_in_words
 if TYPE_CHECKING:
     from streamdet.service.detector import Detector
 
-_NAMED = 5  # Sources, for each sort of trouble.
+NAMED = 5  # Sources, for each sort of trouble.
 _RELABEL = f"Label a recent stretch and recalibrate. {ADVICE}"
 _CONFIRM = "A later version serves now. Label a stretch that it has served, to see whether it keeps the rate."
 _FEED: dict[FeedState, str] = {
@@ -54,7 +54,7 @@ def find(
         yield Trouble(kind="labels_stale", source=report["source"], message=stale)
     yield from _of_versions(report, detector)
     yield from _of_rates(report, detector)
-    yield from islice(_of_lifts(report, detector), _NAMED)
+    yield from islice(_of_lifts(report, detector), NAMED)
     if small_feeds:
         yield Trouble(kind=small_feeds, source=None, message=about_feed(None, small_feeds))
     for rule in (
@@ -65,12 +65,12 @@ def find(
         lambda entry: _of_alarm_rule(entry["source"], detector, feeds.get(entry["source"])),
         lambda entry: _of_memory(entry, detector, feeds.get(entry["source"])),
     ):
-        yield from islice(chain.from_iterable(map(rule, report["sources"])), _NAMED)
+        yield from islice(chain.from_iterable(map(rule, report["sources"])), NAMED)
     version = detector.version
     # The fleet's own rows are in no order of time.
     own = [entry["source"] for entry in report["sources"] if entry["source"] in version.deployments]
     found = (_of_targets(scope, detector) for scope in (own if version.per_source else [None]))
-    yield from islice(chain.from_iterable(found), _NAMED)
+    yield from islice(chain.from_iterable(found), NAMED)
     if (
         not report["per_source"]
         and len({entry["feed"] for entry in report["sources"] if entry["detection_rate"] is not None}) > 1
@@ -115,7 +115,7 @@ def _of_versions(report: Status, detector: Detector) -> Iterator[Trouble]:
         own = [
             r for r in last.get("refusals", []) if last["adopted"] and report["source"] in (None, r["source"])
         ]
-        for refusal in own[:_NAMED]:
+        for refusal in own[:NAMED]:
             message = f"Held back at the last recalibration. {naming_source(refusal)}"
             yield Trouble(kind="held_back", source=refusal["source"], message=message)
     if detector.recalibrator.method() != detector.store.settings.method:

@@ -1,6 +1,8 @@
 """Times as Unix seconds. The order of day and month comes from the file or the user, never a guess."""
 
 import re
+from datetime import UTC, datetime
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import polars as pl
@@ -15,6 +17,7 @@ from streamdet.tables.labels import distinct
 from streamdet.tables.numbers import Numbers
 from streamdet.tables.spellings import Written, by_format, by_spelling, seconds_of
 from streamdet.tables.zones import Zone, Zones
+from streamdet.text import comes_twice
 
 _PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _UNIX_SECONDS = (4e8, 4e9)  # 1982 to 2096. No two units overlap in this range.
@@ -66,6 +69,13 @@ def parse_time(text: str, timezone: str, *, end: bool = False) -> float:
             f'"{text}" is not one certain time in {timezone}. '
             "Write it like 2024-01-31 14:30:00, 2024-01-31T14:30:00+01:00, or in Unix seconds."
         )
+    if comes_twice(t, timezone) and (as_utc := parse_time(text, "UTC", end=end)) != t:
+        shown = datetime.fromtimestamp(as_utc, UTC)
+        first, second = (shown.replace(tzinfo=ZoneInfo(timezone), fold=n).isoformat(" ") for n in (0, 1))
+        if not (end and as_utc % 86_400 > 86_399):  # A whole day ends with its last hour.
+            raise StreamdetError(
+                f'"{text}" comes twice in {timezone}, as the clocks go back. Write {first} or {second}.'
+            )
     return t
 
 

@@ -1,6 +1,7 @@
 """All that a form can change. Each is the client's own method, under the viewer's name and roles."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -65,7 +66,7 @@ def _label(client: Control, form: Fields) -> Said:
 
 
 def label_log(client: Control, form: Fields, content: bytes) -> Said:
-    """A maintenance log, as `streamdet label --log` reads it."""
+    """A maintenance log, as `streamdet label --log` reads it. A row that names no source is the page's."""
     from streamdet.tables.intervals import label_each, read_intervals, standing_parts  # Slow to import.
 
     notes: list[str] = []
@@ -75,12 +76,14 @@ def label_log(client: Control, form: Fields, content: bytes) -> Said:
         path = Path(folder, f"log{suffix if suffix[1:].isalnum() and len(suffix) < 10 else ''}")
         path.write_bytes(content)
         try:
-            intervals = read_intervals(path, client.timezone, choices, notes, None, form.get("source"))
+            intervals = read_intervals(path, client.timezone, choices, notes, None, None)
         except StreamdetError as error:
             raise StreamdetError(str(error).replace(str(path), form.get("name", "The log"))) from None
+    intervals = [replace(own, source=own.source or form.get("source", "")) for own in intervals]
     receipts, unmatched = label_each(client, standing_parts(intervals, notes))
     nontargets, targets = sum(own.nontargets for own in receipts), sum(own.targets for own in receipts)
-    said = [f"Labelled {len(receipts):,} stretches: {nontargets:,} non-targets and {targets:,} targets."]
+    stretches = f"{len(receipts):,} stretch{'es' * (len(receipts) != 1)}"
+    said = [f"Labelled {stretches}: {nontargets:,} non-targets and {targets:,} targets."]
     said += [note.replace(str(path), form.get("name", "The log")) for note in notes]
     said += [for_here(own.message) for own in receipts if own.set_aside][:1]
     said += [f"{len(unmatched):,} were not labelled. The first: {own}" for own in unmatched[:1]]

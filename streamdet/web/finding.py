@@ -11,10 +11,13 @@ from streamdet.model.limits import MAX_SOURCES
 from streamdet.text import fold
 
 _LONGEST, _GUESSES = 100, 10
+# Letters that Unicode does not take apart.
+_PLAIN = str.maketrans("øđðłħŧ\u0131", "oddlhti") | {ord("æ"): "ae", ord("œ"): "oe"}
 
 
 def _words(text: str) -> list[str]:
     plain = "".join(c for c in unicodedata.normalize("NFKD", fold(text)) if not unicodedata.combining(c))
+    plain = plain.translate(_PLAIN)
     return [word.lstrip("0") or "0" for word in re.findall(r"\d+|[^\W\d_]+", plain)]
 
 

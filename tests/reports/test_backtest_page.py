@@ -136,3 +136,13 @@ def test_one_source_s_bars_end_where_its_rows_do(tmp_path):
     tops, rights = np.array(re.findall(r"V([\d.]+)H([\d.]+)", steps(plot, "area nontarget solid")), float).T
     drawn = np.average(axis(plot, "y")(tops[::2]), weights=np.diff(rights, prepend=0)[::2])
     assert drawn == pytest.approx(result["alarms"]["achieved_pfa"], rel=0.02)
+
+
+def test_a_blind_source_is_warned_of(tmp_path):
+    (X, y), source = simulate(0, 6000), np.tile(["a", "b", "c"], 2000)
+    X[(source == "b") & y & (np.arange(6000) > 1500)] -= 2
+    file = write_csv(tmp_path / "rows.csv", X, y, source=source)
+    run("backtest", file, "--every", 0, "--report", tmp_path / "page.html")
+    assert 'Few targets were detected on "b":' in text_of(
+        cards((tmp_path / "page.html").read_text())["Warnings and notes"]
+    )

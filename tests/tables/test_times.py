@@ -8,6 +8,7 @@ from streamdet.errors import StreamdetError
 from streamdet.model.settings import DataChoices
 from streamdet.tables.intervals import Interval, read_intervals
 from streamdet.tables.times import parse_time
+from streamdet.text import when
 
 
 def utc(*parts):
@@ -134,3 +135,10 @@ def test_a_maintenance_log(save):
 def test_a_faulty_log_is_refused(save, log, message):
     with pytest.raises(StreamdetError, match=message):
         read_intervals(save(log), "UTC", DataChoices(), [])
+
+
+def test_a_typed_time_in_the_hour_that_comes_twice_needs_its_offset():
+    with pytest.raises(StreamdetError, match=r"02:50:00\+02:00 or 2026-10-25 02:50:00\+01:00"):
+        parse_time("2026-10-25 02:50", "Europe/Oslo")
+    for written in "2026-10-25 02:50:00+02:00", "2026-10-25 02:50:00+01:00", "2026-10-25 03:00:00":
+        assert when(parse_time(written, "Europe/Oslo"), "Europe/Oslo") == written

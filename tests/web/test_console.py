@@ -200,6 +200,7 @@ def test_a_sharp_loss_on_one_source_is_named(tmp_path, monkeypatch):
         assert "Forced by ann" in (said := visitor.text("versions")) and said.count("Sharp loss on b") == 1
         assert f"{was['threshold']:.4g} → {now['threshold']:.4g}" in visitor.text("versions?source=b")
         assert "Sharp loss" not in visitor.text("versions?source=a")
+        assert "which was forced, lowered the P_D of" in run("report", server.path, "--out", "-").stdout
         monkeypatch.setattr("streamdet.service.outlines._MOST_COMPARED", 0)  # As in a large fleet.
         with open_store(Folder(server.path), write=False) as store:
             [newest] = Outlines(store.versions).listing(None, None, 1)["versions"]
@@ -264,3 +265,7 @@ def test_a_verdict_is_still_shown_after_a_rollback(detector):
         opened.rollback(1)
         [found] = opened.call(ops.FindAlarms(AlarmFilter(verdict="real"), 10))["alarms"]
     assert found["verdict"] == "target"
+
+
+def test_search_forgives_letters_that_are_not_accented_ones():
+    assert Finder(["Pumpe Sør", "Kjøl"]).find("sor")[::2] == (["Pumpe Sør"], False)

@@ -202,7 +202,9 @@ class TimelinePlots extends Plots {
 
   read({ timeline, labels, zone }) {
     const t = floats(timeline.t), detected = floats(timeline.detected), threshold = floats(timeline.threshold);
-    const steps = t.slice(1).map((own, i) => own - t[i]).sort(), step = steps[steps.length >> 1] || 1;
+    const steps = t.slice(1).map((own, i) => own - t[i]).sort();
+    // Where each point stands for many samples, a few points far apart do not show their usual spacing.
+    const step = Math.min(steps[steps.length >> 1] || 1, timeline.samples > t.length ? (timeline.end - timeline.start) / 50 || 1 : Infinity);
     // A line is broken where the samples stop for a while, by a point that has no value.
     const points = [...t.keys()].flatMap((i) => (t[i] - t[i - 1] > 8 * step ? [null, i] : [i]));
     const times = points.map((i, k) => (i === null ? t[points[k - 1]] + step : t[i]));
