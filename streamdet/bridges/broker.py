@@ -131,8 +131,15 @@ class Broker:
         return messages
 
     def acknowledge(self, messages: list[paho.MQTTMessage]) -> None:
-        for message in messages:
-            self._client.ack(message.mid, message.qos)
+        if messages:
+            self._cork(True)  # paho writes each alone, and the system can send them together.
+            for message in messages:
+                self._client.ack(message.mid, message.qos)
+            self._cork(False)
+
+    def _cork(self, on: bool) -> None:
+        if link := self._socket():
+            link.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, on)
 
     def publish(self, topic: str, payload: bytes) -> None:
         """Return once the broker has it. paho's own queue has no bound, so it never holds more than this."""

@@ -10,6 +10,8 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
+import msgspec
+
 from streamdet.errors import StreamdetError
 from streamdet.model.connectors import InputSettings
 from streamdet.model.limits import MAX_NAME_LENGTH
@@ -81,7 +83,7 @@ class Payloads:
         if len(payload) > MAX_MESSAGE_BYTES:
             raise StreamdetError(f"It has {len(payload)} bytes, and the limit is {MAX_MESSAGE_BYTES}.")
         try:
-            document = json.loads(payload.rstrip(b"\0"))  # Unlike strict JSON, it takes NaN.
+            document = _decoded(payload)
         except (ValueError, RecursionError) as error:
             if tag is None:
                 raise StreamdetError(f"It is not JSON ({str(error)[:100]}).") from None
@@ -217,6 +219,14 @@ class Payloads:
                 "Name another `time_key`, or set it to false for the time of arrival."
             )
         return t if t >= _CLOCK_SET else None
+
+
+def _decoded(payload: bytes | bytearray) -> Any:
+    """Some devices write NaN, or end with a NUL. Only the slower parser takes those."""
+    try:
+        return msgspec.json.decode(payload)
+    except ValueError:
+        return json.loads(payload.rstrip(b"\0"))
 
 
 def _flatten(items: Any, above: Path, paths: list[Path], values: list[Any]) -> None:
