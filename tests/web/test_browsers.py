@@ -322,6 +322,7 @@ def test_the_demo_stays_running_with_a_fleet(browser):
 
 def test_stacked_plots_share_their_times_whatever_their_labels(browser, live):
     live.client.score(simulate(3, 200)[0] * [1, 1e9, 1, 1], source := f"wide {browser.name}")
+    live.client.score([QUIET] * 10, source)  # Other tests count the open alarms.
     sign_in(browser, live, "cy", "label")
     visit(browser, f"{url_of(live)}?source={source}")
     lefts = "[...document.querySelectorAll('.u-over')].map((own) => own.getBoundingClientRect().left)"
