@@ -161,6 +161,11 @@ def alarm_cells(figures: Mapping[str, Any]) -> tuple[str, str, str, str]:
     )
 
 
+def source_words(source: str | None) -> str:
+    """The start of a sentence about a source, which may have no name."""
+    return f'Source "{source}"' if source else "The feed"
+
+
 def lift_words(lift: Mapping[str, Any] | None, source: str | None) -> str:
     whose = "the thresholds" + (f' of source "{source}"' if source else "")
     if not lift:
@@ -171,7 +176,7 @@ def lift_words(lift: Mapping[str, Any] | None, source: str | None) -> str:
 
 
 def stand_in_words(source: str, without: Sequence[str], pd: float | None, was: float | None) -> str:
-    who = f'Source "{source}"' if source else "The feed"
+    who = source_words(source)
     if not without:
         return f"{who} is judged by all its sensors again."
     left = "" if pd is None else f", with a P_D of {percent(pd)} in place of {percent(was)}"

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from streamdet.errors import StreamdetError
 from streamdet.model.replies import Action, ActionKind, Shelf
-from streamdet.text import duration, instant
+from streamdet.text import duration, instant, source_words
 
 if TYPE_CHECKING:
     from streamdet.service.detector import Detector
@@ -49,7 +49,7 @@ class Desk:
                 raise StreamdetError(f'The source "{source}" is not shelved.', "no_match")
             return self._unshelve(source, by)
         until, episodes = self._in(duration_s), self._detector.episodes()
-        detail = f"{_subject(source)} is shelved until {instant(until, self._store.settings.timezone)}. "
+        detail = f"{source_words(source)} is shelved until {instant(until, self._store.settings.timezone)}. "
         detail += "Its alarms are recorded, and not sent."
         with self._store.transaction():
             self._log.shelve(Shelf(source=source, until=until, by=by), episodes.cursor)
@@ -75,7 +75,7 @@ class Desk:
 
     def _unshelve(self, source: str, by: str) -> Action:
         """An alarm that the shelf held back is sent now, if it is still open."""
-        episodes, detail = self._detector.episodes(), f"{_subject(source)} is no longer shelved."
+        episodes, detail = self._detector.episodes(), f"{source_words(source)} is no longer shelved."
         alarm, outbox = episodes.open.get(source), self._detector.outbox
         with self._store.transaction():
             action = self.record("unshelve", by, alarm, source, detail)
@@ -97,12 +97,8 @@ class Desk:
             for id in due:
                 raised = self._store.alarms.episode(id)[0]
                 since = instant(raised["t"], self._store.settings.timezone)
-                detail = f"{_subject(raised['source'])} has had alarm {id} open since {since}."
+                detail = f"{source_words(raised['source'])} has had alarm {id} open since {since}."
                 self.record("remind", "", id, raised["source"], detail)
                 reminders.append((id, raised["source"], detail))
         for id, source, detail in reminders:
             self._detector.tell("reminder", detail, source=source, alarm=id)
-
-
-def _subject(source: str) -> str:
-    return f'Source "{source}"' if source else "The feed"

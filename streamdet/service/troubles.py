@@ -14,7 +14,7 @@ from streamdet.learning.wording import naming_source
 from streamdet.model.replies import SourceStatus, Status, Trouble
 from streamdet.model.version import Scope
 from streamdet.stream.feed_rates import Feed, FeedState
-from streamdet.text import duration, lift_words, percent, quoted, stand_in_words, versions_named
+from streamdet.text import duration, lift_words, percent, quoted, source_words, stand_in_words, versions_named
 
 if TYPE_CHECKING:
     from streamdet.service.detector import Detector
@@ -96,12 +96,8 @@ def stale_labels(age_s: float | None, stale_hours: float) -> str | None:
 
 
 def about_feed(source: Scope, state: FeedState) -> str:
-    subject = "The feed of the sources that have sent little" if source is None else _subject(source)
+    subject = "The feed of the sources that have sent little" if source is None else source_words(source)
     return f"{subject} {_FEED[state]}"
-
-
-def _subject(source: Scope) -> str:
-    return f'Source "{source}"' if source else "The feed"
 
 
 def _of_versions(report: Status, detector: Detector) -> Iterator[Trouble]:
@@ -167,10 +163,10 @@ def _of_health(entry: SourceStatus, detector: Detector) -> Iterator[Trouble]:
             if entry["without"]
             else "cannot be judged without its dead sensors"
         )
-        yield Trouble(kind="stand_in", source=source, message=f"{_subject(source)} {found}. {why}")
+        yield Trouble(kind="stand_in", source=source, message=f"{source_words(source)} {found}. {why}")
     for kind in entry["health"]:
         yield Trouble(
-            kind=kind, source=entry["source"], message=f"{_subject(entry['source'])} {_HEALTH[kind]}"
+            kind=kind, source=entry["source"], message=f"{source_words(entry['source'])} {_HEALTH[kind]}"
         )
 
 
@@ -184,7 +180,7 @@ def _of_false_alarms(source: str, detector: Detector, labelled: Labelled | None)
     if rate.count > pfa * rate.total and rate.interval[0] > policy.excess_ratio * pfa:
         found = f"detected {percent(rate.value)} of its newest {rate.total} labelled non-targets"
         remedy = _CONFIRM if labelled.nontargets["version"][-1] < version.made(source) else _RELABEL
-        yield Trouble(kind="false_alarms", source=source, message=f"{_subject(source)} {found}. {remedy}")
+        yield Trouble(kind="false_alarms", source=source, message=f"{source_words(source)} {found}. {remedy}")
 
 
 def _of_misses(source: str, detector: Detector, labelled: Labelled | None) -> Iterator[Trouble]:
@@ -203,7 +199,7 @@ def _of_misses(source: str, detector: Detector, labelled: Labelled | None) -> It
 def _of_targets(source: Scope, detector: Detector) -> Iterator[Trouble]:
     """What a calibration's own rows say against its P_D."""
     version, policy = detector.version, detector.policy
-    deployment, subject = version.deployment(source), _subject(source)
+    deployment, subject = version.deployment(source), source_words(source)
     calibration, claimed = deployment.calibration, deployment.alarm.pd or 0
     fleet = version.deployments[None].calibration
     if fleet.classes and (lacking := quoted(kind for kind in fleet.kinds if kind not in calibration.kinds)):
@@ -238,7 +234,7 @@ def _of_targets(source: Scope, detector: Detector) -> Iterator[Trouble]:
 
 def _misses(source: Scope, rate: Rate, which: str, claimed: float, advice: str) -> Trouble:
     found = f"detects {percent(rate.value)} of the {which} {rate.total} labelled targets"
-    message = f"{_subject(source)} {found}, where {percent(claimed)} is claimed. {advice}"
+    message = f"{source_words(source)} {found}, where {percent(claimed)} is claimed. {advice}"
     return Trouble(kind="misses", source=source, message=message)
 
 
@@ -252,14 +248,14 @@ def _of_memory(entry: SourceStatus, detector: Detector, feed: Feed | None) -> It
     advice = "Send each sample's own time, or calibrate on rows at this pace."
     if np.count_nonzero(abs(np.diff(t[-n:])) > model.memory.gap_s) > n / 2:
         found = f"sends less often than every {duration(model.memory.gap_s)}, so its memory is always empty"
-        yield Trouble(kind="misses", source=source, message=f"{_subject(source)} {found}. {advice}")
+        yield Trouble(kind="misses", source=source, message=f"{source_words(source)} {found}. {advice}")
     elif entry["feed"] and not 1 / 3 < np.ptp(t) / len(t) / deployment.period_s < 3:
         found = f"sends at another pace than the one every {deployment.period_s:.3g} s that its memory is for"
-        yield Trouble(kind=entry["feed"], source=source, message=f"{_subject(source)} {found}. {advice}")
+        yield Trouble(kind=entry["feed"], source=source, message=f"{source_words(source)} {found}. {advice}")
 
 
 def _of_alarm_rule(source: str, detector: Detector, feed: Feed | None) -> Iterator[Trouble]:
-    version, policy, subject = detector.version, detector.policy, _subject(source)
+    version, policy, subject = detector.version, detector.policy, source_words(source)
     rule, deployment = version.method.alarms, version.deployment(source)
     if rule.follows_a_level and deployment.alarm.pfa != version.deployments[None].alarm.pfa:
         found = f"was held back when the settings changed, and still alarms at P_FA {percent(deployment.alarm.pfa)}"
