@@ -4,6 +4,9 @@ STREAMDET_DATA ?= $(wildcard ../shared/data)
 BIN := .venv/bin
 PLUGINS := $(wildcard plugins/*/pyproject.toml)
 
+# Many containers set this. The tests start hundreds of processes, and each would compile every module again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint lowest bench soak fuzz
 
 demo: .venv/core
