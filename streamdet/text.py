@@ -11,9 +11,8 @@ from zoneinfo import ZoneInfo
 from streamdet.errors import StreamdetError
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
-_JOINERS = (
-    "\N{ZERO WIDTH NON-JOINER}\N{ZERO WIDTH JOINER}"  # Persian, Indic scripts and emoji are spelt with them.
-)
+# Persian, Indic scripts and emoji are spelt with these.
+_JOINERS = "\N{ZERO WIDTH NON-JOINER}\N{ZERO WIDTH JOINER}"
 _LONGEST_QUOTE = 256  # Any source's or feature's name fits.
 _POOR_PD = 0.2
 
@@ -47,6 +46,11 @@ def quoted(texts: Iterable[str], most: int = 8) -> str:
     texts = list(texts)
     shown = ", ".join(f'"{text[:_LONGEST_QUOTE]}"' for text in texts[:most])
     return shown if len(texts) <= most else f"{shown} and {len(texts) - most:,} more"
+
+
+def figure(value: float) -> str:
+    """A score or a threshold."""
+    return f"{value:.4g}"
 
 
 def percent(rate: float | None) -> str:
@@ -84,8 +88,8 @@ def comes_twice(t: float, timezone: str) -> bool:
     return moment.replace(fold=0).utcoffset() != moment.replace(fold=1).utcoffset()
 
 
-def instant(t: float, timezone: str) -> str:
-    return datetime.fromtimestamp(t, ZoneInfo(timezone)).isoformat(" ", "seconds")
+def instant(t: float, timezone: str, precision: str = "seconds") -> str:
+    return datetime.fromtimestamp(t, ZoneInfo(timezone)).isoformat(" ", precision)
 
 
 def method_words(calibration: Mapping[str, Any]) -> str:
@@ -101,15 +105,13 @@ def versions_named(span: Sequence[int]) -> str:
 
 def under_versions(level: Mapping[str, Any]) -> str:
     """The end of a sentence about live figures: which versions they describe, and how old they are."""
-    return (
-        f", under {versions_named(level['versions'])}, {duration(level['age_s'])} ago"
-        if level.get("versions")
-        else ""
-    )
+    if not level.get("versions"):
+        return ""
+    return f", under {versions_named(level['versions'])}, {duration(level['age_s'])} ago"
 
 
 def signs(source: Mapping[str, Any]) -> list[str]:
-    """What is amiss with one of the sources in `status`."""
+    """What is wrong with one of the sources in `status`."""
     return [*source["health"], *filter(None, [source["feed"], source["open_alarm"] and "open alarm"])]
 
 
@@ -153,9 +155,12 @@ def alarm_rule(alarms: Mapping[str, Any]) -> tuple[str, str]:
 def alarm_cells(figures: Mapping[str, Any]) -> tuple[str, str, str, str]:
     """From a backtest: the events caught, the delay, the false alarms and the time in alarm."""
     samples, seconds, hourly = figures["delay_samples"], figures["delay_s"], figures["false_alarms_per_hour"]
+    delay = "-"
+    if samples is not None:
+        delay = f"{samples:g} samples" if seconds is None else duration(seconds)
     return (
         f"{figures['events_caught']:,} of {figures['events']:,}",
-        "-" if samples is None else f"{samples:g} samples" if seconds is None else duration(seconds),
+        delay,
         f"{figures['false_alarms']:,}" if hourly is None else f"{float(f'{hourly:.3g}'):,g} an hour",
         percent(figures["time_in_alarm"]),
     )
@@ -177,8 +182,8 @@ def lift_words(lift: Mapping[str, Any] | None, source: str | None) -> str:
 
 def stand_in_words(source: str, without: Sequence[str], pd: float | None, was: float | None) -> str:
     who = source_words(source)
-    if not without:
-        return f"{who} is judged by all its sensors again."
+    if not without:  # This is no proof of a recovery: a stand-in also ends when too many sensors are dead.
+        return f"{who} no longer has a stand-in, so it needs all its sensors again."
     left = "" if pd is None else f", with a P_D of {percent(pd)} in place of {percent(was)}"
     return f"{who} is judged without {quoted(without)}{left}."
 
@@ -218,12 +223,9 @@ def schedule_words(result: Mapping[str, Any]) -> str:
 def budget_words(alarms: Mapping[str, Any]) -> str:
     """From a backtest."""
     in_alarm = f"An alarm was open for {percent(alarms['nontarget_time_in_alarm'])} of normal running."
-    return (
-        in_alarm
-        + {None: "", True: " The budget was kept.", False: " The budget was not kept."}[
-            alarms["within_budget"]
-        ]
-    )
+    if alarms["within_budget"] is None:
+        return in_alarm
+    return f"{in_alarm} The budget was {'kept' if alarms['within_budget'] else 'not kept'}."
 
 
 def source_cells(entry: Mapping[str, Any]) -> tuple[str, ...]:

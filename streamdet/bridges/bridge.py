@@ -15,11 +15,11 @@ from streamdet.wire import control as ops
 
 _TIMEOUT_S = 30.0
 _REPORT_S = 0.5
-_FIRST_RETRY_S, _LONGEST_RETRY_S = 0.25, 5.0
+_FIRST_RETRY_S, LONGEST_RETRY_S = 0.25, 5.0
 
 
 class Bridge:
-    longest_retry_s = _LONGEST_RETRY_S
+    longest_retry_s = LONGEST_RETRY_S
 
     def __init__(self, name: str, folder: str, credentials: Credentials) -> None:
         self.name, self._folder, self._credentials = name, folder, credentials
@@ -51,9 +51,8 @@ class Bridge:
                     self._failed(client, str(error))
                 except Exception as error:  # A fault of ours or a library's, which must not stop the others.
                     self.close()
-                    self._failed(
-                        client, f"It failed: {type(error).__name__}: {self._credentials.redact(error)}"
-                    )
+                    cause = self._credentials.redact(error)
+                    self._failed(client, f"It failed: {type(error).__name__}: {cause}")
                 self.report(client)
             self.finish(client)
             self.report(client, now=True)

@@ -41,12 +41,8 @@ class Broker:
     ) -> None:
         self._url, where = credentials.url(address, "mqtt", "mqtts")
         self._tls = credentials.tls(self._url.scheme == "mqtts")
-        self._credentials, self._v5, self._id, self._timeout_s = (
-            credentials,
-            version == 5,
-            client_id,
-            timeout_s,
-        )
+        self._credentials, self._id = credentials, client_id
+        self._v5, self._timeout_s = version == 5, timeout_s
         self._name, self._client = f"the broker at {where}", cast(paho.Client, None)
         self._answers: list[ReasonCode] = []
         self._messages: list[paho.MQTTMessage] = []
@@ -82,7 +78,7 @@ class Broker:
         client.on_disconnect = lambda _client, _data, _flags, reason, _more: answers.append(reason)
 
         def heard(_client: object, _data: object, message: paho.MQTTMessage) -> None:
-            message.properties = None  # Some hundred objects each, which are slow to free once they are cold.
+            message.properties = None  # They are hundreds of objects, which are slow to free later.
             messages.append(message)
 
         client.on_message = heard

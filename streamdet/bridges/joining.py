@@ -41,12 +41,8 @@ class Joiner:
     def __init__(
         self, features: int, period_s: float, hold_s: float, wait_s: float, reject: Callable[[str], None]
     ) -> None:
-        self._columns, self._period_s, self._hold_s, self._wait_s = (
-            tuple(range(features)),
-            period_s,
-            hold_s,
-            wait_s,
-        )
+        self._columns = tuple(range(features))
+        self._period_s, self._hold_s, self._wait_s = period_s, hold_s, wait_s
         self._reject, self._order = reject, count()
         self._sources: dict[str, _Source] = {}
 

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 _WAIT_S = 0.05
 _HELD_PERIODS, _MOST_HELD_PERIODS = 10, 100_000
-_STRANGERS = 100  # Tags that are no features. So many before the first that is one show a mistake.
+_STRANGERS = 100  # If this many tags come first and none is a feature, the settings are wrong.
 
 
 class MqttInput(Bridge):

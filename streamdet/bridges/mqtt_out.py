@@ -23,10 +23,8 @@ class MqttOutput(Sink):
             if not topic.isprintable() or not re.fullmatch(r"([^+#{}]|\{source\})+", topic):
                 raise StreamdetError(f'"{topic}" is not a topic to publish on, such as "alarms/{{source}}".')
         client_id = plan.client_id(os.urandom(8))
-        self._own, self._broker = (
-            own,
-            Broker(own.url, credentials, own.mqtt_version, client_id, own.timeout_s),
-        )
+        self._own = own
+        self._broker = Broker(own.url, credentials, own.mqtt_version, client_id, own.timeout_s)
 
     def alarm(self, alarm: Alarm) -> None:
         self._publish(self._own.topic, alarm)
@@ -45,7 +43,7 @@ class MqttOutput(Sink):
         try:
             if not self._broker.connected:
                 self._broker.connect()
-        except Refused as error:  # Of the login, and so not of one message.
+        except Refused as error:  # The login was refused, and not one message, so nothing is passed over.
             raise error.detached() from None
 
     def _publish(self, topic: str, message: Alarm | Event) -> None:

@@ -57,7 +57,7 @@ class Payloads:
                 "each stand for a whole level, and # for all the last ones."
             )
         if own.topic.startswith("$share/"):
-            raise StreamdetError("A shared subscription would split a source's readings. Take $share out.")
+            raise StreamdetError("A shared subscription would split a source's readings. Remove $share.")
         if unknown := own.keys.keys() - set(features):
             raise StreamdetError(
                 f"`keys` names {quoted(sorted(unknown))}, and the features are {quoted(features)}."
@@ -76,7 +76,7 @@ class Payloads:
         self._layout, self._topic = lru_cache(256)(self._layout_of), lru_cache(65_536)(self._read_topic)
 
     def read(self, topic: str, payload: bytes | bytearray, now: float) -> list[Reading]:
-        """Nothing, for a tag that is no feature. A message is taken whole or refused whole."""
+        """Empty if the tag is not a feature. A message is taken whole or refused whole."""
         source, tag = self._topic(topic)
         if tag is not None and fold(tag) not in self._tags:
             return []

@@ -8,7 +8,6 @@ import urllib.request
 from collections import deque
 from datetime import UTC, datetime
 from http.client import HTTPException
-from itertools import batched
 from pathlib import Path
 from typing import Any
 
@@ -26,26 +25,22 @@ from streamdet.text import printable
 
 _ALERTS = "/api/v2/alerts"
 _RESEND_S = 15.0
-_FIRING_S = (
-    86_400.0  # Long, since every clear is sent: a detector that dies must not look like a fault that ended.
-)
+# Long, so that a detector that dies does not look like a fault that ended. A clear ends the alert sooner.
+_FIRING_S = 86_400.0
 _RESOLVED_S, _EVENT_S, _TEST_S = 300.0, 900.0, 120.0
 _AT_ONCE = 1000
+_REMEDIES = {3: "Give the address that it redirects to.", 4: "Check the URL, the login and the headers."}
 
 
 class _Poster(Sink):
-    path = ""  # That its URL must end with.
+    path = ""  # What its URL must end with.
 
     def __init__(self, own: OutputSettings, credentials: Credentials, plan: Plan) -> None:
         url, self._where = credentials.url(own.url, "http", "https")
         if self.path:
             url = url._replace(path=url.path.rstrip("/").removesuffix(self.path) + self.path)
-        self._url, self._credentials, self._timeout_s, self._plan = (
-            url.geturl(),
-            credentials,
-            own.timeout_s,
-            plan,
-        )
+        self._url, self._timeout_s = url.geturl(), own.timeout_s
+        self._credentials, self._plan = credentials, plan
         self._headers = {"Content-Type": "application/json", "User-Agent": "streamdet"}
         if credentials.username:
             login = base64.b64encode(f"{credentials.username}:{credentials.password}".encode()).decode()
@@ -73,12 +68,9 @@ class _Poster(Sink):
                 self._where, cause if isinstance(cause, OSError) else error
             ) from None
         if status // 100 != 2:
-            remedy = {
-                3: "Give the address that it redirects to.",
-                4: "Check the URL, the login and the headers.",
-            }
+            remedy = _REMEDIES.get(status // 100, "Check its log.")
             failure = Refused if status in (400, 422, 500) else StreamdetError
-            raise failure(f"HTTP {status} from {self._where}. {remedy.get(status // 100, 'Check its log.')}")
+            raise failure(f"HTTP {status} from {self._where}. {remedy}")
 
 
 class Webhook(_Poster):
@@ -116,10 +108,8 @@ class Alertmanager(_Poster):
         now = time.monotonic()
         if firing is not None:
             alerts = [*(alert for until, alert in self._resolved if until > now), *map(self._alert, firing)]
-            for some in list(batched(alerts, _AT_ONCE, strict=False)) or [
-                ()
-            ]:  # None still shows that it is up.
-                self.post(some, "alarm")
+            for first in range(0, len(alerts) or 1, _AT_ONCE):  # An empty post still shows that it is up.
+                self.post(alerts[first : first + _AT_ONCE], "alarm")
             self._resend_at = now + _RESEND_S
 
     @property

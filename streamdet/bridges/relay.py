@@ -10,6 +10,7 @@ from streamdet.bridges.sink import Refused, Sink
 from streamdet.client.client import Client
 from streamdet.client.cursor import Cursor, notice
 from streamdet.model.connectors import OutputSettings
+from streamdet.model.events import Event
 from streamdet.model.replies import Letter, Place
 from streamdet.wire import control as ops
 
@@ -52,18 +53,15 @@ class Relay(Bridge):
         if letter["notice"]:
             items, after = [(topic, message)], place._replace(notice=letter["notice"])
             if lost := letter["notice"] - place.notice - 1:
-                items.insert(
-                    0, notice("alarms_lost", f"{lost:,} events are no longer stored. See storage.alarms.")
-                )
+                words = f"{lost:,} events are no longer stored. See storage.alarms."
+                items.insert(0, notice("alarms_lost", words))
         else:
             items, after = list(Cursor(place.cursor).take(message)), place._replace(cursor=letter["cursor"])
             items = items[:-1] if topic == "shelved" else items
         for topic, message in items:
             if topic == "alarm":
                 self.sink.alarm(message)
-            elif message.get("connector") == self.name or not (
-                self._events or message["kind"] == "alarms_lost"
-            ):
+            elif not self._wants(message):
                 continue
             else:
                 try:
@@ -73,6 +71,10 @@ class Relay(Bridge):
                     continue
             self._given += 1
         return after
+
+    def _wants(self, event: Event) -> bool:
+        """Never an event about this output itself, and always the news that alarms were lost."""
+        return event.get("connector") != self.name and (self._events or event["kind"] == "alarms_lost")
 
     def _note(self) -> None:
         if not self.sink.holding:

@@ -1,11 +1,12 @@
 """What an output's other end must do."""
 
+from streamdet.bridges.bridge import LONGEST_RETRY_S
 from streamdet.errors import StreamdetError
 from streamdet.model.events import Alarm, Event
 
 
 class Refused(StreamdetError):
-    """The receiver works, and will never take this message."""
+    """The receiver works, and rejects this message. An event is then passed over, but an alarm is tried again."""
 
 
 class Sink:
@@ -13,7 +14,7 @@ class Sink:
 
     holding = False  # Whether it has been given something that it has not sent.
     wants_firing = False  # Whether the next `settle` is to be given the open alarms.
-    longest_retry_s = 5.0
+    longest_retry_s = LONGEST_RETRY_S
 
     def alarm(self, alarm: Alarm) -> None:
         raise NotImplementedError

@@ -12,7 +12,8 @@ type Spelling = Callable[[str], str]  # How users' text is kept from being taken
 def headline(alarm: Alarm, spelt: Spelling = printable) -> str:
     source = f' on "{spelt(alarm["source"])}"' if alarm["source"] else ""
     kind = "" if (name := alarm.get("kind", TARGET)) == TARGET else f', kind "{spelt(name)}"'
-    return f"{'Test alarm' if alarm.get('test') else f'Alarm {alarm["id"]}'} {alarm['state']}{source}{kind}"
+    which = "Test alarm" if alarm.get("test") else f"Alarm {alarm['id']}"
+    return f"{which} {alarm['state']}{source}{kind}"
 
 
 def details(alarm: Alarm, timezone: str, spelt: Spelling = printable) -> str:
@@ -21,11 +22,12 @@ def details(alarm: Alarm, timezone: str, spelt: Spelling = printable) -> str:
         f"{spelt(own['name'])} is {reading(own['value'], *own['normal'])} (normal {normal_range(*own['normal'])})"
         for own in alarm.get("features", ())
     ]
-    why = "; ".join(drivers) or f"the score is {alarm['score']:.3g}"
-    if alarm["state"] == "cleared":
-        why = (
-            "it has expired, and the readings may still be bad"
-            if alarm.get("expired")
-            else "the score is below the threshold again"
-        )
-    return f"At {instant(alarm['t'], timezone)}: {'nothing is wrong' if alarm.get('test') else why}."
+    if alarm.get("test"):
+        why = "nothing is wrong"
+    elif alarm["state"] == "raised":
+        why = "; ".join(drivers) or f"the score is {alarm['score']:.3g}"
+    elif alarm.get("expired"):
+        why = "it has expired, and the readings may still be bad"
+    else:
+        why = "the score is below the threshold again"
+    return f"At {instant(alarm['t'], timezone)}: {why}."

@@ -32,7 +32,7 @@ class Secret(Section, frozen=True):
 
 
 class Login(Section, frozen=True, kw_only=True):
-    """Paths are from the detector's folder."""
+    """Paths are relative to the detector's folder."""
 
     username: str | Secret = ""
     password: str | Secret = ""
@@ -43,7 +43,7 @@ class Login(Section, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if self.password and isinstance(self.password, str):
             raise ValueError(
-                'a password cannot stand in the settings. Write password = { env = "NAME" } or { file = "PATH" }'
+                'a password cannot be kept in the settings. Write password = { env = "NAME" } or { file = "PATH" }'
             )
         if self.password and not self.username:
             raise ValueError("a password needs a `username`")

@@ -29,7 +29,7 @@ def lifted(deployment: Deployment, amount: float) -> Deployment:
     def pd_at(threshold: float, was: float | None) -> float | None:
         if was is None or deployment.has_own_pd:
             return was and float(np.mean(deployment.targets > threshold + amount))
-        # A borrower has not the fleet's targets, so their scores are taken as Gaussian.
+        # A source that borrows a model lacks the fleet's targets, so their scores are taken as Gaussian.
         normal = NormalDist()
         spread = float(np.nanstd(calibration.held_out[~calibration.labels])) or 1.0
         return normal.cdf(normal.inv_cdf(min(max(was, 1e-6), 0.999)) - amount / spread)

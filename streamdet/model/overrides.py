@@ -10,7 +10,7 @@ from streamdet.model.settings import AlarmSettings, CalibrationSettings, DataCho
 
 
 def with_data(saved: DataChoices, data: dict[str, Any]) -> DataChoices:
-    """Words for a missing value add to those saved: naming a new one must not make readings of the old."""
+    """New words for a missing value are added to the saved ones, which must not turn into readings."""
     if "missing" in data:
         data = data | {"missing": tuple(dict.fromkeys((*saved.missing, *data["missing"])))}
     if "target" in data or "normal" in data:
@@ -23,24 +23,21 @@ def with_data(saved: DataChoices, data: dict[str, Any]) -> DataChoices:
 def with_method(base: Settings, method: dict[str, Any], alarms: dict[str, Any]) -> Settings:
     """`method` may also name a `scheduler`. What is None was not given."""
     method, alarms = ({k: v for k, v in given.items() if v is not None} for given in (method, alarms))
+    scheduler = method.pop("scheduler", None)
     return replace(
         base,
-        calibration=_calibration(
-            base, {name: value for name, value in method.items() if name != "scheduler"}
-        ),
+        calibration=_calibration(base, method),
         alarms=_alarms(base.alarms, alarms, method.get("pfa")),
-        recalibration=changed(base.recalibration, scheduler=method.get("scheduler")),
+        recalibration=changed(base.recalibration, scheduler=scheduler),
     )
 
 
 def _calibration(base: Settings, method: dict[str, Any]) -> CalibrationSettings:
     saved = base.calibration
     given = {*method, *["density"] * bool(method.get("options"))}
-    if (
-        method.get("auto", saved.auto) is True
-        and (free := tuple(name for name in CHOSEN if name not in given)) != CHOSEN
-    ):
-        method["auto"] = free  # What is given beside it stands.
+    free = tuple(name for name in CHOSEN if name not in given)
+    if method.get("auto", saved.auto) is True and free != CHOSEN:
+        method["auto"] = free  # It chooses only what was not given.
     if base.data.no_label and "density" not in method and registry.find(saved.density).needs_targets:
         method["density"] = next(entry.name for entry in registry.installed()[0] if not entry.needs_targets)
     kept = saved.options if method.get("density", saved.density) == saved.density else {}

@@ -46,9 +46,7 @@ class DataChoices(Section, frozen=True):
     encoding: str | None = None
     delimiter: str | None = None
     decimal: Literal[".", ","] | None = None
-    usual_decimal: Literal[".", ","] | None = (
-        None  # What earlier files showed: a hint, where `decimal` is an order.
-    )
+    usual_decimal: Literal[".", ","] | None = None  # What earlier files used. It is only a hint.
     skip_rows: int | None = None
     header: bool | None = None
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
@@ -118,7 +116,7 @@ class AlarmSettings(Section, frozen=True):
 
     def aims_as(self, other: AlarmSettings) -> bool:
         """Whether the two ask the same of the alarm threshold."""
-        if self.budget_hours or self.prior or other.budget_hours or other.prior:
+        if not (self.follows_a_level and other.follows_a_level):
             return self == other
         return (self.pfa or DEFAULT_ALARM_PFA) == (other.pfa or DEFAULT_ALARM_PFA)
 

@@ -50,11 +50,14 @@ class Evidence:
         nontargets, targets = classes
         thresholds = [*calibration.thresholds, deployment.alarm.threshold]
         axis = scales.scores(nontargets, np.concatenate(shown), thresholds)
-        return cls(
-            deployment,
+        curve = (
             _roc(deployment, nontargets, targets)
             if calibration.targets
-            else _tail(deployment, nontargets, axis),
+            else _tail(deployment, nontargets, axis)
+        )
+        return cls(
+            deployment,
+            curve,
             _histograms(deployment, nontargets, targets, axis),
             int(np.count_nonzero((held_out < axis.low) | (held_out > axis.high))),
             _features(calibration, deployment.limits),
@@ -145,8 +148,7 @@ def _features(calibration: Calibration, normal: FeatureLimits) -> list[Feature]:
         return list(map(feature, range(min(len(flat), _FEATURES))))
     coefficients = np.ravel(calibration.model.coefficients)
     # A feature that moves only in targets may be the best of all. Its limits are three of its ranges apart.
-    effects = (
-        coefficients * np.where(flat, (normal.ceiling - normal.floor) / 3, normal.high - normal.low) + 0.0
-    )
+    ranges = np.where(flat, (normal.ceiling - normal.floor) / 3, normal.high - normal.low)
+    effects = coefficients * ranges + 0.0  # Adding 0 turns -0 into 0.
     strongest = np.argsort(-abs(effects), kind="stable")[:_FEATURES].tolist()
     return [feature(i, coefficients[i], effects[i]) for i in strongest]

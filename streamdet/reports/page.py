@@ -25,7 +25,7 @@ _TEMPLATES = Environment(
 )
 _TEMPLATES.filters |= {
     "count": "{:,.0f}".format,
-    "number": "{:.4g}".format,
+    "figure": text.figure,
     "percent": text.percent,
     "interval": text.percent_range,
 }

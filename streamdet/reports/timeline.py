@@ -93,12 +93,11 @@ class Timeline:
         rows = self._rows[places]
         t = self._replay.rows.t[rows - self._replay.timing.warmup]
         if np.isnan(t).any():
-            return scales.Scale(
-                first, end, list(zip(places, map("{:,}".format, rows), strict=True))
-            ), "row of the recording"
-        end_of_time = len("2024-01-31 14:30:00" if np.ptp(t) < 3600 else "2024-01-31 14:30")
-        words = [when(own, zone)[:end_of_time].replace(" ", "\n") for own in t]
-        return scales.Scale(first, end, list(zip(places, words, strict=True))), f"time ({zone})"
+            words, label = [f"{row:,}" for row in rows], "row of the recording"
+        else:
+            letters = len("2024-01-31 14:30:00" if np.ptp(t) < 3600 else "2024-01-31 14:30")
+            words, label = [when(own, zone)[:letters].replace(" ", "\n") for own in t], f"time ({zone})"
+        return scales.Scale(first, end, list(zip(places, words, strict=True))), label
 
 
 def _up_to(most: float, steps: int) -> scales.Scale:

@@ -54,12 +54,12 @@ class Browsing:
         at, last = held.searchsorted([id - 1, cleared["cursor"] if cleared else history.head]).tolist()
         margin = max(_AROUND, (last - at) // 3)
         times = [raised["t"], (cleared or raised)["t"], *near["t"].tolist()]
-        if id > history.tail:
-            times += history.values(
-                "t", held[max(at - margin, 0) : last + margin][[0, -1] * bool(len(held))]
-            ).tolist()
-        else:
-            times += [raised["t"] - (max(times) - min(times)) / 3, max(times) + (max(times) - min(times)) / 3]
+        if id <= history.tail:  # It has left the ring.
+            margin_s = (max(times) - min(times)) / 3
+            times += [raised["t"] - margin_s, max(times) + margin_s]
+        elif len(held):
+            around = held[max(at - margin, 0) : last + margin]
+            times += history.values("t", around[[0, -1]]).tolist()
         names = [*(own["name"] for own in raised.get("features", [])), *store.version.features]
         features = self._indexes(list(dict.fromkeys(names))[:_FEATURES])
         window = Window(min(times), max(times) if cleared else None)
@@ -71,7 +71,7 @@ class Browsing:
         }
 
     def timeline(self, source: str, window: Window, features: Sequence[str]) -> Timeline:
-        """Without `features`, of the first few."""
+        """Of the first few features, if `features` is empty."""
         chosen = self._indexes(features or self._store.version.features[:_FEATURES])
         return timeline(self._store, self.outlines, source, self._held(source), window, chosen)
 

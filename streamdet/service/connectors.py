@@ -49,7 +49,7 @@ class Connectors:
         self._outputs: dict[str, Output] = {}
 
     def start(self) -> None:
-        """An output that was edited cannot be told from a new one, so both take over from any that is gone."""
+        """An edited output looks like a new one. So a new one takes the place of any removed one of its kind."""
         settings, now = self._detector.store.settings, self._detector.clock.monotonic()
         inputs, outputs = named_inputs(settings.inputs), named_outputs(settings.outputs)
         self._states = {name: _State("mqtt", None, now) for name, own in inputs.items() if own.is_mqtt}
@@ -83,8 +83,7 @@ class Connectors:
             detector.chore(partial(self._subscribed, name, progress.session == "new"))
         if state.key is None:
             return None
-        if progress.place not in (None, self._outputs[state.key].place):
-            assert progress.place
+        if progress.place and progress.place != self._outputs[state.key].place:
             self._outputs[state.key] = Output(state.kind, progress.place)
             detector.chore(lambda: self._log.set_outputs(self._outputs))
         return self._outputs[state.key].place

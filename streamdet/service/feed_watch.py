@@ -20,11 +20,11 @@ _MOST_RESCORED = 20_000  # Samples, in one look. The next look goes on from ther
 class FeedWatch:
     def __init__(self, store: Store, policy: Policy) -> None:
         self._store, self._policy, self._number = store, policy, 0
-        self._expected: dict[Deployment, Expectation] = {}  # These two are for that version.
+        self._expected: dict[Deployment, Expectation] = {}  # Both caches are for the version `_number`.
         self._rescored: dict[str, Floats] = {}
 
     def states(self, feeds: Mapping[str, Feed]) -> dict[Scope, FeedState]:
-        """Of each source that is out of line. The key None is for those that have sent too little, taken together."""
+        """Of each source that floods or is quiet. The key None is for all those that have sent too little."""
         version, fewest = self._store.version, self._policy.fewest_judged_samples
         if self._number != version.number:
             self._number, self._expected, self._rescored = version.number, {}, {}

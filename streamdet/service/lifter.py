@@ -32,9 +32,8 @@ class Lifter:
     def look(self, labels_too: bool = True) -> str:
         """Return what changed, in words. A fit that is running goes first, since its result may replace the lift."""
         store, version = self._store, self._store.version
-        moved = (
-            version.lifts and store.history.head >= self._head + self._policy.lift_window // _LOOKS_A_WINDOW
-        )
+        step = self._policy.lift_window // _LOOKS_A_WINDOW
+        moved = version.lifts and store.history.head >= self._head + step
         changes = store.labels.changes if labels_too else self._changes
         if not (moved or changes != self._changes) or self._detector.recalibrator.busy or version.unusable:
             return ""
@@ -66,14 +65,9 @@ class Lifter:
     def _next(self, scope: Scope, feed: Positions, lift: Lift | None, judged: bool) -> Lift | None:
         store, policy, version = self._store, self._policy, self._store.version
         deployment = version.unlifted[scope]
-        lifting, sources = (
-            Lifting(deployment, version.method.alarms, policy),
-            self._sources_in(feed, scope),
-        )
-        window = min(
-            max(policy.lift_window, round(policy.lift_false_alarms / deployment.alarm.pfa)) * sources,
-            _MOST_IN_A_WINDOW,
-        )
+        lifting = Lifting(deployment, version.method.alarms, policy)
+        per_source = max(policy.lift_window, round(policy.lift_false_alarms / deployment.alarm.pfa))
+        window = min(per_source * self._sources_in(feed, scope), _MOST_IN_A_WINDOW)
         if judged and lift:
             asked = {id for step in lift.steps for id in step.alarms}
             lift = lifting.without_withdrawn(lift, store.labels.judged_false(asked))
@@ -105,15 +99,12 @@ class Lifter:
         )
         false, true = np.zeros(len(positions), np.int64), np.zeros(len(positions), bool)
         judged = index_of(own.group for own in verdicts)["position"]
-        places, sizes = (
-            np.minimum(positions.searchsorted(judged), len(positions) - 1),
-            [own.group.size for own in verdicts],
-        )
+        places = np.minimum(positions.searchsorted(judged), len(positions) - 1)
+        sizes = [own.group.size for own in verdicts]
         inside = positions[places] == judged
         targets = np.array([own.group.target for own in verdicts], bool).repeat(sizes)[inside]
-        false[places[inside]] = (
-            np.array([own.alarm for own in verdicts], np.int64).repeat(sizes)[inside] * ~targets
-        )
+        alarms = np.array([own.alarm for own in verdicts], np.int64).repeat(sizes)[inside]
+        false[places[inside]] = np.where(targets, 0, alarms)
         true[places[inside]] = targets
         return Stretch(score, detected, source, false, true)
 

@@ -37,16 +37,12 @@ class Outages:
             stand_ins = {source: own for source, own in version.stand_ins.items() if source in outages}
             detector.recalibrator.adjust(version.with_stand_ins(stand_ins))
         # A regular fit shows that there are new labels, or that what a stand-in was made from has changed.
-        asked = (
-            {source: sorted(own) for source, own in outages.items()},
-            version.fitted,
-            self._store.versions.last_fit(),
-        )
+        dead = {source: sorted(own) for source, own in outages.items()}
+        asked = dead, version.fitted, self._store.versions.last_fit()
         if outages and (asked != self._asked or (self.reasons and now >= self._retry_at)):
             self._asked, self._retry_at = asked, now + _RETRY_S
-            detector.recalibrator.submit(
-                Job(outages={name: dict(own) for name, own in outages.items()})
-            ).add_done_callback(lambda _: self._rest(now))
+            job = Job(outages={name: dict(own) for name, own in outages.items()})
+            detector.recalibrator.submit(job).add_done_callback(lambda _: self._rest(now))
         self._asked = self._asked if outages else None
 
     def _rest(self, began: float) -> None:
@@ -69,12 +65,10 @@ class Outages:
             if code in suspects or name in version.stand_ins
         }
         start = history.tail
-        theirs = start + np.flatnonzero(np.isin(history.column("code", start, history.head), list(names)))
-        newest = (
-            theirs[newest_of_each(history.values("code", theirs), policy.recovery_samples)]
-            if len(theirs)
-            else theirs
-        )
+        wanted = np.isin(history.column("code", start, history.head), list(names))
+        if not len(theirs := start + np.flatnonzero(wanted)):
+            return {}
+        newest = theirs[newest_of_each(history.values("code", theirs), policy.recovery_samples)]
         found: dict[str, Outage] = {}
         for code, own in indexes_by(history.values("code", newest)):
             if (name := names.get(code)) is None:
@@ -82,6 +76,7 @@ class Outages:
             regular, X = version.regular(name).calibration, history.values("X", newest[own])
             lost = regular.missing(X)
             was = version.stand_ins[name].calibration.ignored if name in version.stand_ins else ()
+            # A sensor dies after a few missing values in a row, and recovers only when none of the newest is missing.
             dead = lost[-policy.outage_samples :].sum(axis=0) == policy.outage_samples
             dead[list(was)] |= lost[:, list(was)].any(axis=0)
             outage: dict[int, float | None] = {j: float(X[-1, j]) for j in stuck[code] if j is not None}

@@ -1,6 +1,6 @@
 """What the outputs are to send: every raise and clear, and between them the events that need a person.
 
-Both are stored, so an output that is down costs no memory. What a full disk cannot take is handed out all the same.
+Both are stored, so an output that is down costs no memory. If the disk is full, they are still sent, from memory.
 """
 
 import heapq
@@ -8,7 +8,7 @@ import math
 from collections import defaultdict, deque
 from collections.abc import Iterable
 from itertools import islice
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from streamdet.model.events import Alarm, Event, EventKind
 from streamdet.model.replies import Letter, Place
@@ -43,11 +43,12 @@ class Outbox:
         elif kind not in _ONCE:
             return
         if self._store.settings.outputs:
-            self._heard.append({key: event[key] for key in event if key not in ("candidate", "at")})  # type: ignore[arg-type, literal-required]
+            public = {key: value for key, value in event.items() if key not in ("candidate", "at")}
+            self._heard.append(cast(Event, public))
 
     def write(self) -> None:
-        while self._heard:
-            self._unstored.append(self._numbered("event", self._heard.popleft()))
+        if count := len(self._heard):  # Other threads may add more meanwhile.
+            self._unstored += self._numbered("event", (self._heard.popleft() for _ in range(count)))
         if self._unstored:
             with self._store.transaction():
                 self._log.add(list(self._unstored), self._store.settings.storage.alarms)
@@ -55,10 +56,8 @@ class Outbox:
 
     def send_late(self, raises: Iterable[Alarm]) -> None:
         """Inside the transaction that ends their shelf."""
-        for own in raises:
-            self._log.add(
-                [*self._unstored, self._numbered("alarm", own)], self._store.settings.storage.alarms
-            )
+        if late := self._numbered("alarm", raises):
+            self._log.add([*self._unstored, *late], self._store.settings.storage.alarms)
 
     def end(self) -> Place:
         unstored = self._unstored[-1]["notice"] if self._unstored else 0
@@ -92,6 +91,9 @@ class Outbox:
         raises = self._store.alarms.open(None, -1)
         return [own for own in raises if own["id"] <= first.get(own["source"], math.inf)]
 
-    def _numbered(self, topic: str, message: Alarm | Event) -> Letter:
+    def _numbered(self, topic: str, messages: Iterable[Alarm | Event]) -> list[Letter]:
         cursor, newest = self.end()
-        return Letter(topic=topic, message=message, cursor=cursor, notice=newest + 1)
+        return [
+            Letter(topic=topic, message=message, cursor=cursor, notice=notice)
+            for notice, message in enumerate(messages, newest + 1)
+        ]

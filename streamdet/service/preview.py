@@ -16,9 +16,8 @@ from streamdet.stream.history import Levels
 class Previewed(NamedTuple):
     score: Floats
     level: Levels
-    kind: (
-        NDArray[np.intp] | None
-    )  # If there are several: an index into the version's kinds, or -1 below every level.
+    # An index into the version's kinds, or -1 below every level. None if there is only one kind.
+    kind: NDArray[np.intp] | None
 
 
 class Preview:
@@ -45,8 +44,7 @@ class Preview:
         series, detected = Series.of(X[judged], t[judged], codes[judged]), np.flatnonzero(levels[judged] > 0)
         for code, members in indexes_by(codes[judged[detected]] * (len(version.serving) > 1)):
             calibration = version.deployment(sources[code]).calibration
-            best = calibration.score_kinds(series[detected[members]]).argmax(axis=1)
-            kinds[judged[detected[members]]] = np.take(
-                list(map(version.kinds.index, calibration.kinds)), best
-            )
+            rows, indexes = detected[members], list(map(version.kinds.index, calibration.kinds))
+            best = calibration.score_kinds(series[rows]).argmax(axis=1)
+            kinds[judged[rows]] = np.take(indexes, best)
         return Previewed(scores[known:], levels[known:], kinds[known:])

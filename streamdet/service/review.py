@@ -20,27 +20,22 @@ _SPREAD = 3  # They are taken from this many times as much of the newest feed.
 def stretches(
     detector: Detector, troubles: Sequence[Trouble], ranked: Sequence[str]
 ) -> Iterator[ReviewStretch]:
-    """`ranked` are the sources, worst first. They stand in where a trouble is about all of them."""
-    store, history = detector.store, detector.store.history
+    """`ranked` are the sources, worst first. They are used when a trouble names no source."""
+    store, history, zone = detector.store, detector.store.history, detector.store.settings.timezone
     asked = [trouble["source"] for trouble in troubles if trouble["kind"] in _NEED_LABELS]
     sources = [name for name in asked if name is not None] + (list(ranked) if None in asked else [])
-    feeds = history.feeds(chosen := list(dict.fromkeys(sources))[:_SOURCES]) if asked else {}
-    for source in (name for name in chosen if name in feeds) if asked else ():
+    chosen = list(dict.fromkeys(sources))[:_SOURCES]
+    feeds = history.feeds(chosen) if chosen else {}
+    for source in (name for name in chosen if name in feeds):
         size = math.ceil(_FALSE_ALARMS / store.version.deployment(source).alarm.pfa)
-        feed = feeds[source][feeds[source] > store.labels.last_position(source)][
-            -size * _STRETCHES * _SPREAD :
-        ]
-        count = min(_STRETCHES, -(-len(feed) // size))
+        unlabelled = feeds[source][feeds[source] > store.labels.last_position(source)]
+        feed = unlabelled[-size * _STRETCHES * _SPREAD :]
+        count = min(_STRETCHES, math.ceil(len(feed) / size))
         for end in (len(feed) * (i + 1) // count for i in range(count)):
             t = history.values("t", feed[max(end - min(size, len(feed) // count), 0) : end])
             start, last = math.floor(t.min()), math.ceil(t.max())
             words = ["streamdet", "label", str(store.folder.path.resolve()) if store.folder else "DIR"]
             words += [f"--source={source}"] * bool(source)
-            words += [
-                "--from",
-                instant(start, store.settings.timezone),
-                "--to",
-                instant(last, store.settings.timezone),
-            ]
-            command = shlex.join([*words, "--as", "non-target"])
+            words += ["--from", instant(start, zone), "--to", instant(last, zone), "--as", "non-target"]
+            command = shlex.join(words)
             yield {"source": source, "start": start, "end": last, "samples": len(t), "command": command}

@@ -16,7 +16,7 @@ class _Episode:
     wrong: bool
     cleared: Alarm | None = None
     seen: int = 0  # The position up to which its detections are counted.
-    lead: int = 0  # Of the targets among them, over the non-targets.
+    lead: int = 0  # How many more of those were targets than non-targets.
 
 
 class Reviewer:
@@ -31,9 +31,8 @@ class Reviewer:
     def see(self, alarms: Sequence[Alarm]) -> None:
         for alarm in alarms:
             if alarm["state"] == "raised" and self._rng.random() < self._reviewed:
-                self._waiting[alarm["id"]] = _Episode(
-                    alarm, self._rng.random() < self._wrong, seen=alarm["id"] - 1
-                )
+                wrong = self._rng.random() < self._wrong
+                self._waiting[alarm["id"]] = _Episode(alarm, wrong, seen=alarm["id"] - 1)
             elif alarm["state"] == "cleared" and alarm["id"] in self._waiting:
                 self._waiting[alarm["id"]].cleared = alarm
 

@@ -19,7 +19,7 @@ from streamdet.text import duration, lift_words, percent, quoted, source_words, 
 if TYPE_CHECKING:
     from streamdet.service.detector import Detector
 
-NAMED = 5  # Sources, for each sort of trouble.
+NAMED = 5  # How many sources are named for each sort of trouble.
 _RELABEL = f"Label a recent stretch and recalibrate. {ADVICE}"
 _CONFIRM = "A later version serves now. Label a stretch that it has served, to see whether it keeps the rate."
 _FEED: dict[FeedState, str] = {
@@ -27,9 +27,9 @@ _FEED: dict[FeedState, str] = {
     "quiet": f"scores far lower than expected, or varies far less, so faults may be missed. {_RELABEL}",
 }
 _HEALTH = {
-    "stuck": "has a stuck sensor. Unless it is judged without that, its P_FA and P_D do not hold. Repair the sensor.",
-    "missing": "has missing values. A sample that lacks a feature in use is unjudged. Repair the sensor.",
-    "outside": "has values far outside those calibrated on. Check the process, the sensor and its units.",
+    "stuck": "has a stuck sensor. Its P_FA and P_D hold only if it is judged without that sensor. Repair the sensor.",
+    "missing": "has had missing values recently. A sample that lacks a feature in use is unjudged. Check the sensor.",
+    "outside": "has values far outside those in its calibration. Check the process, the sensor and its units.",
     "drift": f"has drifted, unless it is in a long fault. {_RELABEL}",
     "silent": "has stopped sending. Check the sensor and its link.",
 }
@@ -48,9 +48,8 @@ def find(
     for message in filter(None, [report["rejecting"], *detector.host.turned_away()]):
         yield Trouble(kind="refusing", source=None, message=message)
     yield from detector.connectors.troubles()
-    if stale := stale_labels(
-        report["newest_fair_label_age_s"], detector.store.settings.recalibration.stale_hours
-    ):
+    stale_hours = detector.store.settings.recalibration.stale_hours
+    if stale := stale_labels(report["newest_fair_label_age_s"], stale_hours):
         yield Trouble(kind="labels_stale", source=report["source"], message=stale)
     yield from _of_versions(report, detector)
     yield from _of_rates(report, detector)
@@ -71,10 +70,8 @@ def find(
     own = [entry["source"] for entry in report["sources"] if entry["source"] in version.deployments]
     found = (_of_targets(scope, detector) for scope in (own if version.per_source else [None]))
     yield from islice(chain.from_iterable(found), NAMED)
-    if (
-        not report["per_source"]
-        and len({entry["feed"] for entry in report["sources"] if entry["detection_rate"] is not None}) > 1
-    ):
+    states = {entry["feed"] for entry in report["sources"] if entry["detection_rate"] is not None}
+    if not report["per_source"] and len(states) > 1:
         message = "The sources differ, and share one calibration. If they go on differing, set calibration.per_source."
         yield Trouble(kind="sources_differ", source=None, message=message)
     if aside := min(report["buffer"]["set_aside"], detector.store.labels.misfits(report["source"])):
@@ -115,9 +112,8 @@ def _of_versions(report: Status, detector: Detector) -> Iterator[Trouble]:
             message = f"Held back at the last recalibration. {naming_source(refusal)}"
             yield Trouble(kind="held_back", source=refusal["source"], message=message)
     if detector.recalibrator.method() != detector.store.settings.method:
-        message = (
-            "A rollback undid what the settings ask for. Edit them, or apply them with `recalibrate --force`."
-        )
+        advice = "Edit them, or apply them with `streamdet recalibrate DIR --force`."
+        message = f"A rollback undid what the settings ask for. {advice}"
         yield Trouble(kind="settings_unused", source=None, message=message)
 
 
@@ -165,9 +161,7 @@ def _of_health(entry: SourceStatus, detector: Detector) -> Iterator[Trouble]:
         )
         yield Trouble(kind="stand_in", source=source, message=f"{source_words(source)} {found}. {why}")
     for kind in entry["health"]:
-        yield Trouble(
-            kind=kind, source=entry["source"], message=f"{source_words(entry['source'])} {_HEALTH[kind]}"
-        )
+        yield Trouble(kind=kind, source=source, message=f"{source_words(source)} {_HEALTH[kind]}")
 
 
 def _of_false_alarms(source: str, detector: Detector, labelled: Labelled | None) -> Iterator[Trouble]:
@@ -222,9 +216,8 @@ def _of_targets(source: Scope, detector: Detector) -> Iterator[Trouble]:
     elif oldest.surely_under(policy.least_pd_share * of_oldest) and targets.baseline_holds(
         deployment, policy
     ):
-        advice = (
-            "They may be another kind of fault. Name the kinds with --normal, or try `streamdet compare`."
-        )
+        advice = "They may be another kind of fault. Name the kinds with `streamdet calibrate --normal`, "
+        advice += "or try `streamdet compare`."
         yield _misses(source, oldest, "oldest", of_oldest, advice)
     if targets.are_outdated(deployment, version.method.buffer.rows, policy):
         found = "has hardly any targets from how it runs now, so its P_D may not hold."
@@ -239,7 +232,7 @@ def _misses(source: Scope, rate: Rate, which: str, claimed: float, advice: str) 
 
 
 def _of_memory(entry: SourceStatus, detector: Detector, feed: Feed | None) -> Iterator[Trouble]:
-    """Times of arrival may be at any pace, so a quick feed is blamed only if it is out of line."""
+    """A quick feed may only be a backlog arriving, so its pace is blamed only if it also floods or is quiet."""
     source, deployment = entry["source"], detector.version.deployment(entry["source"])
     model, n = deployment.calibration.composite, detector.policy.fewest_targets
     if not (model and model.memory and feed and deployment.period_s):

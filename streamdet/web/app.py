@@ -152,20 +152,11 @@ class _Console:
         return Response(metrics.exposition(fleet.status, not fleet.trouble), media_type=metrics.CONTENT_TYPE)
 
     def report(self, request: Request) -> Response:
-        """By the command, whose memory and time are then not the console's."""
+        """The command writes it, so that it costs the console neither memory nor time."""
         self.access.viewer(request).require("read")
-        words = [
-            sys.executable,
-            "-P",
-            "-m",
-            "streamdet",
-            "report",
-            str(self._folder.path.resolve()),
-            "--out=-",
-        ]
-        words += [
-            f"--source={name}" for name in request.query_params.getlist("source")[:1] if "\0" not in name
-        ]
+        folder, sources = str(self._folder.path.resolve()), request.query_params.getlist("source")
+        words = [sys.executable, "-P", "-m", "streamdet", "report", folder, "--out=-"]
+        words += [f"--source={name}" for name in sources[:1] if "\0" not in name]
         if not self._reporting.acquire(blocking=False):
             raise StreamdetError("Another report is being written. Try again in a moment.", "busy")
         try:
@@ -199,7 +190,7 @@ class _Console:
 
     def change(self, request: Request, body: bytes) -> dict[str, str]:
         viewer, name = self.access.viewer(request), request.path_params["name"]
-        if viewer.name is None or name == "log":  # No file is read for one who could not use it.
+        if viewer.name is None or name == "log":  # Check first, so that no stranger's file is read.
             viewer.require("label")
         if name != "log" and name not in CHANGES:
             raise StreamdetError(f"There is no such change. There are log, {', '.join(CHANGES)}.", "no_match")

@@ -12,7 +12,7 @@ from streamdet.labels.screening import ADVICE
 from streamdet.model.replies import SourceStatus, Status, Trouble
 from streamdet.text import percent, quoted
 
-_BROKEN = {"stuck": "Stuck: {}.", "missing": "Missing: {}.", "silent": "It has stopped sending."}
+_BROKEN = {"stuck": "Stuck: {}.", "missing": "Recently missing: {}.", "silent": "It has stopped sending."}
 _MOVED = {"outside": "Far out of range: {}.", "drift": "Drifted: {}."}
 
 
@@ -47,7 +47,7 @@ SORTS = {
     "moved": Sort(
         "Readings moved",
         "note",
-        "If this is a real fault, see to the process. If it is the new normal, label it and recalibrate.",
+        "If this is a real fault, check the process. If it is the new normal, label it and recalibrate.",
         lambda own: _MOVED.keys() & own["health"],
     ),
 }
@@ -69,13 +69,17 @@ _OTHERS = {
     "quiet": ("Blind", "source"),
     "refusing": ("Input refused", ""),
 }
+_HERE = {
+    ADVICE: "Label whole stretches on a source's timeline, whether or not they alarmed.",
+    "anyway with --force": "anyway with “Force it” on the Versions page",
+}
 
 
 def for_here(message: str) -> str:
-    """The detector's advice names a command, which the console's own way takes the place of."""
-    return message.replace(
-        ADVICE, "Label whole stretches on a source's timeline, whether or not they alarmed."
-    )
+    """The detector's advice names commands and flags. Name the console's own controls instead."""
+    for advice, here in _HERE.items():
+        message = message.replace(advice, here)
+    return message
 
 
 class Other(NamedTuple):
@@ -118,9 +122,8 @@ class Attention:
             return "It scores far lower than expected, or varies far less."
         if sort == "flooding":
             rate = own["detection_rate"]
-            return "It detects far more than expected" + (
-                f": {percent(rate)} of its recent samples." if rate else "."
-            )
+            share = f": {percent(rate)} of its recent samples" if rate else ""
+            return f"It detects far more than expected{share}."
         said = [
             words.format(quoted(self.features.get((own["source"], kind), []), 3) or "a feature")
             for kind, words in (_BROKEN if sort == "broken" else _MOVED).items()

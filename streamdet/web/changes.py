@@ -46,7 +46,7 @@ def _received(receipt: Receipt) -> Said:
 def _decided(outcome: Outcome) -> Said:
     if outcome["adopted"]:
         return Said(f"Version {outcome['calibration']['version']} serves. {outcome['reason']}")
-    return Said(f"Not adopted. {outcome['reason']}", "warn")
+    return Said(f"Not adopted. {for_here(outcome['reason'])}", "warn")
 
 
 def _verdict(client: Control, form: Fields) -> Said:
@@ -75,16 +75,21 @@ def label_log(client: Control, form: Fields, content: bytes) -> Said:
         suffix = Path(form.get("name", "")).suffix
         path = Path(folder, f"log{suffix if suffix[1:].isalnum() and len(suffix) < 10 else ''}")
         path.write_bytes(content)
+
+        def reworded(message: str) -> str:
+            flags = " Flags are for the command `streamdet label DIR --log FILE`." if " --" in message else ""
+            return message.replace(str(path), form.get("name", "The log")) + flags
+
         try:
             intervals = read_intervals(path, client.timezone, choices, notes, None, None)
         except StreamdetError as error:
-            raise StreamdetError(str(error).replace(str(path), form.get("name", "The log"))) from None
+            raise StreamdetError(reworded(str(error))) from None
     intervals = [replace(own, source=own.source or form.get("source", "")) for own in intervals]
     receipts, unmatched = label_each(client, standing_parts(intervals, notes))
     nontargets, targets = sum(own.nontargets for own in receipts), sum(own.targets for own in receipts)
     stretches = f"{len(receipts):,} stretch{'es' * (len(receipts) != 1)}"
     said = [f"Labelled {stretches}: {nontargets:,} non-targets and {targets:,} targets."]
-    said += [note.replace(str(path), form.get("name", "The log")) for note in notes]
+    said += map(reworded, notes)
     said += [for_here(own.message) for own in receipts if own.set_aside][:1]
     said += [f"{len(unmatched):,} were not labelled. The first: {own}" for own in unmatched[:1]]
     return Said(" ".join(said), "warn" if len(said) > 1 else "good")

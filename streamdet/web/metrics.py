@@ -58,7 +58,7 @@ class _Status(Collector):
         live, calibration, log = status["live"], status["calibration"], status["log"]
         age_s = status["newest_fair_label_age_s"]
         yield _metric("scoring", "1 when the health check passes.", self._scoring)
-        yield _metric("loop_lag_seconds", "Since the scoring loop last came round.", status["loop_lag_s"])
+        yield _metric("loop_lag_seconds", "Since the scoring loop last ran.", status["loop_lag_s"])
         yield _metric("samples_total", "Samples received.", status["samples"])
         yield _metric("rejected_messages_total", "Messages refused as invalid.", status["rejected_messages"])
         yield _metric("missed_messages_total", "Gaps in senders' seq.", status["missed_messages"])

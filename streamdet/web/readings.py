@@ -16,7 +16,7 @@ from streamdet.web.sharing import Line, Shared
 from streamdet.wire import control as ops
 
 _LAG_S = 5.0
-_UNJUDGED = 100  # For each source: with that many in a row, the detector is blind.
+_UNJUDGED = 100  # With this many unjudged samples in a row for each source, the detector is blind.
 _OPEN_LISTED = 25
 
 
@@ -26,7 +26,7 @@ def trouble_of(status: Status, newest_scores: Callable[[int], list[float]]) -> s
     if lag_s is None:
         return "The scoring loop is not running."
     if lag_s > _LAG_S:
-        return f"The scoring loop has not come round for {lag_s:.0f} s."
+        return f"The scoring loop has been stalled for {lag_s:.0f} s."
     if rejecting := status["rejecting"]:
         return rejecting
     for most in (1, min(_UNJUDGED * max(status["source_count"], 1), 10_000)):
@@ -45,7 +45,7 @@ class Fleet:
 
     @cached_property
     def sources(self) -> list[SourceStatus]:
-        """Rows that were calibrated on without a source's name are no source, once a named one is known."""
+        """The unnamed source is left out if it has only the rows that were calibrated on."""
         listed = self.status["sources"]
         return [own for own in listed if own["source"] or own["newest"] or own["health"] or own["open_alarm"]]
 
@@ -70,7 +70,7 @@ class Readings:
         self._others = Shared(self._line.lock, share=0.01, oldest_s=30)
 
     def fleet(self) -> tuple[Fleet, float]:
-        """Like the others, with its age in seconds."""
+        """Each reading comes with its age in seconds."""
         return self._fleet.get(None, self._read_fleet)
 
     def open_alarms(self) -> tuple[FoundAlarms, float]:

@@ -1,9 +1,7 @@
 """Fills in the templates. Whatever they are given is escaped."""
 
-from datetime import datetime
 from functools import lru_cache
 from typing import Any
-from zoneinfo import ZoneInfo
 
 import jinja2
 import msgspec
@@ -16,10 +14,8 @@ from streamdet.web.fields import link
 
 
 def _exact(t: float, timezone: str) -> str:
-    """As a form takes it back: with its offset, unless that is always none."""
-    moment = datetime.fromtimestamp(t, ZoneInfo(timezone)).isoformat(
-        " ", "milliseconds" if t % 1 else "seconds"
-    )
+    """A time for a form's field, which reads back as the same time."""
+    moment = text.instant(t, timezone, "milliseconds" if t % 1 else "seconds")
     return moment.removesuffix("+00:00") if timezone == "UTC" else moment
 
 
@@ -46,7 +42,7 @@ _TEMPLATES.filters.update(
     for_here=for_here,
     exact=_exact,
     count="{:,}".format,
-    figure="{:.4g}".format,
+    figure=text.figure,
     at="@{:.3f}".format,
     json=lambda value: msgspec.json.encode(value).decode(),  # Bytes become base64.
     key=lambda value: xxh32_hexdigest(repr(value).encode()),  # For an element's id, by which updates find it.

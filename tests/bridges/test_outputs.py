@@ -51,7 +51,7 @@ def test_a_dead_or_slow_output_delays_no_other_and_catches_up_after_a_restart(de
             assert len(receiver.alarms) == 300
 
 
-def test_a_receiver_that_redirects_or_knows_only_alarms_loses_none(detector):
+def test_a_receiver_that_redirects_fails_or_knows_only_alarms_loses_none(detector):
     with Receiver(lambda body: 302) as receiver:
         headers = {"X-Token": {"env": "TOKEN"}}
         edit_settings(detector, server={"silence_s": 0.2}, outputs=[webhook(receiver, headers=headers)])
@@ -60,8 +60,11 @@ def test_a_receiver_that_redirects_or_knows_only_alarms_loses_none(detector):
             assert "redirects" in eventually(lambda: connector(server, "webhook")["error"])
             eventually(lambda: server.events("silent"))
             server.client.score([QUIET] * 10, "pump")
+            receiver.answer = lambda body: 500  # Unlike an event, an alarm is never passed over for this.
+            eventually(lambda: "HTTP 500" in connector(server, "webhook")["error"])
             receiver.answer = lambda body: 200 if "state" in body else 400
             eventually(lambda: len(receiver.alarms) == 2 and connector(server, "webhook")["rejected"])
+            assert receiver.alarms == server.client.alarms(0)
             assert receiver.headers[0]["X-Token"] == "a token"
 
 

@@ -111,6 +111,26 @@ def test_most_sensors_dead_leaves_it_unjudged_and_says_why(detector):
         assert "More than half" in here.troubles()["stand_in"]
 
 
+def test_a_stand_in_that_ends_as_every_sensor_dies_is_not_told_as_a_recovery(detector):
+    X = simulate(1, 100)[0]
+    with hosted(detector) as here:
+        for lost in ([0], [0, 1, 2, 3]):
+            here.feed(dead(X, lost))
+            here.clock.now += 60
+        _, ended = [event["message"] for event in here.events if event["kind"] == "stand_in"]
+        assert ended == "The feed no longer has a stand-in, so it needs all its sensors again."
+        assert "More than half" in here.troubles()["stand_in"]
+
+
+def test_a_sensor_that_has_just_recovered_is_not_called_dead(detector):
+    X = simulate(1, 50)[0]
+    with hosted(detector) as here:
+        here.feed(dead(X, 0))
+        here.feed(X)
+        assert [event["features"] for event in here.events if event["kind"] == "stand_in"] == [["a"], []]
+        assert "has had missing values recently" in here.troubles()["missing"]
+
+
 def test_labels_from_an_outage_recalibrate_the_stand_in(detector):
     X, y = simulate(1, 6000, shift=1.0)
     with hosted(detector) as here:

@@ -193,7 +193,9 @@ def test_a_sharp_loss_on_one_source_is_named(tmp_path, monkeypatch):
     with Server(make_fleet(tmp_path / "fleet", {"a": 2.0, "b": 2.0}), "--http", "0") as server:
         visitor, was = Visitor(server, "ann"), server.client.status("b")["alarms"]
         server.client.label(simulate(5, 3000, share=0.3, shift=0.5, separation=3)[0], 0, "b")
-        assert visitor.post("change/recalibrate", source="b")[1]["tone"] == "warn"
+        _, refusal = visitor.post("change/recalibrate", source="b")
+        assert refusal["tone"] == "warn" and "“Force it”" in refusal["message"]
+        assert "--force" not in visitor.text() + visitor.text("versions?source=b")
         assert "held back" in visitor.text("", "concerns") and "Force it" in visitor.text("versions?source=b")
         visitor.post("change/recalibrate", source="b", force=1)
         now = server.client.status("b")["alarms"]
@@ -208,6 +210,12 @@ def test_a_sharp_loss_on_one_source_is_named(tmp_path, monkeypatch):
         assert visitor.post("change/rollback", source="b", to=1)[0] == 200
         assert "Rolled back by ann" in visitor.text("versions") and server.client.status("b")["alarms"] == was
         assert "Set aside: rolled back" in visitor.text("?source=b", "labels")
+
+
+def test_a_log_that_needs_a_flag_names_the_command_that_takes_it(plant):
+    visitor, log = Visitor(plant, "eve"), "start,end\n2026-01-01 00:00,2026-01-01 01:00\n"
+    reply = get(visitor.url, "/change/log?name=week.csv", "POST", log, **visitor.headers)
+    assert "week.csv has no label column" in reply.text and "streamdet label DIR --log FILE" in reply.text
 
 
 def floats(data):
