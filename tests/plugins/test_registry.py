@@ -73,7 +73,7 @@ def test_broken_packages_are_listed_beside_working_ones(install, cli):
 def test_finding_a_name_imports_only_its_plugin(name, imported):
     script = (
         f"import sys; from streamdet.densities.registry import find; find({name!r});"
-        "print([m for m in sys.modules if m.startswith('streamdet_') or m in ('sklearn', 'lightgbm')])"
+        "print([m for m in sys.modules if '.' not in m and m.startswith(('streamdet_', 'sklearn', 'lightgbm'))])"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == str(imported)
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 import streamdet
+from streamdet.densities.spread import clip_outliers, spread_within
 
 BLOCK = 2**16  # Kernel values computed at once: half a megabyte, which stays in the cache.
 
@@ -63,7 +64,7 @@ class Kde:
         if max_kernels < 1 or (bandwidth is not None and bandwidth <= 0):
             raise streamdet.StreamdetError("kde needs a bandwidth above 0 and max_kernels of at least 1.")
         if scaling is None:
-            spread = spread_of(clip_outliers(nontargets), clip_outliers(targets))
+            spread = spread_within(clip_outliers(nontargets), clip_outliers(targets))
             scott = min(len(nontargets), max_kernels) ** (-1 / (np.count_nonzero(spread) + 4))
             width = np.where(spread > 0, spread, np.inf) * (bandwidth or scott)
             scaling = np.median(nontargets, axis=0), 1 / width
@@ -95,24 +96,6 @@ class Kde:
         return KdeModel(
             checked("centre", 1), checked("gain", 1), checked("nontargets", 2), checked("targets", 2)
         )
-
-
-def clip_outliers(samples: np.ndarray) -> np.ndarray:
-    """With glitches pulled in: one wild value would inflate a feature's spread until it was ignored."""
-    if len(samples) < 50:
-        return samples
-    few = max(1, len(samples) // 1000)
-    low, high = np.partition(samples, [few, -1 - few], axis=0)[[few, -1 - few]]
-    return samples.clip(low - (high - low), high + (high - low))
-
-
-def spread_of(nontargets: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """Each feature's standard deviation within the classes or, where there is none, the gap between them."""
-    # Measured from a row of the class, so that a constant's variance is exactly 0.
-    within = sum(len(c) * (c - c[0]).var(axis=0) for c in (nontargets, targets)) / (
-        len(nontargets) + len(targets)
-    )
-    return np.where(within > 0, np.sqrt(within), np.abs(targets[0] - nontargets[0]))
 
 
 def spaced(rows: int, limit: int) -> np.ndarray:
