@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import streamdet
+from tests.faults.hosts import running
 from tests.support import (
     LOUD,
-    Server,
     edit_settings,
     eventually,
     make_detector,
@@ -29,31 +29,31 @@ def serve_and_label(client, X, y, source="", start=T0):
 def test_no_senders_clock_keeps_newer_labels_out(detector, start, source):
     edit_settings(detector, buffer={"rows": 2000})
     run("recalibrate", detector)
-    with Server(detector) as server:
-        serve_and_label(server.client, *simulate(1, 12_000), "a")
-        serve_and_label(server.client, *simulate(2, 3000, shift=0.5), source, start)
-        assert server.client.status()["live"][1]["achieved_pfa"] > 0.05
-        assert server.client.recalibrate()["adopted"]
+    with running(detector) as client:
+        serve_and_label(client, *simulate(1, 12_000), "a")
+        serve_and_label(client, *simulate(2, 3000, shift=0.5), source, start)
+        assert client.status()["live"][1]["achieved_pfa"] > 0.05
+        assert client.recalibrate()["adopted"]
     assert streamdet.load(detector).detect(simulate(3, 20_000, share=0, shift=0.5)[0]).mean() < 0.02
 
 
-def test_rows_that_were_never_served_enter_the_buffer_and_take_their_place_by_time(server):
-    (X, y), client = simulate(1, 200), server.client
+def test_rows_that_were_never_served_enter_the_buffer_and_take_their_place_by_time(client):
+    X, y = simulate(1, 200)
     client.label(X[100:], y[100:], "a", T0 + np.arange(100, 200))
     client.label(X[:100], y[:100], "a", T0 + np.arange(100))
     assert client.buffer("a").X.tolist() == X.tolist()
 
 
-def test_an_interval_means_the_newest_time_that_a_clock_showed_it(server):
+def test_an_interval_means_the_newest_time_that_a_clock_showed_it(client):
     X = simulate(1, 200, share=0)[0]
-    server.client.score(X, "a", np.arange(200) % 100)
-    assert "set back" in server.client.label_interval(10, 59, 0, "a").message
-    assert server.client.buffer("a").X.tolist() == X[110:160].tolist()
+    client.score(X, "a", np.arange(200) % 100)
+    assert "set back" in client.label_interval(10, 59, 0, "a").message
+    assert client.buffer("a").X.tolist() == X[110:160].tolist()
 
 
-def test_a_receipt_says_which_part_of_an_interval_matched(server):
-    server.client.score(simulate(1, 840)[0], t=1_700_002_800 + 2760 + np.arange(840))
-    message = server.client.label_interval(1_700_002_800, 1_700_002_800 + 3599, 0).message
+def test_a_receipt_says_which_part_of_an_interval_matched(client):
+    client.score(simulate(1, 840)[0], t=1_700_002_800 + 2760 + np.arange(840))
+    message = client.label_interval(1_700_002_800, 1_700_002_800 + 3599, 0).message
     assert "only from 2023-11-14 23:46:00" in message
 
 
@@ -75,13 +75,13 @@ def test_a_budget_is_not_kept_by_never_clearing(tmp_path):
 
 
 @pytest.mark.parametrize("order", ["abc", "cba"])
-def test_live_figures_do_not_depend_on_the_order_of_a_replay(server, order):
+def test_live_figures_do_not_depend_on_the_order_of_a_replay(detector, client, order):
     false_alarms = 0
     for source in order:
         X = simulate(ord(source), 7000, share=0, shift=0.35 * (source == "a"))[0]
-        serve_and_label(server.client, X, 0, source)
-        false_alarms += streamdet.load(server.path).detect(X).mean() / 3
-    live = server.client.status()["live"][1]
+        serve_and_label(client, X, 0, source)
+        false_alarms += streamdet.load(detector).detect(X).mean() / 3
+    live = client.status()["live"][1]
     assert live["achieved_pfa"] == live["feed_rate"] == pytest.approx(false_alarms, rel=0.15)
 
 
@@ -111,19 +111,18 @@ def test_figures_name_their_version_and_do_not_outlive_it(server):
 @pytest.mark.parametrize(
     ("shift", "share", "words"), [(-1.2, 0.2, "far lower"), (-0.6, 0, "far lower"), (0.6, 0, "far more")]
 )
-def test_a_feed_that_has_moved_either_way_gets_advice(server, shift, share, words):
-    server.client.score(simulate(1, 8000, share, shift)[0])
-    assert words in " ".join(server.client.status()["advice"])
+def test_a_feed_that_has_moved_either_way_gets_advice(client, shift, share, words):
+    client.score(simulate(1, 8000, share, shift)[0])
+    assert words in " ".join(client.status()["advice"])
 
 
 @pytest.mark.parametrize("share", [0, 0.3])
-def test_fewer_or_more_faults_than_before_get_none(server, share):
-    server.client.score(simulate(1, 8000, share)[0])
-    assert not {"flooding", "quiet"} & {trouble["kind"] for trouble in server.client.status()["troubles"]}
+def test_fewer_or_more_faults_than_before_get_none(client, share):
+    client.score(simulate(1, 8000, share)[0])
+    assert not {"flooding", "quiet"} & {trouble["kind"] for trouble in client.status()["troubles"]}
 
 
-def test_sources_are_ranked_by_harm_and_each_has_its_own_open_alarms(server):
-    client = server.client
+def test_sources_are_ranked_by_harm_and_each_has_its_own_open_alarms(client):
     for number in range(30):
         serve_and_label(client, *simulate(number, 100), f"fine {number}")
         client.score([[-2.0] * 4] * 10, f"fine {number}")

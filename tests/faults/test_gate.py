@@ -48,15 +48,14 @@ def test_a_frozen_sensor_stays_stuck_and_teaches_nothing(tmp_path, lot):
     streamdet.save(first := streamdet.calibrate(X, y, PFA), tmp_path / "d", X)
     frozen = simulate(1, min(20_000, 40 * lot), share=0)[0]
     frozen[:, 0] = 0.25
-    with Server(tmp_path / "d") as server:
-        client = server.client
+    with running(tmp_path / "d") as client:
         client.score(frozen)
         for rows in np.split(frozen, len(frozen) // lot):
             client.label(rows, 0)
         client.recalibrate()
         client.score(frozen[:500])
         eventually(lambda: client.status()["history"]["samples"] == len(frozen) + 500)
-        np.testing.assert_allclose(streamdet.load(server.path).score(X), first.score(X))
+        np.testing.assert_allclose(streamdet.load(tmp_path / "d").score(X), first.score(X))
         assert "stuck" in [condition["kind"] for condition in client.status()["health"]]
         assert any("stuck" in advice for advice in client.status()["advice"])
         assert client.recalibrate(force=True)["calibration"]["nontargets"] > 4000
@@ -110,10 +109,10 @@ def test_with_no_targets_a_flood_that_goes_on_is_cured(tmp_path):
         "--out",
         tmp_path / "d",
     )
-    with Server(tmp_path / "d") as server:
-        server.client.score(simulate(1, 2000, share=0, shift=6)[0], t=T0 + np.arange(2000))
-        server.client.label_interval(T0, T0 + 1699, 0)
-        assert server.client.recalibrate()["adopted"]
+    with running(tmp_path / "d") as client:
+        client.score(simulate(1, 2000, share=0, shift=6)[0], t=T0 + np.arange(2000))
+        client.label_interval(T0, T0 + 1699, 0)
+        assert client.recalibrate()["adopted"]
     assert rates(tmp_path / "d", shift=6)[0] < 0.02
 
 
@@ -126,8 +125,8 @@ def test_a_real_recording_with_no_targets_in_its_warm_up_is_not_left_flooding(da
 
 
 @pytest.mark.parametrize("how", ["rows", "rows with targets", "intervals", "padded intervals"])
-def test_labelling_only_what_did_not_alarm_does_not_lower_the_threshold(server, how):
-    client, before = server.client, rates(server.path)[0]
+def test_labelling_only_what_did_not_alarm_does_not_lower_the_threshold(detector, client, how):
+    before = rates(detector)[0]
     for day in range(6):
         (X, y), t = (
             simulate(day + 1, 3000, share=0.01 * (how == "rows with targets")),
@@ -142,18 +141,18 @@ def test_labelling_only_what_did_not_alarm_does_not_lower_the_threshold(server, 
                 if first <= last:
                     client.label_interval(t[first], t[last], 0)
         client.recalibrate()
-    assert rates(server.path)[0] < 1.35 * before
+    assert rates(detector)[0] < 1.35 * before
     status = client.status()
     assert status["live"][1]["nontargets"] < 1500
     assert any("whole stretch" in advice for advice in status["advice"])
 
 
-def test_a_quiet_feed_labelled_between_its_faults_is_fair(server):
+def test_a_quiet_feed_labelled_between_its_faults_is_fair(client):
     X = simulate(1, 12_000, share=0, shift=-1.5)[0]
     X[np.arange(12_000) % 1000 >= 950] += 6
-    server.client.score(X, t=T0 + np.arange(12_000))
+    client.score(X, t=T0 + np.arange(12_000))
     for start in range(0, 12_000, 1000):
-        assert server.client.label_interval(T0 + start, T0 + start + 949, 0).set_aside == 0
+        assert client.label_interval(T0 + start, T0 + start + 949, 0).set_aside == 0
 
 
 def test_a_rollback_stands_against_the_settings_that_it_undid(detector):
@@ -245,14 +244,12 @@ def fleet(tmp_path):
 
 
 def test_a_job_cannot_give_a_source_a_model_from_too_few_targets(fleet):
-    with Server(fleet) as server:
+    with running(fleet) as client:
         for source, adopted in (("few", False), ("own", True)):
-            rows = server.client.buffer(source)
-            outcome = server.client.install(
-                streamdet.calibrate(rows.X, rows.y, rows.pfa), rows.version, source
-            )
+            rows = client.buffer(source)
+            outcome = client.install(streamdet.calibrate(rows.X, rows.y, rows.pfa), rows.version, source)
             assert outcome["adopted"] == adopted
-        assert server.client.status("few")["served_by"] == "borrowed"
+        assert client.status("few")["served_by"] == "borrowed"
 
 
 @pytest.mark.parametrize("page", ["docs/recalibration.md", "tests/released/manual.md"])
