@@ -39,5 +39,9 @@ def fitted_to(folder: Folder, version: Version, source: Scope) -> Data:
     groups = [own._replace(state=LabelState.FAIR) for own in stored if own.number in numbers]
     then = max((own.received for own in groups), default=0.0)
     indexes = [own.index for own in buffers(groups, version.method, then).values()]
-    t = np.concatenate([[], *(np.where(own["key"] != 0, own["t"], np.nan) for own in indexes)])
+    times: list[Floats] = [np.empty(0)]
+    for index in indexes:
+        timed = index["key"] != 0
+        times.append(np.where(timed, index["t"], np.nan))
+    t = np.concatenate(times)
     return Data.of(t, sorted({own.source for own in groups}))

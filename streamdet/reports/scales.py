@@ -21,7 +21,8 @@ class Scale:
     warp: Callable[[Floats], Floats] | None = None
 
     def __call__(self, values: ArrayLike) -> Floats:
-        clipped = np.clip(np.asarray(values, float), self.low, self.high)
+        numbers: Floats = np.asarray(values, float)
+        clipped = numbers.clip(self.low, self.high)
         ends = np.array([self.low, self.high])
         if self.warp:
             clipped, ends = self.warp(clipped), self.warp(ends)

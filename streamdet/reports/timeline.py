@@ -81,7 +81,8 @@ class Timeline:
         return np.asarray(np.searchsorted(self._rows, rows))
 
     def _sums(self, counts: Sequence[int]) -> Floats:
-        return np.add.reduceat(np.array(counts, float), self._firsts)
+        numbers = np.array(counts, np.float64)
+        return np.add.reduceat(numbers, self._firsts)
 
     def _rates(self, hits: Sequence[int], among: str) -> Floats:
         return self._sums(hits) / np.maximum(self._sums([own[among] for own in self._stretches]), 1)

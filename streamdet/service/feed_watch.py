@@ -36,7 +36,8 @@ class FeedWatch:
                 if source not in self._rescored and room > 0:
                     self._rescored[source] = self._rescore(source, feed)
                     room -= len(self._rescored[source])
-                scores = np.concatenate([self._rescored.get(source, scores[:0]), scores])
+                if (earlier := self._rescored.get(source)) is not None:
+                    scores = np.concatenate([earlier, scores])
             if len(scores) >= fewest:
                 states[source] = self._judge(version.deployment(source), scores)
             else:

@@ -58,8 +58,10 @@ class Lifter:
             which[code] = number.get(version.lift_scope(name), -1)
             since[code] = version.serving_since(name)
         feed = history.feed()
-        feed = feed[history.values("version", feed) >= since[history.values("code", feed)]]
-        found = {i: feed[own] for i, own in indexes_by(which[history.values("code", feed)])}
+        codes = history.values("code", feed)
+        current = history.values("version", feed) >= since[codes]
+        feed, scopes_of = feed[current], which[codes]
+        found = {i: feed[own] for i, own in indexes_by(scopes_of[current])}
         return [(scope, found.get(i, feed[:0])) for i, scope in enumerate(ordered)]
 
     def _next(self, scope: Scope, feed: Positions, lift: Lift | None, judged: bool) -> Lift | None:

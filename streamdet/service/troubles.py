@@ -239,7 +239,9 @@ def _of_memory(entry: SourceStatus, detector: Detector, feed: Feed | None) -> It
         return
     t = detector.store.history.values("t", np.concatenate(feed)[-detector.policy.fewest_judged_samples :])
     advice = "Send each sample's own time, or calibrate on rows at this pace."
-    if np.count_nonzero(abs(np.diff(t[-n:])) > model.memory.gap_s) > n / 2:
+    steps_s = np.diff(t[-n:])
+    too_long = abs(steps_s) > model.memory.gap_s
+    if np.count_nonzero(too_long) > n / 2:
         found = f"sends less often than every {duration(model.memory.gap_s)}, so its memory is always empty"
         yield Trouble(kind="misses", source=source, message=f"{source_words(source)} {found}. {advice}")
     elif entry["feed"] and not 1 / 3 < np.ptp(t) / len(t) / deployment.period_s < 3:

@@ -146,14 +146,15 @@ def _moves(timeline: Timeline) -> dict[str, tuple[float, float] | None]:
 
 def _scatter(recent: Recent) -> dict[str, Any] | None:
     """Where the sources' thresholds differ, each score is shown less its own."""
-    scores, thresholds = np.array(recent["score"], float), np.array(recent["threshold"], float)
+    scores, thresholds = np.array(recent["score"], np.float64), np.array(recent["threshold"], np.float64)
     if not len(scores):
         return None
     relative = bool((thresholds != thresholds[0]).any())
+    shown = scores - thresholds if relative else scores
     return {
-        "t": np.array(recent["t"], float).tobytes(),
-        "score": (scores - relative * thresholds).tobytes(),
-        "detected": np.array(recent["detected"], float).tobytes(),
+        "t": np.array(recent["t"], np.float64).tobytes(),
+        "score": shown.tobytes(),
+        "detected": np.array(recent["detected"], np.float64).tobytes(),
         "threshold": 0.0 if relative else float(thresholds[0]),
         "relative": relative,
         "samples": len(scores),
