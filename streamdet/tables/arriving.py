@@ -1,6 +1,7 @@
-"""Lines as rows, by a file's rules, while more are to come. A bad line is refused alone.
+"""A feed's lines as rows, by the same rules as a file's. A bad line is left out, and the feed goes on.
 
-A file shows its layout in a hundred lines. A feed's is taken as soon as it fits what the detector expects.
+A file's layout is found from its first hundred lines. A feed cannot wait for so many, so its layout is taken as
+soon as one fits what the detector expects.
 """
 
 import csv
@@ -61,7 +62,10 @@ class Arriving:
             lines = rest
 
     def _sections(self, lines: list[str], last: bool) -> Generator[Cells, None, list[str] | None]:
-        """From header to header. After one with new names, the rest is returned, to be searched for those."""
+        """Read the lines from each header to the next.
+
+        After a header with new names, return the remaining lines, since they must be searched for those names.
+        """
         headers = self._headers(lines)
         if self._layout and not self._done and 0 < min(headers, default=0) < self._layout.above:
             self._layout, self._skip = None, self._choices.skip_rows  # A new file, with its titles.
@@ -78,7 +82,10 @@ class Arriving:
         return None
 
     def rotate(self, cut: str) -> None:
-        """The layout stands until another header comes, since an emptied log often has none."""
+        """Start a new file, where the old one ended in the unfinished line `cut`.
+
+        The layout stays until another header comes, since an emptied log often has none.
+        """
         if (self._layout and self._waiting) or cut:
             place = f"{self._file}, line {self._done + 1 + (0 if self._layout else len(self._waiting))}"
             lines = bool(cut) + bool(self._layout) * len(self._waiting)
@@ -99,7 +106,7 @@ class Arriving:
         return None
 
     def _first_keys(self, lines: list[str], last: bool) -> dict[str, None]:
-        """An object that names nothing we expect may be a title."""
+        """The keys of the first JSON record, if any. An object with none of the expected names may be a title."""
         sure = (last or len(lines) == text.LAYOUT_LINES) and holds_json(lines)
         records = filter(None, map(self._record, lines))
         return dict.fromkeys(next((r for r in records if sure or self._expected & set(map(fold, r))), ()))
@@ -139,7 +146,10 @@ class Arriving:
         return {i: at for i, at in found.items() if at is not None}
 
     def _header_in(self, line: str, names: set[str], width: int) -> int | None:
-        """It begins part way if a pipe joins a file that was cut short to the next one."""
+        """Where in the line a header begins, if one does.
+
+        It begins part way along when a pipe joins a file that was cut short to the next file.
+        """
         for delimiter in [d for d in _DELIMITERS if d in line] or ",":
             cells = [fold(cell.strip(' "\n\0')) for cell in line.rstrip("\n").split(delimiter)]
             known = [cell in names for cell in cells]
@@ -157,7 +167,7 @@ class Arriving:
         return None
 
     def _begin(self, line: str, at: int) -> Iterator[Cells]:
-        """Take a header."""
+        """Take the header that begins at column `at` of `line`."""
         if self._layout:
             yield from self._rows(last=True)
             self._skip = 0
@@ -176,7 +186,7 @@ class Arriving:
             self._waiting.append(line[at:])
 
     def _open(self, last: bool) -> bool:
-        """Take the layout, if the lines show it. Whether its names are new."""
+        """Take the layout, if the waiting lines show it. Return whether its names are new."""
         if (layout := self._find_layout(last)) is None:
             return False
         self._layout, before, self._names = layout, self._names, layout.names if layout.named else ()
@@ -201,14 +211,14 @@ class Arriving:
         yield Cells(self._file, layout.names, layout.named, frame, numbers, delimiter=delimiter)
 
     def _find_layout(self, last: bool) -> Layout | None:
-        """One that fits; or, once a file would have had to show its layout, whichever that would be."""
+        """A layout that fits the detector. After a hundred lines or at the end, the one that a file would get."""
         most = (self._skip or 0) + text.LAYOUT_LINES
         lines = [line.replace("\0", "").encode(errors="replace").decode() for line in self._waiting[:most]]
         choices = structs.replace(self._choices, skip_rows=self._skip)
         unquoted = ["\n" if line.count('"') % 2 else line for line in lines]
         # The layout goes by most rows, so a lone row is repeated to outvote the titles and units above it.
-        tries = [(lines, len(lines))] * (len(lines) < _FEW_LINES) + [(lines, 0), (unquoted, 0)]
-        for shown, repeats in tries:
+        repeated = [(lines, len(lines))] if len(lines) < _FEW_LINES else []
+        for shown, repeats in (*repeated, (lines, 0), (unquoted, 0)):
             with suppress(StreamdetError, csv.Error):
                 notes: list[str] = []
                 layout = find_layout(self._file, shown + shown[-1:] * repeats, choices, notes)
@@ -248,9 +258,8 @@ class Arriving:
                 ahead = chain((lines[i] for i in range(at, len(lines))), ["\n"])
                 row = next(reader := split(ahead, layout.delimiter))
                 is_open = at + reader.line_num > len(lines)
-                if (reader.line_num > 1 + is_open and swallows_rows(row, layout.delimiter)) or (
-                    is_open and last
-                ):
+                spans_lines = reader.line_num > 1 + is_open
+                if (spans_lines and swallows_rows(row, layout.delimiter)) or (is_open and last):
                     raise stray_quote(self._file, number)
                 if is_open:
                     break

@@ -145,6 +145,13 @@ def is_missing(text: pl.Series, also: Iterable[str] = ()) -> pl.Series:
     return text.str.to_lowercase().is_in([*MISSING, *map(str.lower, also)]).fill_null(True)
 
 
+def distinct(text: pl.Series) -> tuple[list[str], NDArray[np.intp]]:
+    """A column's different texts in order of appearance, and each row's index into them."""
+    text = text.fill_null("")
+    values = text.unique(maintain_order=True)
+    return values.to_list(), text.cast(pl.Enum(values)).to_physical().to_numpy().astype(np.intp)
+
+
 def mostly(text: pl.Series, pattern: str) -> bool:
     return 2 * text.str.contains(pattern).sum() >= len(text)
 

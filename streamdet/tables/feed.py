@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import BinaryIO
 
 from streamdet.errors import StreamdetError
@@ -35,7 +36,8 @@ class Feed:
         idle = None
         for cells in self._blocks(choices, features):
             if cells is None:
-                yield from [] if idle is None else [idle]
+                if idle is not None:
+                    yield idle
             elif len(cells):
                 yield (cells := replace(cells, missing=choices.missing))
                 idle = replace(cells, frame=cells.frame.clear(), lines=())
@@ -46,7 +48,7 @@ class Feed:
         if not is_pipe(self.path):
             yield from self._read(followed(self.path, self.notes), None, choices, features)
             return
-        with nullcontext(sys.stdin.buffer) if self.path == "-" else open(self.path, "rb") as pipe:  # noqa: PTH123
+        with nullcontext(sys.stdin.buffer) if self.path == "-" else Path(self.path).open("rb") as pipe:
             yield from self._read(piped(pipe), pipe, choices, features)
 
     def _while_wanted(self, chunks: Iterator[bytes | Rotated]) -> Iterator[bytes | Rotated]:
@@ -88,7 +90,7 @@ class Feed:
 
 
 class _Lines:
-    """Decodes. The encoding stays open for as long as a file's would: while its first bytes are ASCII."""
+    """Bytes as lines. As for a file, the encoding is not chosen while the first bytes are all ASCII."""
 
     def __init__(self, file: str, encoding: str | None, notes: list[str]) -> None:
         self._file, self._notes = file, notes
@@ -110,7 +112,8 @@ class _Lines:
             raise StreamdetError(
                 f"{self._file} has a line of over {_LONGEST_LINE >> 20} MiB. End each row with a newline."
             )
-        return [line + "\n" for line in lines] + [self._text] * bool(last and self._text)
+        whole = [line + "\n" for line in lines]
+        return [*whole, self._text] if last and self._text else whole
 
     def drop(self) -> str:
         """Give up the line that has no end."""

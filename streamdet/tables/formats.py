@@ -30,7 +30,7 @@ from streamdet.text import quoted
 
 FileName = str | os.PathLike[str]
 Progress = Callable[[int, int | None], None]
-_Blocks = Iterator[tuple[Cells, int, int | None]]  # Each with how much is done, of how much.
+_Blocks = Iterator[tuple[Cells, int, int | None]]  # Each with the progress so far, and its total.
 
 HEAD_BYTES = 1 << 18
 
@@ -54,16 +54,19 @@ _UNREAD = {
 }
 _BINARY = (b"PAR1\x15", b"PAR1\x00", b"\x93NUMPY", b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _JSON_DOCUMENT = rb"[\xef\xbb\xbf\xff\xfe\s\0]*(\[\0?[\s{]|\{\0?[\r\n])"
-_DAMAGE = (
-    *(
-        pl.exceptions.PolarsError,
-        pl.exceptions.PanicException,
-        ValueError,
-        TypeError,
-        SyntaxError,
-        TokenError,
-    ),
-    *(EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, RuntimeError),
+_DAMAGE = (  # What the libraries raise for a damaged file.
+    pl.exceptions.PolarsError,
+    pl.exceptions.PanicException,
+    lzma.LZMAError,
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    OSError,
+    RuntimeError,
+    SyntaxError,
+    TokenError,
+    TypeError,
+    ValueError,
 )
 
 
@@ -137,20 +140,18 @@ def _blocks(
         elif head.startswith(b"\x93"):
             yield from _undamaged(file, _npy(file, head, on_disk or whole))
         else:
-            yield from _undamaged(
-                file, (_zip if head.startswith(b"PK") else _workbook)(file, whole, choices, notes)
-            )
+            read = _zip if head.startswith(b"PK") else _workbook
+            yield from _undamaged(file, read(file, whole, choices, notes))
         return
     size = os.fstat(stream.fileno()).st_size if on_disk else None
     rewound = _Rewound(head, stream)
     stream = io.BufferedReader(rewound)
     if unpack:
-        blocks = (
-            cells for cells, _, _ in _undamaged(file, _blocks(file, unpack(stream), None, choices, notes))
-        )
-        yield from ((cells, rewound.done, size) for cells in blocks)
+        inner = _undamaged(file, _blocks(file, unpack(stream), None, choices, notes))
+        blocks: Iterator[Cells] = (cells for cells, _, _ in inner)
     else:
-        yield from ((cells, rewound.done, size) for cells in read_text(file, head, stream, choices, notes))
+        blocks = read_text(file, head, stream, choices, notes)
+    yield from ((cells, rewound.done, size) for cells in blocks)
 
 
 def _undamaged(file: str, blocks: _Blocks) -> _Blocks:
@@ -180,13 +181,12 @@ def _workbook(file: str, stream: BinaryIO, choices: DataChoices, notes: list[str
 
     text = io.BytesIO(sheet_as_text(file, stream.read(), choices, notes))
     size = len(text.getbuffer())
-    for cells in read_text(
-        file, b"", text, structs.replace(choices, encoding="utf-8", delimiter="tab"), notes
-    ):
+    choices = structs.replace(choices, encoding="utf-8", delimiter="tab")
+    for cells in read_text(file, b"", text, choices, notes):
         yield replace(cells, unit="row", typed=True, sheet=True), min(size, text.tell()), size
 
 
-def _parquet(file: str, stream: BinaryIO) -> Iterator[tuple[Cells, int, int]]:
+def _parquet(file: str, stream: BinaryIO) -> _Blocks:
     table = pl.scan_parquet(stream).with_columns(
         (pl.selectors.categorical() | pl.selectors.enum()).cast(pl.String),
         pl.selectors.duration().dt.to_string(),
@@ -213,11 +213,8 @@ def _npy(file: str, head: bytes, source: str | BinaryIO) -> _Blocks:
     names = fields or tuple(str(i + 1) for i in range(len(columns)))
     for rows in spans(len(array), len(names)):
         frame = pl.DataFrame({str(i): _native(c[rows.start : rows.stop]) for i, c in enumerate(columns)})
-        yield (
-            Cells(file, names, bool(fields), frame, _from_one(rows), "row", typed=True),
-            rows.stop,
-            len(array),
-        )
+        cells = Cells(file, names, bool(fields), frame, _from_one(rows), "row", typed=True)
+        yield cells, rows.stop, len(array)
 
 
 def _native(column: np.ndarray) -> np.ndarray:
@@ -226,12 +223,11 @@ def _native(column: np.ndarray) -> np.ndarray:
         return np.asarray(column / np.timedelta64(1, "s"))
     if column.dtype.kind == "S":
         return np.char.decode(column)
-    if (
-        column.dtype.kind == "M"
-        and (np.abs(column.astype("M8[Y]").astype(int)[~np.isnat(column)]) > 9999).any()
-    ):
-        raise ValueError("it has dates that are thousands of years off.")
-    return np.array(column, "M8[us]" if column.dtype.kind == "M" else column.dtype.newbyteorder("="))
+    if column.dtype.kind == "M":
+        if (np.abs(column[~np.isnat(column)].astype("M8[Y]").astype(int)) > 9999).any():
+            raise ValueError("it has dates that are thousands of years off.")
+        return np.array(column, "M8[us]")
+    return np.array(column, column.dtype.newbyteorder("="))
 
 
 def _from_one(rows: range) -> range:

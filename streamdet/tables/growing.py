@@ -5,15 +5,19 @@ import select
 import stat
 import sys
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import BinaryIO
+
+from streamdet.text import duration
 
 BLOCK_BYTES = 1 << 22
 _WAIT_S = 0.05
 _LULL_S = 0.002
 _KEPT_BYTES = 4096
+_UNWATCHED_S = 2.0  # In a longer pause, a log may have been rotated twice.
 
 
 @dataclass(frozen=True)
@@ -26,7 +30,7 @@ class Rotated:
 def is_pipe(path: str) -> bool:
     """Also a socket, a terminal or a serial port. "-" is standard input."""
     with suppress(OSError):
-        mode = os.fstat(sys.stdin.fileno()).st_mode if path == "-" else os.stat(path).st_mode  # noqa: PTH116
+        mode = os.fstat(sys.stdin.fileno()).st_mode if path == "-" else Path(path).stat().st_mode
         return not (stat.S_ISREG(mode) or stat.S_ISDIR(mode))
     return False
 
@@ -47,45 +51,67 @@ def piped(pipe: BinaryIO) -> Iterator[bytes]:
 
 def followed(path: str, notes: list[str]) -> Iterator[bytes | Rotated]:
     """From the start of the file, and then of each file that takes its name, without end."""
-    if not os.path.exists(path):  # noqa: PTH110
+    if not Path(path).exists():
         notes.append(f"{path} does not exist. Waiting for it.")
-    done, last = 0, b""
+    place = _Place()
     while True:
         try:
-            file = open(path, "rb", buffering=0)  # noqa: PTH123, SIM115
+            file = Path(path).open("rb", buffering=0)  # noqa: SIM115
         except FileNotFoundError:
             yield b""
             time.sleep(_WAIT_S)
             continue
         with file:
-            if not _holds(file.fileno(), done, last):  # A longer copy, as rsync makes, is the same log.
-                yield Rotated(f"{path} is a new file, or was emptied. Reading it from its start.")
-                done, last = 0, b""
-            done, last = yield from _until_changed(path, file.fileno(), done, last)
+            if not place.is_in(file.fileno()):  # A longer copy, as rsync makes, is the same log.
+                yield Rotated(_rotation_note(path, time.monotonic() - place.checked_at))
+                place = _Place()
+            yield from _until_changed(path, file.fileno(), place)
 
 
-def _holds(file: int, done: int, last: bytes) -> bool:
-    """Its size would not show a file that was emptied and has grown again."""
-    return os.pread(file, len(last), done - len(last)) == last
+@dataclass
+class _Place:
+    """How far a log has been read."""
+
+    done: int = 0  # In bytes.
+    last: bytes = b""  # The end of those bytes.
+    checked_at: float = field(default_factory=time.monotonic)  # When it was last seen not to be replaced.
+
+    def is_in(self, file: int) -> bool:
+        """The bytes are compared, because a file that was emptied may have grown to its old size again."""
+        return os.pread(file, len(self.last), self.done - len(self.last)) == self.last
+
+    def advance(self, block: bytes) -> None:
+        self.done, self.last = self.done + len(block), (self.last + block[-_KEPT_BYTES:])[-_KEPT_BYTES:]
 
 
-def _until_changed(path: str, file: int, done: int, last: bytes) -> Generator[bytes, None, tuple[int, bytes]]:
-    """`last` is the end of the `done` bytes that have been read."""
+def _until_changed(path: str, file: int, place: _Place) -> Iterator[bytes]:
     while True:
         replaced = _is_replaced(path, file)  # Asked first, so that the read below has the writer's last word.
-        block = os.pread(file, BLOCK_BYTES, done)
-        if not _holds(file, done, last) or (replaced and not block):
-            return done, last
-        done, last = done + len(block), (last + block[-_KEPT_BYTES:])[-_KEPT_BYTES:]
+        block = os.pread(file, BLOCK_BYTES, place.done)
+        if not place.is_in(file) or (replaced and not block):
+            return
+        place.advance(block)
+        if not replaced:
+            place.checked_at = time.monotonic()
         yield block
         if not block:
             time.sleep(_WAIT_S)
 
 
+def _rotation_note(path: str, unwatched_s: float) -> str:
+    note = f"{path} is a new file, or was emptied. Reading it from its start."
+    if unwatched_s < _UNWATCHED_S:
+        return note
+    return (
+        f"{note} Rows may be missing, because the log was not watched for {duration(unwatched_s)}. "
+        "Look for rows from that time in its rotated files, and send them with streamdet replay."
+    )
+
+
 def _is_replaced(path: str, file: int) -> bool:
     """While the new file is empty, the writer may still have the old one."""
     try:
-        named = os.stat(path)  # noqa: PTH116
+        named = Path(path).stat()
     except FileNotFoundError:
         return False
     return named.st_size > 0 and not os.path.samestat(named, os.fstat(file))

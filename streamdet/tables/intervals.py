@@ -152,7 +152,7 @@ def _ends_in_sheet(
 def _filled[Value](
     cells: Cells, own: list[Value | None], given: Value | None, flag: str, instead: str, notes: list[str]
 ) -> list[Value | None]:
-    """A flag speaks for the rows that are blank. If there are none, it must agree with the log."""
+    """Fill the blank rows with a flag's value. If no row is blank, the flag must agree with the log."""
     if given is not None and (differ := [i for i, value in enumerate(own) if value not in (None, given)]):
         if None not in own:
             raise StreamdetError(
@@ -171,7 +171,10 @@ def _chosen(cells: Cells, choices: DataChoices, name: str | None, usual: str) ->
 
 
 def label_each(client: Control, standing: Iterable[Sequence[Interval]]) -> tuple[list[Receipt], list[str]]:
-    """A log keeps its old entries, so one that matches nothing must not stop the rest. Its reason is returned."""
+    """Send the intervals, and return their receipts and the reasons why any matched nothing.
+
+    A log keeps its old entries, so one that matches nothing must not stop the rest.
+    """
     receipts, unmatched = [], []
     for parts in standing:
         errors = []
@@ -181,7 +184,7 @@ def label_each(client: Control, standing: Iterable[Sequence[Interval]]) -> tuple
             except StreamdetError as error:
                 if error.code not in ("no_match", "invalid"):
                     done = f" The {len(receipts):,} stretches before that are labelled. Send the log again."
-                    raise StreamdetError(f"{error}{done * bool(receipts)}", error.code) from None
+                    raise StreamdetError(f"{error}{done if receipts else ''}", error.code) from None
                 errors.append(str(error))
         if len(errors) == len(parts):
             unmatched += errors[:1]

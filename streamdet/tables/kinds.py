@@ -25,6 +25,8 @@ TIME_WORD = re.compile(
     r"\b(t|ts|time|timestamp|datetime|date|elapsed|seconds|secs?|millis|sample|step|tick|epoch|unix|utc|when|at)\b"
 )
 _ROW_NAME = re.compile(r"#|id|idx|index|seq|row[ _.]?(id|no|num|number|names)?|unnamed: 0|__index_level_0__")
+_NUMERIC = f"{NUMBER}|(?i)^({'|'.join(SWITCH)}|[-+]?inf)$"
+_DATE_LIKE_NUMBER = r"^\d+\.\d\d?\.\d|^\d{8} "  # NUMBER also matches 31.01.2024 and 20240131 0800.
 _SAMPLE_ROWS = 1000
 MIDNIGHT = r"[ T](0?0:00(:00(\.0+)?)?|12:00(:00)? ?AM)$"
 _TIME_OF_DAY = rf"{CLOCK}|\dT\d|\d[-/.]\w+[-/.]\d+[ _]\d|^\d{{8}}[ _-]?\d"
@@ -71,9 +73,7 @@ def kind_of(cells: Cells, index: int) -> Kind:
         return Kind.EMPTY
     name = plain_name(cells, index)
     named, hinted = TIME_NAME.fullmatch(name), TIME_WORD.search(name)
-    if not mostly(text, f"{NUMBER}|(?i)^({'|'.join(SWITCH)}|[-+]?inf)$") or mostly(
-        text, r"^\d+\.\d\d?\.\d|^\d{8} "
-    ):
+    if not mostly(text, _NUMERIC) or mostly(text, _DATE_LIKE_NUMBER):
         if mostly(text, rf"^{CLOCK}|^\d\d?h\d\d$") or _is_dotted_clock(text):
             return Kind.CLOCKS
         # Under such a name, a spelling that we do not know is an error later, and not a column to pass over.

@@ -11,18 +11,11 @@ from streamdet.calibration.classes import TRUTH, Classes, kind_called, sounds_no
 from streamdet.densities.contract import Mask
 from streamdet.errors import StreamdetError
 from streamdet.model.settings import DataChoices
-from streamdet.tables.cells import MISSING, as_written
+from streamdet.tables.cells import MISSING, as_written, distinct
 from streamdet.text import canonical, fold, is_number, quoted
 
 _MOST_SAVED = 100
 _CLASSES = {"none", "nil", "-", "missing"}  # As a label, each may be a class: a fault of "none".
-
-
-def distinct(text: pl.Series) -> tuple[list[str], NDArray[np.intp]]:
-    """A column's different texts in order of appearance, and each row's index into them."""
-    text = text.fill_null("")
-    values = text.unique(maintain_order=True)
-    return values.to_list(), text.cast(pl.Enum(values)).to_physical().to_numpy().astype(np.intp)
 
 
 def is_target(label: str, choices: DataChoices) -> bool:
@@ -36,7 +29,7 @@ def is_target(label: str, choices: DataChoices) -> bool:
 def named_classes(
     labels: pl.Series, choices: DataChoices, where: str, notes: list[str], *, must_occur: bool
 ) -> tuple[Classes, Mask]:
-    """With `choices.normal`: each row's class, and whether it is known. A detector has the last word on a name."""
+    """With `choices.normal`: each row's class, and whether it is known. A detector may respell the names."""
     values, codes = distinct(labels)
     values = as_written(pl.Series(values, dtype=pl.String)).to_list()
     keys, normal = list(map(canonical, values)), canonical(choices.normal or "")
@@ -45,14 +38,13 @@ def named_classes(
         raise StreamdetError(
             f'{where} never holds "{choices.normal}", only {quoted(filter(None, values))}. Check --normal and --label.'
         )
-    names = [
-        ""
-        if key in (normal, *unknown)
-        else key
-        if is_number(key) and "." not in key
-        else kind_called(label.strip())
-        for key, label in zip(keys, values, strict=True)
-    ]
+
+    def kind(key: str, label: str) -> str:
+        if key == normal or key in unknown:
+            return ""
+        return key if is_number(key) and "." not in key else kind_called(label.strip())
+
+    names = list(map(kind, keys, values, strict=True))
     try:
         classes = Classes.named(names, codes)
     except StreamdetError as error:

@@ -14,10 +14,8 @@ from streamdet.text import quoted
 
 SWITCH = {"false": 0.0, "true": 1.0}
 _EITHER_MARK = "may hold a decimal mark or a thousands mark. Give --decimal . or --decimal ,"
-
-
 _IN_DOUBT = r"^[-+]?[1-9]\d{0,2}[%s]\d{3}$"  # A number under either mark.
-_STRAY = 20  # Fewer than one cell in so many may be a slip of the pen, and does not show a file's mark.
+_STRAY = 20  # A mark in fewer than one cell of 20 may be a typing error, and does not show the file's mark.
 
 
 class Numbers:
@@ -29,9 +27,8 @@ class Numbers:
     def __init__(self, given: str | None, usual: str | None, notes: list[str]) -> None:
         self._given, self._usual, self._notes = given, usual, notes
         self.mark: str | None = None
-        self.doubt: StreamdetError | None = (
-            None  # Set if points were taken as decimal only for want of commas.
-        )
+        # Set if a point was taken as the decimal mark only because no cell had a comma.
+        self.doubt: StreamdetError | None = None
 
     def read(self, cells: Cells, columns: Sequence[int]) -> NDArray[np.float64]:
         """Shape (rows, columns), in C order, with NaN for a missing value."""
@@ -100,7 +97,7 @@ class Numbers:
 
 
 def _codes(missing: Sequence[str]) -> list[float]:
-    """The numbers among them, also as a file of float32 holds them."""
+    """The numbers that mean "no reading", both exactly and rounded to float32."""
     codes = pl.Series(numbers_among(missing), dtype=pl.Float64)
     return [*codes, *codes.cast(pl.Float32)]
 
@@ -112,7 +109,10 @@ def _has(text: pl.Series, mark: str) -> bool:
 def _doubt_about_points(
     cells: Cells, columns: Sequence[int], X: NDArray[np.float64]
 ) -> StreamdetError | None:
-    """Raised at once for 987 beside 1.003: that is likelier a thousands mark than a thousandfold fall."""
+    """The error to raise if a later file has decimal commas, when numbers such as 1.650 may be thousands.
+
+    It is raised at once for 987 beside 1.003, where a thousands mark is likelier than a thousandfold fall.
+    """
     hundreds = (np.abs(X) >= 100) & (np.abs(X) < 1000) & (np.rint(X) == X)
     falls = hundreds.any(axis=0) & (np.abs(X) < 10).any(axis=0)
     if not falls.any():

@@ -16,6 +16,7 @@ BLOCK_CHARS = 1 << 22
 PADDING = " \t\n\0\x1a"
 
 Record = dict[str, str | None]
+Decode = Callable[[str], Any]
 
 
 def holds_json(lines: list[str]) -> bool:
@@ -23,7 +24,7 @@ def holds_json(lines: list[str]) -> bool:
     return re.match(r'\s*(\[\s*\{|\{\s*\n|\{\s*".*\s*(\{|$))', "".join(lines).replace("\0", "")) is not None
 
 
-def decoder(mark: str) -> Callable[[str], Any]:
+def decoder(mark: str) -> Decode:
     """Numbers are kept as text, with `mark` for their point."""
     return json.JSONDecoder(
         parse_float=str if mark == "." else lambda text: text.replace(".", mark),
@@ -65,7 +66,7 @@ def read_records(file: str, head: list[str], rest: TextIO, mark: str, notes: lis
         yield as_cells(file, names, rows, unit)
 
 
-def _array(file: str, text: str, decode: Any) -> list[Any]:
+def _array(file: str, text: str, decode: Decode) -> list[Any]:
     try:
         return list(decode(text))
     except json.JSONDecodeError as error:
@@ -73,7 +74,7 @@ def _array(file: str, text: str, decode: Any) -> list[Any]:
 
 
 def _lines(
-    file: str, head: list[str], rest: TextIO, decode: Any, notes: list[str]
+    file: str, head: list[str], rest: TextIO, decode: Decode, notes: list[str]
 ) -> Iterator[dict[int, Any]]:
     done = 0
     while lines := head + rest.readlines(BLOCK_CHARS):

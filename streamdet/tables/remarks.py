@@ -1,5 +1,7 @@
 """What a user should hear about a table that was read: the columns' roles, and whatever looks like a slip."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
@@ -29,10 +31,8 @@ def counters(X: Floats, t: Floats | None, source: NDArray[np.intp] | None) -> Ma
     """
     order = np.arange(len(X)) if t is None else t.argsort(kind="stable")
     series = [order] if source is None else [order[rows] for _, rows in indexes_by(source[order])]
-    head = max(series, key=len)[:_SAMPLE_ROWS]
-    rough = np.diff(np.nan_to_num(X[head], posinf=0, neginf=0), axis=0) * np.isfinite(
-        X[head][1:] + X[head][:-1]
-    )
+    head = X[max(series, key=len)[:_SAMPLE_ROWS]]
+    rough = np.diff(np.nan_to_num(head, posinf=0, neginf=0), axis=0) * np.isfinite(head[1:] + head[:-1])
     rises, falls = (rough > 0).sum(axis=0), (rough < 0).sum(axis=0)
     found = np.zeros(X.shape[1], bool)
     for i in np.flatnonzero(4 * np.minimum(rises, falls) <= np.maximum(rises, falls)):  # Few pass this.
@@ -93,7 +93,7 @@ def check_switches(
     notes.append(f"Only 0 and 1 in {quoted(switches)}: --ignore a column that is not a reading.")
 
 
-def check_spellings(sources: dict[str, int], notes: list[str]) -> None:
+def check_spellings(sources: Sequence[str], notes: list[str]) -> None:
     """A source's name is exact, as it is on the wire, so a slip of the pen makes another source."""
     seen: dict[str, str] = {}
     for name in sources:

@@ -12,8 +12,7 @@ from streamdet.calibration.times import LATEST_TIME
 from streamdet.densities.contract import Floats, Mask
 from streamdet.errors import StreamdetError
 from streamdet.model.settings import DataChoices
-from streamdet.tables.cells import COMPACT, NUMBER, BadCells, Cells, is_missing, mostly
-from streamdet.tables.labels import distinct
+from streamdet.tables.cells import COMPACT, NUMBER, BadCells, Cells, distinct, is_missing, mostly
 from streamdet.tables.numbers import Numbers
 from streamdet.tables.spellings import Written, by_format, by_spelling, seconds_of
 from streamdet.tables.zones import Zone, Zones

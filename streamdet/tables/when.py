@@ -25,9 +25,8 @@ from streamdet.tables.zones import ZONE, ZONE_IN_NAME
 from streamdet.text import quoted
 
 DURATION = re.compile(r"dur|dauer|elapsed|remain|length|\b(run|up|down|lauf|cycle|lap|total|operating)")
-_NO_DATE = (
-    r"^[\d/.-]*\b(?:0001|1899|190[04]|1970)\b[\d/.-]*(?:[ T]|$)"  # What databases put before a time of day.
-)
+# The dummy dates that databases put before a time of day.
+_NO_DATE = r"^[\d/.-]*\b(?:0001|1899|190[04]|1970)\b[\d/.-]*(?:[ T]|$)"
 _ZONE_NAME = re.compile(r"tz|time ?zone( name| id)?|(tz|utc|gmt|time ?zone) ?offset( h| hours)?")
 _SIXTY = r"^[0-5]?\d(\.0)?$"
 # The smaller parts: what the time must end in so far, the part's name, its cells, its mark and its digits.

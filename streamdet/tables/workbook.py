@@ -22,9 +22,8 @@ def sheet_as_text(file: str, content: bytes, choices: DataChoices, notes: list[s
             sheet = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")
             text = sheet.to_polars()
             numeric = any(column.str.contains(NUMBER).sum() > 1 for column in text)
-            if text.width and (
-                len(names) == 1 or (sheet.visible == "visible" and (numeric or _is_dated(text)))
-            ):
+            likely = sheet.visible == "visible" and (numeric or any(_dates(column) > 1 for column in text))
+            if text.width and (likely or len(names) == 1):
                 break
         else:
             raise StreamdetError(
@@ -43,8 +42,8 @@ def sheet_as_text(file: str, content: bytes, choices: DataChoices, notes: list[s
     return written.getvalue()
 
 
-def _is_dated(text: pl.DataFrame) -> bool:
-    return any(column.str.contains(r"^\d{4}-\d\d-\d\d ").sum() > 1 for column in text)
+def _dates(text: pl.Series) -> int:
+    return int(text.str.contains(r"^\d{4}-\d\d-\d\d ").sum())
 
 
 def _cells(text: pl.Series, numbers: pl.Series, mark: str) -> pl.Series:
@@ -52,6 +51,6 @@ def _cells(text: pl.Series, numbers: pl.Series, mark: str) -> pl.Series:
     fractions = (numbers != numbers.round()).fill_null(False)
     text = numbers.cast(pl.String).str.replace(".", mark, literal=True).zip_with(fractions, text)
     text = text.str.strip_prefix("1899-12-31 ").str.replace_all(r"[\r\n]+", " ")  # The date of a time of day.
-    if not text.str.contains(r"^\d{4}-\d\d-\d\d ").sum() > text.str.ends_with(" 00:00:00").sum():
+    if _dates(text) <= text.str.ends_with(" 00:00:00").sum():  # None has a time of day.
         return text.str.strip_suffix(" 00:00:00")
     return text

@@ -5,6 +5,7 @@ import json
 import os
 from datetime import datetime, timedelta
 from itertools import pairwise
+from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
@@ -232,8 +233,25 @@ def test_a_log_is_followed_through_every_kind_of_rotation(tmp_path):
     assert got.bad == [f"{path}, line 5 was half written when the file was rotated."]
 
 
+@pytest.mark.parametrize("pause_s", [0, 3600])
+def test_a_rotation_during_a_pause_is_said_to_be_a_possible_loss(tmp_path, monkeypatch, pause_s):
+    path, clock = tmp_path / "log.csv", SimpleNamespace(monotonic=lambda: 0, sleep=lambda _: None)
+    monkeypatch.setattr("streamdet.tables.growing.time", clock)
+
+    def rotate_twice():
+        for n in (2, 3):
+            path.rename(tmp_path / f"log.csv.{n}")
+            path.write_text(f"a,b\n{n},0\n")
+        clock.monotonic = lambda: pause_s
+
+    path.write_text("a,b\n1,0\n")
+    got = Writer(path, [rotate_twice])
+    assert got.values == [(1, 0), (3, 0)]
+    assert ("Rows may be missing" in got.feed.notes[-1]) == bool(pause_s)
+
+
 def test_a_sample_that_lacks_a_tag_does_not_wait_for_ever(monkeypatch):
-    monkeypatch.setattr("streamdet.tables.long._WAIT_S", 0)
+    monkeypatch.setattr("streamdet.tables.widening._WAIT_S", 0)
     assert piped("time,tag,value\n2024-01-31 08:00,a,1\n").rows_at_step == [0, 1]
 
 
