@@ -57,8 +57,8 @@ def files_and_settings(command: Command) -> Command:
     @data_flags
     @method_flags()
     @plugin_flag
-    @click.option("--config", metavar="FILE", type=Path, help="Settings to start from.")
-    @click.option("--timezone", metavar="ZONE", help="Of times that name none.  [default: UTC]")
+    @click.option("--config", metavar="FILE", type=Path, help="Start from the settings in this TOML file.")
+    @click.option("--timezone", metavar="ZONE", help="The zone of times that name none.  [default: UTC]")
     @alarm_flags
     @wraps(command)
     def gathered(
@@ -72,7 +72,7 @@ def files_and_settings(command: Command) -> Command:
 
 
 def read_table(files: Sequence[Path], settings: Settings, err: bool) -> Table:
-    """Read the files, and say what was taken for what: on standard error if `err`."""
+    """Read the files, and say how their columns were used: on standard error if `err`."""
     with progress("Reading") as report:
         table = read_labelled(files, settings.data, settings.timezone, progress=report)
     for note in table.notes:
@@ -96,7 +96,7 @@ def fitter_for(features: Sequence[str], settings: Settings) -> Iterator[Fitter]:
 
 
 def settled(fitter: Fitter, rows: Rows, err: bool) -> tuple[Fitter, Comparison | None]:
-    """With the choices that `auto` leaves open made, and shown."""
+    """Make the choices that `auto` leaves open, and show them."""
     if not fitter.method.calibration.auto:
         return fitter, None
     with progress("Walking forward") as report:

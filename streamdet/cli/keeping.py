@@ -38,15 +38,18 @@ def read_over(kept: Settings, files: Sequence[Path], asked: Asked, err: bool) ->
         try:
             table = read_table(files, settings, err)
             if data.columns and table.choices.columns not in (None, data.columns):
-                raise StreamdetError(f"The settings name columns by their place among {data.columns}.")
+                raise StreamdetError(
+                    f"The old settings name columns by position, in a file with {data.columns} columns. "
+                    f"These files have {table.choices.columns}."
+                )
         except StreamdetError as error:
             problems.append(error)
             continue
         if problems:
             say(f"Dropped the old {dropped} from the settings, since it does not fit. {problems[0]}", err=err)
         # A word says what it means, but 0, 1 and -1 are each used for either class.
-        is_kept = {"-1", "0", "1"} & {*data.targets} and not asked.over(Settings()).data.target
-        if is_kept and table.y is not None and table.y.mean() > 0.5:
+        kept_number = {"-1", "0", "1"} & {*data.targets} and not asked.over(Settings()).data.target
+        if kept_number and table.y is not None and table.y.mean() > 0.5:
             raise StreamdetError(
                 f"The old target, {quoted(data.targets)}, marks most rows of these files. "
                 "Say which label marks a target with --target."
@@ -56,7 +59,7 @@ def read_over(kept: Settings, files: Sequence[Path], asked: Asked, err: bool) ->
 
 
 def _fitted(kept: Settings, files: Sequence[Path], asked: Asked, err: bool) -> Settings:
-    """Less what would be obeyed without an error, though the files' first rows speak against it."""
+    """Drop the settings that would raise no error, although the files' first rows contradict them."""
     old, given = kept.data, asked.over(Settings()).data
     data = _without(old, (*ONE_FILE, "decimal"))
     data = structs.replace(data, usual_decimal=old.decimal or old.usual_decimal)
@@ -77,9 +80,7 @@ def _fitted(kept: Settings, files: Sequence[Path], asked: Asked, err: bool) -> S
             if kept.calibration.density == implied and "density" not in asked.method:
                 usual = structs.replace(kept.calibration, density=CalibrationSettings().density, options={})
                 kept = changed(kept, calibration=usual)
-                say(
-                    f"Dropped the old density, {implied}, which is the one for files with no labels.", err=err
-                )
+                say(f"Dropped the old density, {implied}, because it is for files without labels.", err=err)
         elif unsure := [name for head in heads for name in _like_labels(head, data)]:
             raise StreamdetError(
                 f'The old detector was made with --no-label, and "{unsure[0]}" may hold labels. '

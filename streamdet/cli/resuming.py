@@ -45,7 +45,7 @@ def sent_before(
         return sent, latest
     if sent:
         skipped = count(sum(sent.values()), "row")
-        say(f"{file}: skipping {skipped}, up to the last that the server already has.", err=True)
+        say(f"{file}: skipping {skipped}, up to the last one that the server already has.", err=True)
     elif seen:
         why = why if latest > -math.inf else "they have no times to show whether they were sent before"
         say(f"{file}: sending the {count(seen.total(), 'row')} that it has now, because {why}.", err=True)
@@ -53,7 +53,7 @@ def sent_before(
 
 
 def without(chunks: Iterator[Rows], sent: dict[str, int], latest: float) -> Iterator[Rows]:
-    """Less each source's first rows. One after the `latest` shows that the file was rotated meanwhile."""
+    """Skip the rows that were sent. A row later than `latest` is kept: the file was rotated meanwhile."""
     for rows in chunks:
         keep = np.ones(len(rows), bool)
         for name, members in rows.indexes_by_source():

@@ -1,6 +1,7 @@
 """Calibrations, alarms and times, as the commands show them to people."""
 
 import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from streamdet.calibration.choosing import Comparison, flags
@@ -14,6 +15,9 @@ from streamdet.text import alarm_rule, level_name, method_words, percent, percen
 
 if TYPE_CHECKING:
     from streamdet.tables.read import Table
+
+SHOWN_SOURCES = 20
+_RARE_PER_HOUR = 0.01
 
 
 def say_calibration(summary: Summary) -> None:
@@ -50,23 +54,17 @@ def say_calibration(summary: Summary) -> None:
 
 
 def say_comparison(comparison: Comparison, err: bool = False) -> None:
-    chosen, rows = comparison.chosen, []
+    rows = []
     say(
-        f"Walking forward at P_FA {percent(chosen.pfa)}, with each stretch judged by the rows before it:",
+        f"Walking forward at P_FA {percent(comparison.chosen.pfa)}, with each stretch judged by the rows before it:",
         err=err,
     )
     for own in comparison.summary():
         if not own["error"]:
             choice = own["density"], own["memory"] or "-", "yes" if own["unfamiliar"] else "-"
-            mark = (
-                "best simple choice"
-                if own["chosen"]
-                else ""
-                if own["keeps_rate"]
-                else "too many false alarms"
-            )
+            flaw = "" if own["keeps_rate"] else "too many false alarms"
             rates = percent(own["achieved_pfa"]), *with_interval(own, "achieved_pd", "pd_interval")
-            rows.append((*choice, *rates, mark))
+            rows.append((*choice, *rates, "best simple choice" if own["chosen"] else flaw))
     say_table(["density", "memory", "unfamiliar", "P_FA", "P_D", "95% interval", ""], rows, err=err)
     failures = {own.error: own.choice for own in reversed(comparison.tried) if own.error}
     for note in (
@@ -77,9 +75,28 @@ def say_comparison(comparison: Comparison, err: bool = False) -> None:
 
 
 def warnings_on(table: Table, comparison: Comparison | None) -> list[str]:
-    """What was said while reading the files and choosing a model, less the columns' and the labels' roles."""
+    """The notes from reading the files and choosing a model, except those on the roles of columns and labels."""
     unusual = [note for note in table.notes[1:] if not note.startswith("Taken as ")]
     return [*unusual, *(comparison.notes if comparison else ())]
+
+
+def say_sources(header: Sequence[str], rows: Sequence[Sequence[object]], total: int, where: str = "") -> None:
+    say(f"Sources{where}, worst first ({len(rows)} of {total}):")
+    say_table(["source", "calibration", *header], rows)
+
+
+def how_often(per_hour: float) -> str:
+    """Such as "0.25 an hour" or, for something rare, "about one in 5 years"."""
+    if not 0 < per_hour < _RARE_PER_HOUR:
+        return f"{float(f'{per_hour:.3g}'):,g} an hour"
+    days = 1 / per_hour / 24
+    return f"about one in {days:.0f} days" if days < 730 else f"about one in {days / 365.25:,.0f} years"
+
+
+def how_often_range(low: float, high: float) -> str:
+    if low >= _RARE_PER_HOUR or (low == 0 and high >= _RARE_PER_HOUR):
+        return f"{low:.3g} to {high:.3g}"
+    return f"{how_often(low) if low else 'none'} to {how_often(high)}".replace("about ", "")
 
 
 def say_alarm_rule(alarms: AlarmRule) -> None:
@@ -97,12 +114,12 @@ def alarm_line(alarm: Alarm, timezone: str) -> str:
     if (kind := alarm.get("kind", TARGET)) != TARGET:
         words.append(f'kind "{kind}"')
     if alarm["state"] == "raised":
-        words += [f"score {alarm['score']:.3g}", *map(driver, alarm["features"][:2])]
+        words += [f"score {alarm['score']:.3g}", *map(_driver, alarm["features"][:2])]
     if alarm.get("expired"):
-        words.append("(expired: the source had stopped sending, and its place was needed)")
+        words.append("(expired: the source had stopped sending, and a new source took its place)")
     return "  ".join(words if alarm["stored"] else [*words, "(not stored)"])
 
 
-def driver(feature: Driver) -> str:
+def _driver(feature: Driver) -> str:
     low, high = feature["normal"]
     return f"{feature['name']} {feature['value']:.4g} (normal {low:.4g} to {high:.4g})"

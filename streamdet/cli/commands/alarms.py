@@ -25,7 +25,7 @@ _after_option = partial(click.option, "--after", metavar="CURSOR", type=click.In
 
 @click.command()
 @detector_argument
-@_after_option(help="All after this cursor; 0 for every one.")
+@_after_option(help="List all alarms after this cursor. Give 0 for every stored one.")
 @json_flag
 def alarms(detector: Path, after: int | None, as_json: bool) -> None:
     """List stored raises and clears in order: the newest 50, or all after a cursor."""
@@ -58,8 +58,8 @@ def _newest(client: Control, cursor: Cursor) -> Iterator[Item]:
 
 @click.command()
 @detector_argument
-@_after_option(help="Begin with the stored alarms after this.")
-@click.option("--json", "as_json", is_flag=True, help="Print a JSON object a line, with its `topic`.")
+@_after_option(help="First show the stored alarms after this cursor.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object per line, with its `topic`.")
 def watch(detector: Path, after: int | None, as_json: bool) -> None:
     """Show alarms and events as they happen, until Ctrl-C. No alarm is skipped if the server restarts."""
     with contextlib.suppress(KeyboardInterrupt), connect(detector) as client:
@@ -78,10 +78,17 @@ def watch(detector: Path, after: int | None, as_json: bool) -> None:
 @click.command()
 @detector_argument
 @click.argument("alarm", type=click.IntRange(0), required=False)
-@click.option("--around", metavar="N", default=5, type=click.IntRange(0, 1000), help="Samples on each side.")
+@click.option(
+    "--around",
+    metavar="N",
+    default=5,
+    type=click.IntRange(0, 1000),
+    show_default=True,
+    help="Samples to show before and after the alarm.",
+)
 @json_flag
 def explain(detector: Path, alarm: int | None, around: int, as_json: bool) -> None:
-    """Show which features raised an alarm, by default the newest, and the samples around it."""
+    """Show the features that raised ALARM, and the samples around it. The default is the newest alarm."""
     with control(detector) as client:
         if alarm is None:
             if not (newest := client.alarms(most=1)):
@@ -95,7 +102,7 @@ def explain(detector: Path, alarm: int | None, around: int, as_json: bool) -> No
     say(alarm_line({**raised, "features": []}, timezone))
     say(alarm_line(cleared, timezone) if cleared else "It is still open.")
     if not cleared and found["kind"] != TARGET:
-        say(f'Its samples so far point to the kind "{found["kind"]}".')
+        say(f'So far, its samples suggest the kind "{found["kind"]}".')
     for action in found["actions"]:
         say(f"{when(action['t'], timezone)}  {action['by'] or 'streamdet'}: {action['detail']}")
     say()
@@ -106,7 +113,7 @@ def explain(detector: Path, alarm: int | None, around: int, as_json: bool) -> No
     say_table(["feature", "value", "normal range", "added to the score"], rows)
     say()
     if not found["samples"]:
-        say("The samples around it have left the history.")
+        say("The samples around it are no longer stored.")
         return
     names = [feature["name"] for feature in raised["features"]]
     columns = [found["features"].index(name) for name in names]

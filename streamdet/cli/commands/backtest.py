@@ -7,9 +7,16 @@ from pathlib import Path
 import click
 
 from streamdet.cli.configure import Asked, files_and_settings, fitter_for, read_table, settled
-from streamdet.cli.flags import json_flag
+from streamdet.cli.flags import Sectioned, json_flag
 from streamdet.cli.output import progress, say, say_json, say_table
-from streamdet.cli.show import say_alarm_rule, warnings_on
+from streamdet.cli.show import (
+    SHOWN_SOURCES,
+    how_often,
+    how_often_range,
+    say_alarm_rule,
+    say_sources,
+    warnings_on,
+)
 from streamdet.errors import StreamdetError
 from streamdet.folder.outputs import check_report, replacing
 from streamdet.model.settings import Settings
@@ -20,30 +27,38 @@ from streamdet.text import (
     budget_words,
     level_name,
     percent,
+    quoted,
     schedule_words,
     source_cells,
     unjudged_words,
     with_interval,
 )
 
-_SHOWN_SOURCES = 20
 _ALARM_COLUMNS = "events caught", "delay", "false alarms", "in alarm"
 _rows_option = partial(click.option, metavar="ROWS|PERCENT|TIME", show_default=True)
 
 
-@click.command()
+@click.command(cls=Sectioned)
 @files_and_settings
-@_rows_option("--warmup", default="25%", help="Calibrate on these first rows.")
+@_rows_option("--warmup", default="25%", help="How much of the recording the first calibration uses.")
 @_rows_option(
-    "--every", default="1%", help="Recalibrate this often; 0 for never; `settings` as a server would."
+    "--every",
+    default="1%",
+    help="Recalibrate this often. Give 0 for never, or `settings` for the server's schedule.",
 )
-@_rows_option("--delay", default="1%", help="How late each label comes.")
+@_rows_option("--delay", default="1%", help="How late each label arrives.")
 @click.option(
-    "--labels", type=click.Choice(LABELS), default="all", show_default=True, help="Which are given."
+    "--labels",
+    type=click.Choice(LABELS),
+    default="all",
+    show_default=True,
+    help="The labels to give after the warm-up.",
 )
-@click.option("--reviewed", metavar="PERCENT", help="Of the alarms, that get a verdict.  [default: 100%]")
-@click.option("--wrong", metavar="PERCENT", help="Of the verdicts, that are wrong.  [default: 0%]")
-@click.option("--source", metavar="NAME", help="Give the figures of this source alone.")
+@click.option(
+    "--reviewed", metavar="PERCENT", help="The share of alarms that get a verdict.  [default: 100%]"
+)
+@click.option("--wrong", metavar="PERCENT", help="The share of verdicts that are wrong.  [default: 0%]")
+@click.option("--source", metavar="NAME", help="Show only this source's figures.")
 @click.option("--report", metavar="FILE", type=Path, help="Also write the plots, as one HTML file.")
 @json_flag
 def backtest(
@@ -59,7 +74,11 @@ def backtest(
     report: Path | None,
     as_json: bool,
 ) -> None:
-    """Run the detector over labelled files in time order, recalibrating as their labels come in, late."""
+    """Test the detector on labelled files, in time order. Labels arrive late, as they would in service.
+
+    \b
+    Example: streamdet backtest history.csv --pfa 1% --delay 2h
+    """
     try:
         Timing.of(None, warmup, every, delay, labels, reviewed, wrong)
     except StreamdetError as error:
@@ -70,8 +89,8 @@ def backtest(
     table = read_table(files, settings, err=as_json)
     rows = table.rows()
     if source is not None and source not in rows.source_names:
-        found = ", ".join(f'"{name}"' for name in table.source_names[:10])
-        advice = f"There are {found}." if found else "Name the column of sources with --source-column."
+        found = quoted(table.source_names, 10)
+        advice = f"The sources are {found}." if found else "Name the column of sources with --source-column."
         raise StreamdetError(f'No row is from source "{source}". {advice}')
     if settings.buffer.max_age_days and table.t is None:
         say("These rows have no times, so the buffer's age limit is not applied.", err=as_json)
@@ -109,26 +128,35 @@ def _say_result(result: Figures) -> None:
     if result["every"] and result["labels"] != "none":
         say(schedule_words(result))
     for refusal in done["reasons"][:1]:
-        say(f"The first was held back after row {refusal['row']:,}: {refusal['reason']}")
+        say(
+            f"The first recalibration that was held back came after row {refusal['row']:,}: {refusal['reason']}"
+        )
     header = ["P_FA", "achieved", "95% interval", "worst stretch", "P_D", *_ALARM_COLUMNS]
     say_table(header, map(_level_cells, result["levels"]))
     if kinds := alarms["kinds"]:
         cells = [(kind, f"{own['targets']:,}", percent(own["achieved_pd"])) for kind, own in kinds.items()]
         say_table(["kind", "targets", "P_D at the alarm threshold"], cells)
     say_alarm_rule(alarms)
-    caught, _, false_alarms, _ = alarm_cells(alarms)
+    caught, _, false_alarms, _ = _alarm_cells(alarms)
     limits = alarms["false_alarms_per_hour_interval"]
-    within = f" (95% interval {limits[0]:.3g} to {limits[1]:.3g})" if limits else ""
+    within = f" (95% interval {how_often_range(*limits)})" if limits else ""
     say(f"They caught {caught} events. False alarms: {false_alarms}{within}.")
     say(budget_words(alarms))
     if len(sources := result["sources"]) > 1:
-        listed = worst_first(sources)[:_SHOWN_SOURCES]
-        say(f"Sources at the alarm threshold, worst first ({len(listed)} of {len(sources)}):")
-        rows = [(entry["source"], *source_cells(entry)) for entry in listed]
-        say_table(["source", "calibration", "achieved P_FA", "P_D", *_ALARM_COLUMNS], rows)
+        rows = [
+            (own["source"], *source_cells(own)[: -len(_ALARM_COLUMNS)], *_alarm_cells(own["alarms"]))
+            for own in worst_first(sources)[:SHOWN_SOURCES]
+        ]
+        say_sources(["achieved P_FA", "P_D", *_ALARM_COLUMNS], rows, len(sources), " at the alarm threshold")
 
 
 def _level_cells(level: Figures) -> tuple[str, ...]:
     achieved, worst = with_interval(level, "achieved_pfa", "pfa_interval"), level["worst_stretch"] or {}
     rates = percent(worst.get("achieved_pfa")), percent(level["achieved_pd"])
-    return level_name(level), *achieved, *rates, *alarm_cells(level)
+    return level_name(level), *achieved, *rates, *_alarm_cells(level)
+
+
+def _alarm_cells(figures: Figures) -> tuple[str, str, str, str]:
+    caught, delay, false_alarms, in_alarm = alarm_cells(figures)
+    per_hour = figures["false_alarms_per_hour"]
+    return caught, delay, false_alarms if per_hour is None else how_often(per_hour), in_alarm

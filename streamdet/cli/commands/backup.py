@@ -14,6 +14,7 @@ from streamdet.folder.layout import Folder
 @detector_argument
 @click.argument("out", type=Path)
 def backup(detector: Path, out: Path) -> None:
-    """Copy the settings and the store to the folder OUT, while serving or not. It replaces an earlier backup."""
+    """Copy the settings and the store to the folder OUT, even while serving. An earlier backup is replaced."""
     back_up(Folder(detector), out)
-    say(f"Backed up to {out}. It holds the server's secret key. To restore it, copy it to where DIR was.")
+    say(f"Backed up to {out}. Keep it private, because it holds the server's secret key.")
+    say(f"To restore it, stop the server and put a copy in the place of {detector}.")

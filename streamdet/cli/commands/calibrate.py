@@ -1,5 +1,6 @@
 """`streamdet calibrate`."""
 
+import shlex
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,10 +11,10 @@ import msgspec
 from streamdet.calibration.choosing import left_out
 from streamdet.calibration.walk import Choice
 from streamdet.cli.configure import Asked, files_and_settings, fitter_for, settled
-from streamdet.cli.flags import json_flag
+from streamdet.cli.flags import Sectioned, json_flag
 from streamdet.cli.keeping import read_over
-from streamdet.cli.output import progress, say, say_json, say_table
-from streamdet.cli.show import say_alarm_rule, say_calibration, warnings_on
+from streamdet.cli.output import progress, say, say_json
+from streamdet.cli.show import SHOWN_SOURCES, say_alarm_rule, say_calibration, say_sources, warnings_on
 from streamdet.folder.settings import not_default
 from streamdet.folder.store import check_vacant, kept_settings
 from streamdet.learning.recalibration import first_version
@@ -23,19 +24,23 @@ from streamdet.model.version import Version
 from streamdet.service.creating import in_folder
 from streamdet.text import percent, poor_detection
 
-_SHOWN_SOURCES = 20
 
-
-@click.command()
+@click.command(cls=Sectioned)
 @click.option("--out", metavar="DIR", required=True, type=Path, help="The folder to make the detector in.")
 @files_and_settings
-@click.option("--overwrite", is_flag=True, help="Replace a detector in DIR. Its settings and keys stay.")
+@click.option("--overwrite", is_flag=True, help="Replace the detector in DIR. Keep its settings and keys.")
 @json_flag
 def calibrate(files: tuple[Path, ...], out: Path, asked: Asked, overwrite: bool, as_json: bool) -> None:
-    """Make a detector from labelled files, read one after the other as one table in time order."""
+    """Make a detector from labelled files. Give them in time order: they are read as one table.
+
+    \b
+    Example: streamdet calibrate history.csv --out pump --pfa 1% --auto
+    """
     check_vacant(out, overwrite)
     if names := not_default(kept := kept_settings(out, overwrite)):
-        say(f"Keeping any keys, and these settings unless given anew: {', '.join(names)}.", err=as_json)
+        say(
+            f"Keeping any keys, and these settings unless you override them: {', '.join(names)}.", err=as_json
+        )
     settings, table = read_over(kept, files, asked, as_json)
     rows = table.rows()
     with fitter_for(table.features, settings) as fitter:
@@ -67,12 +72,13 @@ def calibrate(files: tuple[Path, ...], out: Path, asked: Asked, overwrite: bool,
     say_alarm_rule(summary["alarms"])
     for line in advice if advice or comparison else poor_detection(summary["alarms"]["pd"]):
         say(line)
-    if listed := summary.get("sources", [])[:_SHOWN_SOURCES]:
-        say("That is the fleet's calibration, which serves sources with too few labels for their own.")
-        say(f"Sources, worst first ({len(listed)} of {len(rows.source_names)}):")
+    if listed := summary.get("sources", [])[:SHOWN_SOURCES]:
+        say(
+            "Those figures are the fleet's calibration. It serves sources that have too few labels for their own."
+        )
         cells = [[e["source"], e["served_by"], percent(e["pd"])] for e in listed]
-        say_table(["source", "calibration", "P_D"], cells)
-    say(f"Saved. Start it with: streamdet serve {out}")
+        say_sources(["P_D"], cells, len(rows.source_names))
+    say(f"Saved. Start it with: streamdet serve {shlex.quote(str(out))}")
 
 
 def _noting(version: Version, warnings: list[str]) -> Version:
@@ -85,7 +91,7 @@ def _noting(version: Version, warnings: list[str]) -> Version:
 
 
 def _left_out(version: Version, rows: Rows) -> list[str]:
-    """Only where it is quick. A fleet's figures would be those of a calibration that few of its sources use."""
+    """Advice on what would detect more. Not for a plugin, which may be slow, nor for a fleet's shared calibration."""
     asked = version.method.calibration
     if version.per_source or version.calibration().package != "streamdet":
         return []

@@ -14,7 +14,15 @@ from streamdet.calibration.cluster import open_executor
 from streamdet.calibration.labelled import Labelled
 from streamdet.calibration.levels import nearest
 from streamdet.calibration.walk import Choice
-from streamdet.cli.flags import Given, data_flags, files_argument, json_flag, method_flags, plugin_flag
+from streamdet.cli.flags import (
+    Given,
+    Sectioned,
+    data_flags,
+    files_argument,
+    json_flag,
+    method_flags,
+    plugin_flag,
+)
 from streamdet.cli.output import progress, say, say_json, say_table
 from streamdet.cli.show import say_comparison
 from streamdet.densities import options, registry
@@ -30,10 +38,12 @@ _TIMED_ROWS = 5000
 _Candidate = tuple[Entry, dict[str, Any]]  # A density and its options.
 
 
-@click.command()
+@click.command(cls=Sectioned)
 @files_argument
 @data_flags
-@click.option("--density", "names", metavar="A,B", multiple=True, help="Compare only these.  [default: all]")
+@click.option(
+    "--density", "names", metavar="A,B", multiple=True, help="Compare only these densities.  [default: all]"
+)
 @method_flags(
     "--pfa",
     "--k",
@@ -49,7 +59,7 @@ _Candidate = tuple[Entry, dict[str, Any]]  # A density and its options.
 def compare(
     files: tuple[Path, ...], data: Given, names: tuple[str, ...], method: Given, as_json: bool
 ) -> None:
-    """Rank densities by their held-out detection probability, and show what --auto would choose from."""
+    """Rank densities by how many held-out targets they detect. Then show the choices that --auto would try."""
     candidates = _candidates(names, method.pop("options", {}))
     scheduler = method.pop("scheduler", None)
     table = read(*files, **data)
@@ -57,7 +67,7 @@ def compare(
         say(note, err=True)
     if table.y is None or not table.y.any():
         raise StreamdetError(
-            "Densities are ranked by the targets that they detect, and no row is labelled as one."
+            "The densities cannot be ranked, because no row is labelled as a target. Check --label and --target."
         )
     rows = table.rows().labelled(table.features)
     job = {
@@ -66,8 +76,8 @@ def compare(
         "features": rows.features,
         "sources": rows.sources,
         "t": rows.t,
+        **method,
     }
-    job |= method
 
     with open_executor(scheduler) as executor:
         # A density with no folds to share out goes to a cluster whole.
@@ -108,15 +118,13 @@ def _walk(
 ) -> Comparison | None:
     """What `--auto` would choose from."""
     given = Choice(fitted[0].density, method.get("memory", 0), method.get("unfamiliar", False))
-    free, options = (
-        [name for name in Choice._fields if name not in method],
-        {own.density: own.options for own in fitted},
-    )
+    free = [name for name in Choice._fields if name not in method]
+    used = {own.density: own.options for own in fitted}
     try:
         with progress("Walking forward") as report:
-            return choosing.compare(rows, pfa, given, free, options, executor, report, list(options))
+            return choosing.compare(rows, pfa, given, free, used, executor, report, list(used))
     except NotEnoughData as error:
-        say(f"There is no walk forward. {error}", err=True)
+        say(f"The choices of --auto could not be tried. {error}", err=True)
         return None
 
 
@@ -130,7 +138,9 @@ def _candidates(names: tuple[str, ...], given: dict[str, str]) -> list[_Candidat
             say(f"The plugin {failure.plugin} failed to load: {failure.reason}", err=True)
     for option in given:
         if not any(option in options.declared(entry) for entry in entries):
-            raise StreamdetError(f'No density compared has an option "{option}". See `streamdet plugins`.')
+            raise StreamdetError(
+                f'None of these densities has an option "{option}". See `streamdet plugins`.'
+            )
     return [(e, {name: given[name] for name in given if name in options.declared(e)}) for e in entries]
 
 
@@ -159,7 +169,7 @@ def _show(ranking: list[dict[str, Any]], pfa: float, failed: dict[str, str]) -> 
             name = speed = ""
     say_table(("density", "P_FA", "P_D", "95% interval", "samples/s"), rows)
     if len(ranking) > 1:
-        say("Where intervals overlap, the order may be chance.")
+        say("Where intervals overlap, the order may be due to chance.")
     for result in ranking:
         for note in result["notes"]:
             say(f"{result['density']}: {note}")

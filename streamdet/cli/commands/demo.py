@@ -33,13 +33,18 @@ _ROW = "  {:<26}{:<9}{:<7}{:<9}{:<18}{}"
 
 @click.command()
 @click.option(
-    "--seconds", metavar="S", default=6.0, type=click.FloatRange(0, 3600), help="How long to feed it."
+    "--seconds",
+    metavar="S",
+    default=6.0,
+    type=click.FloatRange(0, 3600),
+    show_default=True,
+    help="How long the feed lasts.",
 )
 @click.option(
     "--http", metavar="HOST:PORT", help="Instead, serve a simulated fleet with its console, until Ctrl-C."
 )
 def demo(seconds: float, http: str | None) -> None:
-    """Run the real server on a simulated pump that drifts, and show the false-alarm rate coming back."""
+    """Run the real server on a simulated pump that drifts, and watch the false-alarm rate recover."""
     if http is not None:
         return _show_console(http)
     rng = np.random.default_rng(1)

@@ -3,13 +3,13 @@
 import re
 import socket
 from pathlib import Path
-from typing import Any, get_args
+from typing import get_args
 
 import click
 import zmq
 
 from streamdet.cli.connection import control
-from streamdet.cli.flags import detector_argument, json_flag
+from streamdet.cli.flags import detector_argument, json_flag, roles_flag
 from streamdet.cli.output import say, say_json, say_table
 from streamdet.folder.outputs import check_destination
 from streamdet.wire import control as ops
@@ -25,30 +25,33 @@ def keys() -> None:
 @keys.command()
 @detector_argument
 @click.argument("name")
+@roles_flag(get_args(Role.__value__), required=True)
+@click.option("--out", metavar="FILE", type=Path, help="Where to write the key.  [default: NAME.key]")
 @click.option(
-    "--role", "roles", metavar="A,B", multiple=True, required=True, help="send, read, label or admin."
+    "--host",
+    metavar="HOST",
+    default=socket.gethostname,
+    help="The server's address, as the client sees it.  [default: this machine's name]",
 )
-@click.option("--out", metavar="FILE", type=Path, help="[default: NAME.key]")
-@click.option("--host", default=socket.gethostname, help="The server's name, as the client reaches it.")
-def create(detector: Path, name: str, roles: tuple[str, ...], out: Path | None, host: str) -> None:
-    """Write a key file for one client. The server keeps only its public half."""
-    wanted: Any = frozenset(role.strip().lower() for role in ",".join(roles).split(","))
-    if not wanted <= set(get_args(Role.__value__)):
-        raise click.BadParameter(f"The roles are {', '.join(get_args(Role.__value__))}.", param_hint="--role")
+def create(detector: Path, name: str, roles: frozenset[Role], out: Path | None, host: str) -> None:
+    """Write a key file for the client NAME. The server keeps only the public half."""
     out = out or Path(re.sub(r"[^\w.-]", "_", name) + ".key")
     check_destination(out, lambda _: False, "which exists already. Choose another file with --out.")
     public, secret = (half.decode() for half in zmq.curve_keypair())
     with control(detector, write=True) as client:
-        reply = client.call(ops.AddKey(name, public, wanted))
+        reply = client.call(ops.AddKey(name, public, roles))
         try:
             endpoints = {which: at_host(at, host) for which, at in reply["endpoints"].items()}
             Key(public, secret, reply["server"], endpoints).write(out)
         except OSError:
             client.call(ops.RevokeKey(name))
             raise
-    say(f"Wrote {out}. Keep it secret: on the client's machine, it takes the place of DIR.")
-    if "control" not in reply["endpoints"] and wanted != {"send"}:
-        say("It has no control endpoint, which labels, status and stored alarms need: see server.control.")
+    say(f"Wrote {out}. Keep it secret. On the client's machine, give it to commands in place of DIR.")
+    if "control" not in reply["endpoints"] and roles != {"send"}:
+        say(
+            "This key cannot reach labels, status or stored alarms, because the server has no control endpoint. "
+            "For those, set server.control, restart the server, and create a new key."
+        )
 
 
 @keys.command("list")
@@ -69,7 +72,7 @@ def list_keys(detector: Path, as_json: bool) -> None:
 @detector_argument
 @click.argument("name")
 def revoke(detector: Path, name: str) -> None:
-    """Revoke a key at once, on open connections too."""
+    """Revoke the key NAME at once, also on open connections."""
     with control(detector, write=True) as client:
         client.call(ops.RevokeKey(name))
     say(f'Revoked "{name}".')

@@ -8,7 +8,7 @@ import click
 import numpy as np
 
 from streamdet.cli.connection import choices_of, control
-from streamdet.cli.flags import Given, data_flags, detector_argument, json_flag
+from streamdet.cli.flags import Given, Sectioned, data_flags, detector_argument, json_flag
 from streamdet.cli.output import say, say_json, say_table
 from streamdet.client.control import Control
 from streamdet.errors import StreamdetError
@@ -21,27 +21,32 @@ _CLASSES = {"target": True, "non-target": False, "1": True, "0": False}
 _LISTED = 100
 
 
-@click.command()
+@click.command(cls=Sectioned)
 @detector_argument
 @click.argument("file", required=False, type=click.Path(allow_dash=True))
-@click.option("--from", "start", metavar="TIME", help="With --to: label this interval of the history.")
-@click.option("--to", "end", metavar="TIME")
+@click.option("--from", "start", metavar="TIME", help="The start of an interval of the history to label.")
+@click.option("--to", "end", metavar="TIME", help="The end of that interval. A date includes that whole day.")
 @click.option("--log", metavar="FILE", help="Label each interval in a maintenance log.")
 @click.option("--alarm", metavar="ID", type=click.IntRange(0), help="Give a verdict on this alarm.")
-@click.option("--as", "word", metavar="KIND", help="What they were: target, non-target, or a kind's name.")
-@click.option("--source", metavar="NAME", help="Whose samples they are, where a file does not say.")
-@click.option("--id", "label_id", metavar="ID", help="Name the label. Another of that name is replaced.")
+@click.option("--as", "word", metavar="CLASS", help="The label: target, non-target, or a kind's name.")
+@click.option("--source", metavar="NAME", help="The source of the samples.")
+@click.option("--id", "label_id", metavar="ID", help="Name the label. It replaces any label with that id.")
 @click.option("--selected", is_flag=True, help="The rows of FILE were picked because they alarmed.")
-@click.option("--withdraw", metavar="ID", help="Take a label back.")
-@click.option("--restore", metavar="ID", help="Bring back a label that was set aside.")
+@click.option("--withdraw", metavar="ID", help="Withdraw the label with this id.")
+@click.option("--restore", metavar="ID", help="Use a label again that was set aside.")
 @click.option("--list", "listing", is_flag=True, help="List the newest labels.")
-@click.option("--set-aside", is_flag=True, help="With --list: only those that are set aside.")
+@click.option("--set-aside", is_flag=True, help="With --list: list only labels that are set aside.")
 @data_flags
 @json_flag
 def label(detector: Path, word: str | None, as_json: bool, **given: Any) -> None:
     """Label samples: the rows of FILE, an interval, a log of intervals, or an alarm.
 
-    Sending the same label again changes nothing, and sending it with the other class corrects it.
+    Sending the same label again changes nothing. To correct a label, send it again with the right class.
+
+    \b
+    Examples:
+      streamdet label pump checked.csv
+      streamdet label pump --alarm 5210 --as non-target
     """
     action = _action(given, word)
     with control(detector, write=action != "listing") as client:
@@ -99,14 +104,14 @@ def _action(given: Given, word: str | None) -> str:
     actions = [name for name in names if given[name] is not None and given[name] is not False]
     if len(actions) != 1 or (given["start"] is None) != (given["end"] is None):
         raise click.UsageError(
-            "Give one of FILE, --from with --to, --log, --alarm, --withdraw, --restore, --list."
+            "Give exactly one of FILE, --from with --to, --log, --alarm, --withdraw, --restore or --list."
         )
     if actions[0] in ("start", "alarm") and word is None:
-        raise click.UsageError("Say what they were: --as target, or --as non-target.")
+        raise click.UsageError("The label is missing. Add --as target, or --as non-target.")
     if given["selected"] and actions[0] not in ("file", "alarm"):
-        raise click.UsageError("--selected is for the rows of a FILE.")
+        raise click.UsageError("--selected applies only to the rows of a FILE.")
     if given["label_id"] and actions[0] not in ("file", "start"):
-        raise click.UsageError("--id names the label of a FILE, or of --from with --to.")
+        raise click.UsageError("--id applies only to a FILE, or to --from with --to.")
     return actions[0]
 
 
@@ -153,11 +158,14 @@ def _say_labels(labels: list[ListedLabel], timezone: str, as_json: bool) -> None
 @click.command()
 @detector_argument
 @click.argument("file", default="-", type=click.Path(allow_dash=True))
-@click.option("--source", metavar="NAME", help="Only this source's rows.")
+@click.option("--source", metavar="NAME", help="Write only this source's rows.")
 @click.option("--set-aside", is_flag=True, help="Add the rows that are set aside, and a column `fair`.")
 @click.option("--overwrite", is_flag=True, help="Replace FILE even if it is not an earlier export.")
 def export(detector: Path, file: str, source: str | None, set_aside: bool, overwrite: bool) -> None:
-    """Write the buffer in time order, as CSV or, to a .parquet file, as Parquet. `calibrate` reads it back."""
+    """Write the buffer of labelled samples as CSV, in time order. `calibrate` can read it back.
+
+    If FILE ends in .parquet, write Parquet. Without FILE, write to standard output.
+    """
     from streamdet.folder.outputs import check_export, mark_export
     from streamdet.tables.labels import as_read
     from streamdet.tables.write import write_table
@@ -173,14 +181,9 @@ def export(detector: Path, file: str, source: str | None, set_aside: bool, overw
         ours["source"] = rows.source
     if set_aside:
         ours["fair"] = rows.fair
+    ours["label"] = as_read(rows.y, choices) if choices.normal is None else rows.kind.tolist()
     taken = {name.lower() for name in rows.features}
-    ours = {
-        f"streamdet {name}" if name in taken else name: column
-        for name, column in (
-            ours | {"label": as_read(rows.y, choices) if choices.normal is None else rows.kind.tolist()}
-        ).items()
-    }
-    *first, last = ours.items()
+    *first, last = ((f"streamdet {name}" if name in taken else name, column) for name, column in ours.items())
     write_table(file, dict([*first, *zip(rows.features, rows.X.T, strict=True), last]))
     if file != "-":
         mark_export(Path(file))

@@ -14,7 +14,7 @@ import numpy as np
 
 from streamdet.cli import resuming
 from streamdet.cli.connection import choices_of
-from streamdet.cli.flags import Given, data_flags, detector_argument
+from streamdet.cli.flags import Given, Sectioned, data_flags, detector_argument
 from streamdet.cli.output import progress, say, say_table
 from streamdet.client.client import connect
 from streamdet.client.control import Decisions, checked_source
@@ -35,24 +35,32 @@ _PIPE_PATIENCE_S = 600
 _SENDS_PER_S = 20
 
 
-@click.command()
+@click.command(cls=Sectioned)
 @detector_argument
 @click.argument("file", type=click.Path(allow_dash=True))
 @data_flags
-@click.option("--follow", is_flag=True, help="Go on with the lines that are added to FILE, until Ctrl-C.")
-@click.option("--rate", metavar="N", type=click.FloatRange(0, min_open=True), help="Samples a second.")
-@click.option("--source", metavar="NAME", help="Send every row as this source's.")
+@click.option("--follow", is_flag=True, help="Also send lines as they are added to FILE, until Ctrl-C.")
+@click.option(
+    "--rate",
+    metavar="N",
+    type=click.FloatRange(0, min_open=True),
+    help="Samples to send each second.  [default: as fast as possible]",
+)
+@click.option("--source", metavar="NAME", help="Send every row under this source's name.")
 def replay(
     detector: Path, file: str, data: Given, follow: bool, rate: float | None, source: str | None
 ) -> None:
-    """Send FILE to the running server as a feed, with its own times, and return once all of it is scored."""
+    """Send FILE to the running server, with its own times, and return when every row is scored.
+
+    FILE may be - for standard input.
+    """
     piped = is_pipe(file)
     live = piped or (follow and file != "-")
     run = _Run()
     patience_s = math.inf if follow else _PIPE_PATIENCE_S if piped else _PATIENCE_S
     with (
         connect(detector) as client,
-        client.sender(run.count, patience_s) as sender,
+        client.sender(run.tally, patience_s) as sender,
         run.stoppable() if live else nullcontext(),
         nullcontext() if live else progress("Sending") as report,
     ):
@@ -116,7 +124,7 @@ class _Run:
                 self.newest[name] = t[-1]
             sender.send(rows.X[members], name, t)
 
-    def count(self, decisions: Decisions) -> None:
+    def tally(self, decisions: Decisions) -> None:
         self.levels.update(dict(enumerate(np.bincount(decisions.level + 1).tolist(), -1)))
 
     def refuse(self, error: StreamdetError, lines: int) -> None:
@@ -150,7 +158,7 @@ class _Run:
 
     def summarise(self, greeting: Greeting) -> None:
         counts, pfa, total = self.levels, greeting["pfa"], self.levels.total()
-        unjudged = f" {counts[-1]:,} were unjudged, for a missing value." if counts[-1] else ""
+        unjudged = f" {counts[-1]:,} were unjudged, because a value was missing." if counts[-1] else ""
         bad = f" Left out {count(self.bad, 'bad line')}." if self.bad else ""
         say(f"Scored {total:,} samples.{unjudged}{bad}")
         above = [sum(n for level, n in counts.items() if level > step) for step in range(len(pfa))]
@@ -163,7 +171,7 @@ class _Run:
 
 
 def _sendable(rows: Rows, feed: Feed) -> Rows:
-    """Less the rows whose time or source the server would not take."""
+    """Leave out the rows whose time or source the server would refuse."""
     if not (keep := ~(rows.t < 0)).all():
         feed.refuse(StreamdetError(f"{feed.file} has a time before 1970."), int((~keep).sum()))
     for name, members in rows.indexes_by_source():

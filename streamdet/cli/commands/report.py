@@ -22,10 +22,10 @@ from streamdet.reports.data import fitted_to
     default="streamdet-report.html",
     show_default=True,
     type=click.Path(dir_okay=False, allow_dash=True),
-    help="Where to write it; - for standard output.",
+    help="The file to write, or - for standard output.",
 )
-@click.option("--source", metavar="NAME", help="Only this source.")
-@click.option("--version", metavar="N", type=click.IntRange(1), help="An earlier version.")
+@click.option("--source", metavar="NAME", help="Report only on this source.")
+@click.option("--version", metavar="N", type=click.IntRange(1), help="Report on this earlier version.")
 def report(detector: Path, out: str, source: str | None, version: int | None) -> None:
     """Write a calibration's ROC curve, scores, levels and coefficients as one self-contained HTML file."""
     if out != "-":

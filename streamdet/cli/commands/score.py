@@ -9,7 +9,7 @@ import click
 import numpy as np
 
 from streamdet.cli.connection import choices_of, control
-from streamdet.cli.flags import Given, data_flags, detector_argument
+from streamdet.cli.flags import Given, Sectioned, data_flags, detector_argument
 from streamdet.cli.output import progress, say
 from streamdet.errors import StreamdetError
 from streamdet.folder.layout import Folder
@@ -23,19 +23,19 @@ from streamdet.tables.read import read_chunks
 from streamdet.tables.write import print_csv, text_column
 from streamdet.text import fold, quoted
 
-_SHARED = 'There is no calibration of its own for "{}": using that of all sources.'
+_SHARED = 'There is no calibration of its own for "{}", so the fleet\'s is used.'
 
 
-@click.command()
+@click.command(cls=Sectioned)
 @detector_argument
 @click.argument("file", type=click.Path(allow_dash=True))
-@click.option("--source", metavar="NAME", help="Score every row as this source's.")
+@click.option("--source", metavar="NAME", help="Treat every row as coming from this source.")
 @data_flags
 def score(detector: Path, file: str, source: str | None, data: Given) -> None:
-    """Score FILE with the detector in DIR, as CSV on standard output. FILE may be - for standard input.
+    """Score each row of FILE, and print CSV. FILE may be - for standard input.
 
-    `level` counts the thresholds that the score is above. A row that lacks a value in use is unjudged: its score
-    is NaN and its level is -1. If the detector has kinds, each detection gets the likeliest.
+    `level` is the number of thresholds that the score is above. If a needed value is missing, the row is unjudged:
+    its score is NaN and its level is -1. If the detector has kinds, each detection gets the most likely kind.
     """
     rows, unjudged, seen = 0, 0, set[str]()
     with _here(detector) as here, progress("Scoring") as report:
@@ -78,7 +78,7 @@ def score(detector: Path, file: str, source: str | None, data: Given) -> None:
                 rows, unjudged = rows + len(scores), unjudged + int(np.count_nonzero(levels < 0))
     if unjudged:
         share = f"{unjudged:,} of {rows:,} rows"
-        say(f"Unjudged, for a missing or non-finite value: {share} (level -1).", err=True)
+        say(f"{share} were unjudged (level -1), because a value was missing or not finite.", err=True)
 
 
 @contextmanager

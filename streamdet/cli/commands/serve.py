@@ -17,16 +17,25 @@ from streamdet.web import listening
 
 @click.command()
 @detector_argument
-@click.option("--ingest", metavar="EP", help="PULL, for samples.  [default: tcp://127.0.0.1:5555]")
-@click.option("--publish", metavar="EP", help="PUB, for what it decides.  [default: tcp://127.0.0.1:5556]")
+@click.option("--ingest", metavar="EP", help="Takes samples (PULL).  [default: tcp://127.0.0.1:5555]")
 @click.option(
-    "--request", metavar="EP", help="ROUTER, for samples with replies.  [default: tcp://127.0.0.1:5557]"
+    "--publish",
+    metavar="EP",
+    help="Publishes decisions, alarms and events (PUB).  [default: tcp://127.0.0.1:5556]",
+)
+@click.option(
+    "--request",
+    metavar="EP",
+    help="Takes samples and replies to them (ROUTER).  [default: tcp://127.0.0.1:5557]",
 )
 @click.option("--control", metavar="EP", help="A second control socket, for clients with keys.")
-@click.option("--keys/--no-keys", default=None, help="Ask for keys on loopback endpoints too.")
-@click.option("--http", metavar="HOST:PORT", help="For the console and metrics; loopback without HOST.")
+@click.option("--keys/--no-keys", default=None, help="Require keys on loopback endpoints too.")
+@click.option("--http", metavar="HOST:PORT", help="Serve the console and metrics. HOST defaults to loopback.")
 def serve(detector: Path, **flags: str | bool | None) -> None:
-    """Detect on live feeds until SIGTERM or Ctrl-C. A port of * takes a free one."""
+    """Run the detector on live feeds, until SIGTERM or Ctrl-C.
+
+    EP is a ZeroMQ endpoint: tcp://HOST:PORT or ipc://PATH. A port of * picks a free one.
+    """
     folder = Folder(detector)
     settings = changed(saved := folder.settings(), server=changed(saved.server, **flags))
     with serving(folder, settings) as server, ExitStack() as stack:

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import click
 
 from streamdet.cli.connection import control
-from streamdet.cli.flags import detector_argument
+from streamdet.cli.flags import detector_argument, roles_flag
 from streamdet.cli.output import say, say_table
 from streamdet.client.control import Control
 from streamdet.errors import StreamdetError
@@ -24,43 +24,53 @@ _ROLES = "read", "label", "admin"
 @click.command("sign-in")
 @detector_argument
 @click.argument("name", required=False)
+@roles_flag(_ROLES, default=["label"], show_default=True)
 @click.option(
-    "--role", "roles", metavar="A,B", default="label", show_default=True, help="read, label or admin."
-)
-@click.option(
-    "--for", "lasting", metavar="DURATION", default="30d", show_default=True, help="How long it lasts."
+    "--for",
+    "lasting",
+    metavar="DURATION",
+    default="30d",
+    show_default=True,
+    help="How long the session lasts.",
 )
 @click.option("--url", metavar="URL", help="The console's address, if a proxy gives it another.")
 @click.option("--list", "listing", is_flag=True, help="List who is signed in.")
 @click.option("--revoke", is_flag=True, help="Sign NAME out everywhere.")
 def sign_in(
-    detector: Path, name: str | None, roles: str, lasting: str, url: str | None, listing: bool, revoke: bool
+    detector: Path,
+    name: str | None,
+    roles: frozenset[str],
+    lasting: str,
+    url: str | None,
+    listing: bool,
+    revoke: bool,
 ) -> None:
     """Print a link that signs one browser in to the console, as NAME or as you. Every role can also read."""
-    wanted = {role.strip().lower() for role in roles.split(",")}
-    if not wanted <= set(_ROLES):
-        raise click.BadParameter(f"The console's roles are {', '.join(_ROLES)}.", param_hint="--role")
     if revoke and (listing or not name):
-        raise click.UsageError("Give --revoke a NAME, and no --list.")
+        raise click.UsageError("--revoke needs a NAME, and cannot be used with --list.")
     with control(detector, write=not listing) as client:
         if listing:
-            rows = [
-                [own["name"], ",".join(own["roles"]), "signed in" if own["used"] else "link not used", ends]
-                for own in client.call(ops.ListSignIns())["sign_ins"]
-                if (ends := when(own["expires"], client.timezone)) and name in (None, own["name"])
-            ]
-            say_table(["name", "roles", "state", f"ends ({client.timezone})"], rows)
+            _say_sign_ins(client, name)
         elif revoke and name:
             client.call(ops.EndSignIn(name))
             say(f'"{name}" is signed out.')
         else:
             name, duration_s = name or client.by, parse_duration(lasting)
-            say(new_link(client, name, wanted, duration_s, url))
-            allowed = ", ".join(role for role in _ROLES if role in ("read", *wanted))
+            say(new_link(client, name, roles, duration_s, url))
+            allowed = ", ".join(role for role in _ROLES if role in ("read", *roles))
             say(
-                f'It works once, within an hour, and signs in "{name}" ({allowed}) for {duration(duration_s)}.',
+                f'The link works once, within an hour. It signs in "{name}" ({allowed}) for {duration(duration_s)}.',
                 err=True,
             )
+
+
+def _say_sign_ins(client: Control, name: str | None) -> None:
+    rows = []
+    for own in client.call(ops.ListSignIns())["sign_ins"]:
+        if name in (None, own["name"]):
+            state = "signed in" if own["used"] else "link not used"
+            rows.append([own["name"], ",".join(own["roles"]), state, when(own["expires"], client.timezone)])
+    say_table(["name", "roles", "state", f"ends ({client.timezone})"], rows)
 
 
 def new_link(

@@ -7,21 +7,33 @@ import click
 from streamdet.cli.connection import control
 from streamdet.cli.flags import detector_argument, json_flag
 from streamdet.cli.output import say, say_json, say_table
-from streamdet.cli.show import alarm_line, say_alarm_rule, say_calibration
+from streamdet.cli.show import SHOWN_SOURCES, alarm_line, say_alarm_rule, say_calibration, say_sources
 from streamdet.model.replies import ConnectorStatus, SourceStatus, Status
 from streamdet.text import duration, level_name, percent, signs, under_versions, when, with_interval
 
 
 @click.command()
 @detector_argument
-@click.option("--source", metavar="NAME", help="Only this source.")
-@click.option("--sources", metavar="N", default=20, type=click.IntRange(0, 10_000), help="How many to list.")
+@click.option("--source", metavar="NAME", help="Show only this source.")
 @click.option(
-    "--log", metavar="N", default=10, type=click.IntRange(1, 10_000), help="How many recalibrations."
+    "--sources",
+    metavar="N",
+    default=SHOWN_SOURCES,
+    show_default=True,
+    type=click.IntRange(0, 10_000),
+    help="How many sources to list.",
+)
+@click.option(
+    "--log",
+    metavar="N",
+    default=10,
+    type=click.IntRange(1, 10_000),
+    show_default=True,
+    help="How many recalibrations to list.",
 )
 @json_flag
 def status(detector: Path, source: str | None, sources: int, log: int, as_json: bool) -> None:
-    """Show the calibration, the rates really achieved, sensor health and the latest recalibrations."""
+    """Show the calibration, the achieved rates, sensor health and the latest recalibrations."""
     with control(detector) as client:
         report = client.status(source, sources, log)
     if as_json:
@@ -35,9 +47,8 @@ def status(detector: Path, source: str | None, sources: int, log: int, as_json: 
     _say_feed(report)
     say()
     if report["source_count"] > 1 and report["sources"]:
-        say(f"Sources, worst first ({len(report['sources'])} of {report['source_count']}):")
-        header = "source", "calibration", "non-targets", "targets", "P_D", "achieved P_FA", "detections"
-        say_table([*header, "messages lost", "health"], map(_source_cells, report["sources"]))
+        header = "non-targets", "targets", "P_D", "achieved P_FA", "detections", "messages lost", "health"
+        say_sources(header, list(map(_source_cells, report["sources"])), report["source_count"])
         say()
     for condition in report["health"]:
         feature = "" if condition["feature"] is None else f', feature "{condition["feature"]}"'
@@ -93,7 +104,7 @@ def _say_feed(report: Status) -> None:
         say(f"History: {history['samples']:,} samples, from {first} to {last} ({report['timezone']}).")
     if history["archive_oldest"] is not None:
         say(
-            f"A fair part of the older ones is kept back to {when(history['archive_oldest'], report['timezone'])}."
+            f"Older samples are thinned, and go back to {when(history['archive_oldest'], report['timezone'])}."
         )
     say(
         f"Buffer: {buffer['nontargets']:,} non-targets and {buffer['targets']:,} targets, "

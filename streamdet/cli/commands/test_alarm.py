@@ -21,15 +21,15 @@ from streamdet.text import quoted
 
 @click.command("test-alarm")
 @detector_argument
-@click.option("--output", metavar="NAME", help="Only this output.")
+@click.option("--output", metavar="NAME", help="Test only this output.")
 def test_alarm(detector: Path, output: str | None) -> None:
-    """Send a test alarm to each output in the settings, and say which took it. Nothing is recorded."""
+    """Send a test alarm to each output in the settings, and say which accepted it. Nothing is recorded."""
     with open_store(Folder(detector), write=False) as store:
         plan, version = Plan.of(store), store.version.number
     if not (outputs := named_outputs(plan.settings.outputs)):
         raise StreamdetError("There are no outputs. Add an [[outputs]] table to the settings.")
     if output is not None and output not in outputs:
-        raise StreamdetError(f'There is no output "{output}". There are {quoted(outputs)}.')
+        raise StreamdetError(f'There is no output "{output}". The outputs are {quoted(outputs)}.')
     raised = Alarm(
         id=0, state="raised", source="streamdet test", t=time.time(), score=0.0, version=version,
         cursor=0, previous=0, stored=False, kind=TARGET, features=[], test=True,
