@@ -12,6 +12,7 @@ import msgspec
 import numpy as np
 import zmq
 
+from streamdet.client.bundling import BundlingLink
 from streamdet.client.control import Control, Decisions
 from streamdet.client.link import Address, Link, Unreachable
 from streamdet.client.sender import Sender
@@ -149,7 +150,9 @@ class Client(Control):
                 f"That needs the server's {name} endpoint, and none was given. Pass {name}=..., or add it to "
                 f"the key file, which lacks it if the key's roles cannot use it or server.{name} was not set."
             )
-        link = Link(self._context, zmq.SUB if name == "publish" else zmq.DEALER, self._addresses[name])
+        bundles = name == "request" and vars(self).get("greeting", {}).get("revision", 0) >= REVISION
+        kind = zmq.SUB if name == "publish" else zmq.DEALER
+        link = (BundlingLink if bundles else Link)(self._context, kind, self._addresses[name])
         self._links.add(link)
         return link
 

@@ -42,7 +42,7 @@ def _close(socket: zmq.Socket[bytes], monitor: zmq.Socket[bytes]) -> None:
 
 class Link:
     def __init__(self, context: zmq.Context[Any], kind: int, address: Address) -> None:
-        self.address = address
+        self.address, self.closed = address, False
         host = host_of(address.endpoint)
         self.socket: zmq.Socket[bytes] = context.socket(kind)
         # pyzmq would name it after a file descriptor, which a link that is still closing may have had.
@@ -66,6 +66,7 @@ class Link:
         self._watched = [(self.socket, zmq.POLLIN), (self._monitor, zmq.POLLIN)]
 
     def close(self) -> None:
+        self.closed = True
         _close(self.socket, self._monitor)
 
     def send(self, frame: bytes) -> None:

@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from streamdet.calibration import as_samples
 from streamdet.calibration.times import as_times
 from streamdet.client.control import Closing, Decisions, checked_source
 from streamdet.client.link import Link, Unreachable
+from streamdet.densities.contract import Floats
 from streamdet.errors import StreamdetError
 from streamdet.wire.replies import encode, raise_if_error
 
@@ -39,7 +41,8 @@ class Sender(Closing):
         self._seqs: dict[str, int] = {}
         self._sent, self._poll_at, self._waiting_since = 0, 0.0, 0.0
         self._unanswered: dict[int, bytes] = {}
-        self._early: dict[int, dict[str, Any]] = {}  # After a resend, answers may overtake each other.
+        # Each answer is a reply, and the message's place in it. After a resend, they may overtake each other.
+        self._answers: dict[int, tuple[dict[str, Any], int]] = {}
 
     def __exit__(self, *exception: object) -> None:
         try:
@@ -51,7 +54,7 @@ class Sender(Closing):
     def close(self) -> None:
         """Forget whatever is unanswered."""
         self._unanswered.clear()
-        self._early.clear()
+        self._answers.clear()
         self._hang_up()
 
     def send(self, X: Any, source: str = "", t: Any = None) -> None:
@@ -59,26 +62,15 @@ class Sender(Closing):
         X = as_samples(X, self._features)
         times = as_times(t, len(X))
         source = checked_source(source)
-        step = max(_MESSAGE_BYTES // (X.shape[1] * X.itemsize + 9), 1)
-        for start in range(0, len(X), step):
-            message: dict[str, Any]
-            if len(X) == 1:
-                message = {"x": X[0].tolist()}
-            else:
-                x = X[start : start + step].astype(f"<f{X.itemsize}", copy=False).tobytes()
-                message = {"x": x, "dtype": f"f{X.itemsize}", "features": X.shape[1]}
-            if times is not None:
-                message["t"] = times if isinstance(times, float) else times[start : start + step].tolist()
-            if len(self._unanswered) >= _WINDOW:
-                self._drain(_WINDOW // 2)
-            seq = self._seqs[source] = self._seqs.get(source, -1) + 1
-            self._sent += 1
-            if not self._unanswered:
-                self._waiting_since = time.monotonic()
-            message |= {"source": source, "run": self._run, "seq": seq, "id": self._sent}
-            frame = self._unanswered[self._sent] = encode(message)
-            if self._link:
-                self._link.send(frame)
+        if len(X) == 1:
+            self._post({"x": X[0].tolist()}, source, times)
+        else:
+            form = {"dtype": f"f{X.itemsize}", "features": X.shape[1]}
+            step = max(_MESSAGE_BYTES // (X.shape[1] * X.itemsize + 9), 1)
+            for start in range(0, len(X), step):
+                rows = slice(start, start + step)
+                x = X[rows].astype(f"<f{X.itemsize}", copy=False).tobytes()
+                self._post({"x": x, **form}, source, times[rows] if isinstance(times, np.ndarray) else times)
         if time.monotonic() >= self._poll_at:  # A slow feed must not wait for its window to fill.
             self.poll()
 
@@ -96,6 +88,20 @@ class Sender(Closing):
     def flush(self) -> None:
         """Wait until every sample has its decision."""
         self._drain(0)
+
+    def _post(self, message: dict[str, Any], source: str, t: float | Floats | None) -> None:
+        if len(self._unanswered) >= _WINDOW:
+            self._drain(_WINDOW // 2)
+        if not self._unanswered:
+            self._waiting_since = time.monotonic()
+        if t is not None:
+            message["t"] = t if isinstance(t, float) else t.tolist()
+        message["source"], message["run"] = source, self._run
+        message["seq"] = self._seqs[source] = self._seqs.get(source, -1) + 1
+        message["id"] = self._sent = self._sent + 1
+        frame = self._unanswered[self._sent] = encode(message)
+        if self._link and not self._link.closed:
+            self._link.send(frame)
 
     def _drain(self, left: int) -> None:
         since = time.monotonic()
@@ -115,28 +121,30 @@ class Sender(Closing):
     def _ready(self, timeout_s: float) -> bool:
         """Whether the oldest message has its answer."""
         oldest = next(iter(self._unanswered))
-        while oldest not in self._early:
+        while oldest not in self._answers:
             link = self._connected()
             if (reply := link.receive_if_ready()) is None:
                 if not link.wait(timeout_s):
                     return False
                 reply = link.receive()
-            if (id := reply.get("id", oldest)) in self._unanswered:
-                self._early[id] = reply
+            reply["edges"] = [0, *accumulate(reply.get("rows", ()))]
+            for place, id in enumerate(reply.get("ids") or [reply.get("id", oldest)]):
+                if id in self._unanswered:
+                    self._answers[id] = reply, place
         return True
 
     def _take(self) -> None:
-        oldest = next(iter(self._unanswered))
-        del self._unanswered[oldest]
-        reply, self._waiting_since = self._early.pop(oldest), time.monotonic()
-        if self._on_refusal and (error := reply.get("error")):
-            self._on_refusal(StreamdetError(error["message"], error["code"]))
-        elif raise_if_error(reply) and self.on_decisions:
-            score, level = np.frombuffer(reply["score"], "<f8"), np.frombuffer(reply["level"], np.int8)
-            self.on_decisions(Decisions(score, level, reply["version"], reply["pfa"], reply["source"][0]))
+        """Hand over the answers that are next in turn."""
+        while (oldest := next(iter(self._unanswered), 0)) in self._answers:
+            del self._unanswered[oldest]
+            (reply, place), self._waiting_since = self._answers.pop(oldest), time.monotonic()
+            if self._on_refusal and (error := reply.get("error")):
+                self._on_refusal(StreamdetError(error["message"], error["code"]))
+            elif raise_if_error(reply) and self.on_decisions:
+                self.on_decisions(_decisions(reply, place))
 
     def _connected(self) -> Link:
-        if self._link is None:
+        if self._link is None or self._link.closed:  # If its client is closed, opening says so.
             self._link, self._waiting_since = self._open_link(), time.monotonic()
             for frame in self._unanswered.values():
                 self._link.send(frame)
@@ -146,3 +154,10 @@ class Sender(Closing):
         if self._link:
             self._link.close()
         self._link = None
+
+
+def _decisions(reply: dict[str, Any], place: int) -> Decisions:
+    start, stop = reply["edges"][place : place + 2]
+    score = np.frombuffer(reply["score"], "<f8", stop - start, 8 * start)
+    level = np.frombuffer(reply["level"], np.int8, stop - start, start)
+    return Decisions(score, level, reply["version"], reply["pfa"], reply["source"][place])

@@ -16,7 +16,7 @@ from streamdet.wire.raw import RawDecoder
 from streamdet.wire.samples import Batch, Decoder, bad_message
 
 BATCH_MESSAGES = 1024
-BATCH_BYTES = 1 << 19  # Larger batches leave the processor's cache, and are slower.
+BATCH_BYTES = 1 << 20  # Larger batches leave the processor's cache, and are slower.
 _NOBLOCK = int(zmq.NOBLOCK)
 
 

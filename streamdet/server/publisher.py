@@ -94,8 +94,8 @@ class Publisher:
     def _send(self, topic: bytes, frame: bytes) -> None:
         socket = self._socket
         try:
-            socket.send(topic, _MORE)
-            socket.send(frame)
+            sockets.send_frame(socket, topic, _MORE)
+            sockets.send_frame(socket, frame)
         except zmq.Again:
             socket.xpub_nodrop = 0
             socket.send_multipart([topic, frame])

@@ -1,7 +1,8 @@
-"""The request socket: every message that comes in by it gets exactly one reply, or a word on why not."""
+"""The request socket: every message that comes in by it is answered exactly once, or an event says why not."""
 
 import time
 from collections.abc import Callable
+from itertools import groupby
 
 import zmq
 
@@ -10,13 +11,18 @@ from streamdet.model.events import Event
 from streamdet.server import sockets
 from streamdet.server.access import Access
 from streamdet.server.inputs import BATCH_BYTES
+from streamdet.wire.bundles import OPENING, unbundled
 from streamdet.wire.replies import HELLO, Block, encode, error_reply
 from streamdet.wire.samples import Message, bad_message, id_of
 
 Envelope = list[bytes]  # The frames that a reply must start with.
 
-_BATCH_REQUESTS = 128
+_BATCH_REQUESTS = 64  # Half of a sender's window, so that it can send while the server scores.
 _READABLE = int(zmq.POLLIN)
+
+
+class _Bundled(list[bytes]):
+    """The envelope of messages that came in a bundle."""
 
 
 class Requests:
@@ -35,21 +41,27 @@ class Requests:
 
     def receive(self) -> tuple[list[Envelope], list[bytes]]:
         """Finding the queue empty takes time, so a lone request is answered before looking for a second."""
-        envelopes, frames, size = [], [], 0
+        envelopes: list[Envelope] = []
+        frames: list[bytes] = []
+        size = 0
         try:
             for _ in range(_BATCH_REQUESTS if self._backlog else 1):
                 envelope, frame = sockets.receive_request(self.socket)
+                own = [data := frame.bytes]
                 try:
+                    if len(envelope) == 1 and data.startswith(OPENING):  # REQ could not take several replies.
+                        envelope, own = _Bundled(envelope), unbundled(data)
                     if self._access:
                         self._access.check(frame, "send")
                     if len(envelope) > 1 and envelope[-1]:
                         raise bad_message("A message is one frame, after an empty one if any.")
                 except StreamdetError as error:
-                    self.refuse(envelope[:1] if envelope[-1] else envelope, frame.bytes, error)
+                    for message in own:
+                        self.refuse(envelope[:1] if envelope[-1] else envelope, message, error)
                     continue
-                envelopes.append(envelope)
-                frames.append(frame.bytes)
-                if (size := size + len(frames[-1])) >= BATCH_BYTES:
+                frames += own
+                envelopes += [envelope] * len(own)
+                if (size := size + len(data)) >= BATCH_BYTES or len(frames) >= _BATCH_REQUESTS:
                     break
         except zmq.Again:
             pass
@@ -60,13 +72,18 @@ class Requests:
         self._backlog = answered > 1 or bool(int(self.socket.get(zmq.EVENTS)) & _READABLE)
 
     def reply(self, envelopes: list[Envelope], messages: list[Message], block: Block) -> None:
-        start = 0
-        for index, rows in enumerate(block.rows):
-            reply = block.part(index, index + 1, start, start + rows)
-            if id := messages[index].id:
-                reply.id = id
-            start += rows
-            self._send(envelopes[index], encode(reply))
+        """The messages of one bundle share an envelope, and so a reply."""
+        first = start = 0
+        for _, sharing in groupby(envelopes, id):
+            last = first + len(list(sharing))
+            stop = start + sum(block.rows[first:last])
+            reply = block.part(first, last, start, stop)
+            if type(envelopes[first]) is _Bundled:
+                reply.ids = [message.id or None for message in messages[first:last]]
+            elif messages[first].id:
+                reply.id = messages[first].id
+            self._send(envelopes[first], encode(reply))
+            first, start = last, stop
 
     def refuse(self, envelope: Envelope, frame: bytes, error: StreamdetError) -> None:
         """A greeting comes this way too, since it is no message of samples."""

@@ -131,7 +131,7 @@ class ScoringLoop:
         """With `receipts` of None, the messages are resends."""
         pipeline, messages, rows = self._pipeline, batch.messages, batch.rows()
         first_t, t = batch.times(rows, time.time())
-        by_message = np.array(codes, np.int16)
+        by_message = np.fromiter(codes, np.int16, len(codes))
         X, by_sample = batch.samples(), by_message if batch.single else by_message.repeat(rows)
         if receipts is None:
             samples = pipeline.decide_again(X, t, by_sample, messages, rows)

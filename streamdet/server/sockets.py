@@ -85,15 +85,16 @@ def receive_request(socket: Socket) -> tuple[list[bytes], zmq.Frame]:
     return envelope, frame
 
 
-_send, _MORE, _LAST = zmq.backend.Socket.send, int(zmq.NOBLOCK | zmq.SNDMORE), int(zmq.NOBLOCK)
+send_frame = zmq.backend.Socket.send  # pyzmq's own wrapper takes as long as the send.
+_MORE, _LAST = int(zmq.NOBLOCK | zmq.SNDMORE), int(zmq.NOBLOCK)
 
 
 def send(socket: Socket, envelope: list[bytes], frame: bytes) -> bool:
     """Never waits. False if the peer has gone, or is not reading."""
     try:
         for part in envelope:
-            _send(socket, part, _MORE)
-        _send(socket, frame, _LAST)
+            send_frame(socket, part, _MORE)
+        send_frame(socket, frame, _LAST)
     except zmq.ZMQError:
         return False
     return True

@@ -6,12 +6,14 @@ quiet samples in a row, which also empty the window. Unjudged samples and silenc
 
 from collections import deque
 from collections.abc import Iterable
+from itertools import pairwise
 
 import numpy as np
 
 from streamdet.densities.contract import Mask
 from streamdet.model.settings import AlarmSettings
 from streamdet.stream.history import BLANK, Codes, Levels
+from streamdet.stream.pieces import run_edges
 
 
 class Track:
@@ -86,19 +88,19 @@ class Alarms:
         rows = (self._tracked.take(codes) & (levels >= 0)).nonzero()[0]
         if not len(rows):
             return []
-        rows = rows[codes[rows].argsort(kind="stable")]
-        grouped = codes[rows]
-        starts = [0, *((grouped[1:] != grouped[:-1]).nonzero()[0] + 1).tolist(), len(rows)]
-        hits = detected[rows].nonzero()[0]
-        cuts = hits.searchsorted(starts).tolist()
-        changes = []
-        for group, code in enumerate(grouped[starts[:-1]].tolist()):
-            start = starts[group]
+        # From here on, each source's rows are together, and a *place* is an index into them all.
+        rows = rows.take(codes.take(rows).argsort(kind="stable"))
+        edges, hits = run_edges(codes.take(rows)), detected.take(rows).nonzero()[0]
+        sources, hits_before = codes[rows[edges[:-1]]].tolist(), hits.searchsorted(edges)
+        indexes = (hits - edges[:-1].repeat(np.diff(hits_before))).tolist()  # Among its own source's rows.
+        places, raises = [], []
+        for code, (start, stop), (first, last) in zip(
+            sources, pairwise(edges.tolist()), pairwise(hits_before.tolist()), strict=True
+        ):
             track = self._tracks.get(code) or self._tracks.setdefault(code, Track())
-            first, stop = cuts[group], cuts[group + 1]
-            own = (hits[first:stop] - start).tolist() if stop > first else ()
-            for index, raised in track.advance(own, starts[group + 1] - start, rule):
-                changes.append((int(rows[start + index]), raised))
+            for index, raised in track.advance(indexes[first:last], stop - start, rule):
+                places.append(start + index)
+                raises.append(raised)
             if track.idle(rule):
                 self.forget(code)
-        return sorted(changes)
+        return sorted(zip(rows[places].tolist(), raises, strict=True)) if places else []

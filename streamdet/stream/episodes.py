@@ -13,7 +13,7 @@ from streamdet.model.deployment import Deployment
 from streamdet.model.events import Alarm, Driver
 from streamdet.model.rows import indexes_by
 from streamdet.model.version import Version
-from streamdet.stream.history import BLANK, History, Samples
+from streamdet.stream.history import BLANK, History, Samples, joined
 from streamdet.stream.lead_in import series_at
 from streamdet.stream.naming import Span, kinds_of
 
@@ -39,7 +39,7 @@ def merged(batches: Iterable[Changes]) -> Iterator[Changes]:
     """Neighbours under one version as one, so that they share the fixed cost of explaining them."""
     for version, group in groupby(batches, lambda changes: changes.version):
         same = list(group)
-        samples = Samples._make(map(np.concatenate, zip(*(changes.samples for changes in same), strict=True)))
+        samples = joined([changes.samples for changes in same])
         position, raised, source, scored_by = (
             [item for changes in same for item in getattr(changes, name)]
             for name in ("position", "raised", "source", "scored_by")

@@ -1,7 +1,7 @@
 """Watches every feature of every source for the faults that blind or flood a detector without an error.
 
-Each source's samples are cut into short pieces, and all four checks work on the pieces' least, greatest and
-summed values. A run of one value is therefore never overcounted, and is undercounted by less than two pieces.
+All four checks work on the least, greatest and summed values of short `Pieces`. A run of one value is therefore
+never overcounted, and is undercounted by less than two pieces.
 """
 
 from collections.abc import Iterator
@@ -16,8 +16,8 @@ from streamdet.model.events import HealthKind
 from streamdet.model.feature_limits import DRIFT_WINDOW, FeatureLimits
 from streamdet.model.limits import MAX_SOURCES
 from streamdet.stream.history import Codes
+from streamdet.stream.pieces import Pieces, cut
 
-_PIECE = 32
 _ENDLESS = 1 << 40  # A run that is longer than any limit.
 # How many sound samples end each condition.
 _HOLD: dict[HealthKind, int] = {"stuck": 1, "missing": 100, "outside": 100, "drift": 2 * DRIFT_WINDOW}
@@ -37,25 +37,18 @@ class Onset(NamedTuple):
     features: list[int]
 
 
-class _Pieces(NamedTuple):
-    """Runs of one source's samples, grouped by source. `first` and `last` index each source's pieces."""
-
-    code: Codes
-    length: NDArray[np.intp]
-    t: Floats
-    low: NDArray[Any]
-    high: NDArray[Any]
-    total: NDArray[Any]
-    first: NDArray[np.intp]
-    last: NDArray[np.intp]
-
-
 class Health:
     def __init__(self, features: int) -> None:
         shape = MAX_SOURCES, features  # Zeroed pages take no memory until a source uses them.
-        self.seen = np.zeros(MAX_SOURCES, np.int64)
-        self._value, self._run = np.zeros(shape), np.zeros(shape, np.int64)
-        self._sum, self._summed = np.zeros(shape), np.zeros(MAX_SOURCES, np.int64)
+        self.seen = np.zeros(MAX_SOURCES, np.int64)  # Each source's count of samples.
+        self._value, self._run = (
+            np.zeros(shape),
+            np.zeros(shape, np.int64),
+        )  # A value, and how long it has held.
+        self._sum, self._summed = (
+            np.zeros(shape),
+            np.zeros(MAX_SOURCES, np.int64),
+        )  # Of the unfinished window.
         self._until = {kind: np.zeros(shape, np.int64) for kind in _HOLD}  # In force while above `seen`.
         self._troubled_until = np.zeros(MAX_SOURCES, np.int64)  # The greatest of each source's.
 
@@ -91,105 +84,74 @@ class Health:
         self, X: NDArray[Any], t: Floats, codes: Codes, all_limits: Floats, slots: NDArray[np.intp]
     ) -> list[Onset]:
         """Take more samples. A source's `FeatureLimits` is `all_limits[:, slots[code]]`."""
-        pieces = _cut(X, t, codes)
-        sources, counts = pieces.code[pieces.first], pieces.last + 1 - pieces.first
+        pieces = cut(X, t, codes)
+        sources, low, high = pieces.sources, pieces.low, pieces.high
         limits = FeatureLimits(*all_limits[:, slots[sources]])
 
         def each(limit: Floats) -> Floats:
-            return limit[:1] if len(all_limits[0]) == 1 else limit.repeat(counts, axis=0)
+            return (
+                limit[:1] if len(all_limits[0]) == 1 else pieces.each(limit)
+            )  # One row serves a whole batch.
 
-        total = pieces.length.cumsum()
-        before = self.seen[sources]
-        seen = total + (before - (total - pieces.length)[pieces.first]).repeat(counts)
-        finite = np.isfinite(pieces.low) & np.isfinite(pieces.high)
-        means = self._window_means(pieces, sources, seen)
+        seen = pieces.count(pieces.length, self.seen[sources], np.ones(len(low), bool))
+        runs, means = self._runs(pieces, each(limits.flicker)), self._window_means(pieces, seen)
+        finite = np.isfinite(low) & np.isfinite(high)
         found: dict[HealthKind, Mask] = {
-            "stuck": self._runs(pieces, sources, total, counts, each(limits.flicker))
-            > each(limits.stuck_after),
+            "stuck": runs > each(limits.stuck_after),
             "missing": ~finite,
-            "outside": finite & ((pieces.low < each(limits.floor)) | (pieces.high > each(limits.ceiling))),
+            "outside": finite & ((low < each(limits.floor)) | (high > each(limits.ceiling))),
             "drift": (means < each(limits.drift_low)) | (means > each(limits.drift_high)),
         }
         onsets = []
         for kind, flags in found.items():
-            if not flags.any():
-                continue
-            until = np.maximum.reduceat(flags * (seen + _HOLD[kind])[:, None], pieces.first)
-            held = self._until[kind]
-            new = (until > 0) & (held[sources] <= before[:, None])
-            held[sources] = np.maximum(held[sources], until)
-            self._troubled_until[sources] = np.maximum(self._troubled_until[sources], until.max(axis=1))
-            for row in np.flatnonzero(new.any(axis=1)).tolist():
-                piece = pieces.first[row] + flags[pieces.first[row] :, new[row]].any(axis=1).argmax()
-                features = np.flatnonzero(new[row]).tolist()
-                onsets.append(Onset(kind, int(sources[row]), float(pieces.t[piece]), features))
+            if flags.any():
+                onsets += self._hold(kind, flags, pieces, seen)
         self.seen[sources] = seen[pieces.last]
         return onsets
 
-    def _runs(
-        self,
-        pieces: _Pieces,
-        sources: Codes,
-        total: NDArray[np.intp],
-        counts: NDArray[np.intp],
-        flicker: Floats,
-    ) -> NDArray[np.int64]:
+    def _hold(self, kind: HealthKind, flags: Mask, pieces: Pieces, seen: NDArray[np.int64]) -> list[Onset]:
+        """Keep the condition in force after each flagged piece, and return where it was not in force before."""
+        sources, held = pieces.sources, self._until[kind]
+        until = np.maximum.reduceat(flags * (seen + _HOLD[kind])[:, None], pieces.first)
+        new = (until > 0) & (held[sources] <= self.seen[sources, None])
+        held[sources] = np.maximum(held[sources], until)
+        self._troubled_until[sources] = np.maximum(self._troubled_until[sources], until.max(axis=1))
+        onsets = []
+        for source in np.flatnonzero(new.any(axis=1)).tolist():
+            own, features = slice(pieces.first[source], pieces.last[source] + 1), np.flatnonzero(new[source])
+            began = pieces.t[own][flags[own, features].any(axis=1)][0]
+            onsets.append(Onset(kind, int(sources[source]), float(began), features.tolist()))
+        return onsets
+
+    def _runs(self, pieces: Pieces, flicker: Floats) -> NDArray[np.int64]:
         """For how many samples each feature has held its value, at the end of each piece."""
-        flat = pieces.high - pieces.low <= flicker
+        sources, flat = pieces.sources, pieces.high - pieces.low <= flicker
         runs = np.zeros(flat.shape, np.int64)
         if flat.any():
             value = np.where(flat, pieces.low, np.nan).astype(float)
-            previous = np.roll(value, 1, axis=0)
-            previous[pieces.first] = self._value[sources]
-            goes_on = np.abs(value - previous) <= flicker
-            # Sources are put far apart on one axis, so that one running maximum serves them all.
-            end = (total + (np.arange(1, len(sources) + 1) << 44).repeat(counts))[:, None]
-            start = end - pieces.length[:, None]
-            began = np.where(goes_on, 0, start)
-            began[pieces.first] = start[pieces.first] - self._run[sources] * goes_on[pieces.first]
-            runs = flat * (end - np.maximum.accumulate(began))
+            goes_on = np.abs(value - pieces.previous(value, self._value[sources])) <= flicker
+            runs = pieces.count(flat * pieces.length[:, None], self._run[sources], goes_on)
             self._value[sources] = value[pieces.last]
         self._run[sources] = runs[pieces.last]
         return runs
 
-    def _window_means(self, pieces: _Pieces, sources: Codes, seen: NDArray[np.int64]) -> Floats:
-        """At each piece that ends one of its source's windows, the mean over that window; elsewhere NaN."""
-        totals, whole = pieces.total, finite_rows(pieces.total)
-        if not whole.all():
-            totals = np.where(whole[:, None], totals, 0)
+    def _window_means(self, pieces: Pieces, seen: NDArray[np.int64]) -> Floats:
+        """At each piece that closes one of its source's windows, the mean over that window; elsewhere NaN."""
+        sources, sound = pieces.sources, finite_rows(pieces.total)
+        totals, lengths = pieces.total.astype(float), pieces.length * sound
+        totals[~sound] = 0
+        totals[pieces.first] += self._sum[sources]
+        lengths[pieces.first] += self._summed[sources]
+
         closes = seen % DRIFT_WINDOW < pieces.length
-        opens = np.roll(closes, 1)
-        opens[pieces.first] = True
-        starts, window = opens.nonzero()[0], opens.cumsum() - 1
-        sums = np.add.reduceat(totals, starts, dtype=float)
-        summed = np.add.reduceat(pieces.length * whole, starts)
-        sums[window[pieces.first]] += self._sum[sources]
-        summed[window[pieces.first]] += self._summed[sources]
-        newest, goes_on = window[pieces.last], ~closes[pieces.last]
-        self._sum[sources], self._summed[sources] = sums[newest] * goes_on[:, None], summed[newest] * goes_on
+        opens = pieces.previous(closes, True)
+        starts, window = opens.nonzero()[0], opens.cumsum() - 1  # `window` is each piece's.
+        sums, summed = np.add.reduceat(totals, starts), np.add.reduceat(lengths, starts)
+
+        newest, unfinished = window[pieces.last], ~closes[pieces.last]
+        self._sum[sources] = np.where(unfinished[:, None], sums[newest], 0)
+        self._summed[sources] = summed[newest] * unfinished
         means = np.full(totals.shape, np.nan)
         judged = (closes & (summed[window] > DRIFT_WINDOW // 2)).nonzero()[0]
         means[judged] = sums[window[judged]] / summed[window[judged], None]
         return means
-
-
-def _cut(X: NDArray[Any], t: Floats, codes: Codes) -> _Pieces:
-    changes = codes[1:] != codes[:-1]
-    if np.count_nonzero(changes) * _PIECE > len(codes):  # So finely interleaved that pieces would be tiny.
-        order = codes.argsort(kind="stable")
-        X, t, codes = X.take(order, axis=0), t.take(order), codes.take(order)
-        changes = codes[1:] != codes[:-1]
-    edges = np.concatenate([[0], changes.nonzero()[0] + 1, [len(codes)]])
-    runs = codes[edges[:-1]].argsort(kind="stable")
-    starts, stops = edges[runs], edges[runs + 1]
-    counts = -((starts - stops) // _PIECE)
-    begin = (starts - _PIECE * (counts.cumsum() - counts)).repeat(counts) + _PIECE * np.arange(counts.sum())
-    length = np.minimum(stops.repeat(counts) - begin, _PIECE)
-    # Shape (depth, pieces, features), which numpy reduces quickly. A short piece repeats its last sample.
-    depth, end = int(length.max()), begin + length - 1
-    stack = X.take(np.minimum(begin + np.arange(depth)[:, None], end), axis=0)
-    total = stack.sum(axis=0) - stack[-1] * (depth - length).astype(X.dtype)[:, None]
-    code = codes[begin]
-    last = np.append((code[1:] != code[:-1]).nonzero()[0], len(code) - 1)
-    first = np.append(0, last[:-1] + 1)
-    return _Pieces(code, length, t[end], stack.min(axis=0), stack.max(axis=0), total, first, last)

@@ -7,6 +7,7 @@ which is unjudged and has the code `BLANK`.
 """
 
 import math
+from array import array
 from collections.abc import Collection, Container, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -24,10 +25,8 @@ RECEIPT_SIZE = 4
 BLANK = MAX_SOURCES
 CONDITION = np.dtype([("value", "f8"), ("code", "i2"), ("feature", "i2"), ("kind", "i2"), ("left", "i2")])
 _CONDITIONS = 65_536
-_BLOCK_ROWS, _BLOCK_BYTES = (
-    1024,
-    1 << 18,
-)  # Smaller blocks slow a large batch, and larger ones a single sample.
+# Smaller blocks slow a large batch, and larger ones a single sample.
+_BLOCK_ROWS, _BLOCK_BYTES = 1024, 1 << 18
 _FEW = 256
 _COPY_ROWS = 16_384
 
@@ -50,6 +49,12 @@ class Samples(NamedTuple):
     code: Codes
     level: Levels
     detected: Mask
+
+
+def joined(batches: Sequence[Samples]) -> Samples:
+    if len(batches) == 1:
+        return batches[0]
+    return Samples._make(map(np.concatenate, zip(*batches, strict=True)))
 
 
 class Damage(NamedTuple):
@@ -172,7 +177,7 @@ class History:
             counters[_HEAD] = head
             return
         count = counters[_RECEIPT_COUNT]
-        new = np.array(receipts, np.uint64).reshape(-1, RECEIPT_SIZE)
+        new = np.frombuffer(array("Q", receipts), np.uint64).reshape(-1, RECEIPT_SIZE)
         new[:, -1] += np.uint64(head - n + 1)
         counters[_RECEIPT_TAIL] = max(counters[_RECEIPT_TAIL], count + len(new) - RECEIPTS)
         self.arrays["receipts"][:, np.arange(count, count + len(new)) % RECEIPTS] = new.T
@@ -304,9 +309,8 @@ class History:
             runs = self.damage().runs
         missing = max(reached - self.head, 0)
         if runs or missing:
-            arrays["receipts"][2] &= (
-                1  # Their contents become unknown, since their samples may be among the lost.
-            )
+            # Their contents become unknown, since their samples may be among the lost.
+            arrays["receipts"][2] &= 1
         for run in runs:
             self._blank_out(run)
         if missing < self.capacity:
@@ -314,9 +318,8 @@ class History:
         else:
             self._skip_to(reached)
         self.lost += missing + sum(min(len(run), max(run.stop - self.tail, 0)) for run in runs)
-        if len(self.sources()) < np.count_nonzero(
-            arrays["name_size"]
-        ):  # A stale page has a name that moved on.
+        # A stale page may have a name that has since moved to another code.
+        if len(self.sources()) < np.count_nonzero(arrays["name_size"]):
             self._free(np.flatnonzero(~self.present()).tolist())
 
     def begin_at(self, position: int) -> None:

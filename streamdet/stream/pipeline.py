@@ -15,15 +15,16 @@ from streamdet.model.limits import MAX_SOURCES
 from streamdet.stream.alarms import Alarms
 from streamdet.stream.episodes import Changes
 from streamdet.stream.health import MEANING, Onset
-from streamdet.stream.history import Codes, History, Levels, Positions, Samples
+from streamdet.stream.history import Codes, History, Levels, Positions, Samples, joined
 from streamdet.stream.lead_in import around
 from streamdet.stream.recall import Recall
 from streamdet.stream.resends import Numbered, Resends
 from streamdet.stream.scorer import VersionScorer
 from streamdet.stream.sensors import Sensors
+from streamdet.text import source_words
 
 TICK_S = 0.1
-_EXAMINE_BYTES = 1 << 21  # Health checks share their fixed cost over this much, or over one tick.
+_EXAMINE_BYTES = 1 << 20  # Health checks share their fixed cost over this much, or over one tick.
 _EXAMINE_BATCHES = 1024
 _SILENT_PERIODS = 5
 _DROPPED_AT_ONCE = 256  # Sources, when a new one needs a place.
@@ -55,9 +56,8 @@ class Pipeline:
         self._unexamined_bytes = 0
         self._silence_s, self.ticked_at, self._wall = silence_s, now, wall
         self._full = False  # Whether no source could be dropped, since the last tick.
-        self._named_at = np.full(
-            MAX_SOURCES, -1
-        )  # The history's count of samples when each code was given out.
+        # The history's count of samples when each code was given out.
+        self._named_at = np.full(MAX_SOURCES, -1)
         self._use(scorer)
 
     def swap(self, scorer: VersionScorer) -> None:
@@ -187,14 +187,12 @@ class Pipeline:
         batches, self._unexamined, self._unexamined_bytes = self._unexamined, [], 0
         if not batches:
             return
-        X, t, codes, levels = (
-            np.concatenate([getattr(b, name) for b in batches]) for name in ("X", "t", "code", "level")
-        )
-        scorer = self._scorer
-        # Retired sensors have no troubles.
-        X[:, list(self.version.regular(None).calibration.ignored)] = BLANK
+        X, t, _, codes, levels, _ = joined(batches)
+        scorer, retired = self._scorer, list(self.version.regular(None).calibration.ignored)
         unjudged = np.flatnonzero(levels < 0)
-        if len(unjudged):
+        if retired or len(unjudged):
+            X = X.copy()
+            X[:, retired] = BLANK  # They have no troubles.
             X[unjudged] = scorer.without_codes(X[unjudged], self._slots.take(codes[unjudged]))
         if not scorer.failure and (np.abs(X[unjudged]) < _ORDINARY).all(axis=1).any():
             density = self.version.deployments[None].calibration.density
@@ -214,8 +212,7 @@ class Pipeline:
         self, kind: EventKind, code: int, t: float, what: str, features: list[str] | None = None
     ) -> None:
         source = self._names[code]
-        who = f'Source "{source}"' if source else "The feed"
-        event = Event(kind=kind, t=t, source=source, message=f"{who} {what}")
+        event = Event(kind=kind, t=t, source=source, message=f"{source_words(source)} {what}")
         self._on_event({**event, "feature": features[0], "features": features} if features else event)
 
     def _make_room(self, in_use: Sequence[int]) -> None:

@@ -40,9 +40,8 @@ class _Stream:
     code: int
     key: int = 0  # A hash of (source, run); 0 without a run.
     next: int = -1
-    fresh: int = (
-        -1
-    )  # A `seq` that is new whatever it holds: `next`, unless the sender may still be resending.
+    # A `seq` that is new whatever it holds: `next`, unless the sender may still be resending.
+    fresh: int = -1
     top: int = 0  # Above every `seq` of the earlier laps.
     holes: list[range] = field(default_factory=list)  # The seqs below `next` that have not come in this lap.
     # Half of each of its last digests, which outlast its receipts if other senders fill the ring.

@@ -61,10 +61,8 @@ class Sensors:
         conditions = self.standing()[: len(arrays["conditions"])]
         arrays["conditions"][: len(conditions)] = conditions
         arrays["conditions"]["kind"][len(conditions) : self._noted] = 0
-        arrays["quiet_s"][:], arrays["phase"][:] = (
-            now - self.heard,
-            self._health.seen,
-        )  # Its low bits are enough.
+        arrays["quiet_s"][:] = now - self.heard
+        arrays["phase"][:] = self._health.seen  # Its low bits are enough.
         self._noted, self._history.examined = len(conditions), self._history.head
 
     def recall(
@@ -110,9 +108,8 @@ class Sensors:
         self, positions: Positions, limits: Floats, slots: NDArray[np.intp], now: float
     ) -> list[Onset]:
         history, onsets, step = self._history, [], max(_RECALL_BYTES // (8 * self._features), 1)
-        positions = positions[
-            history.values("code", positions).argsort(kind="stable")
-        ]  # Long runs are quicker.
+        # Long runs of one source are quicker.
+        positions = positions[history.values("code", positions).argsort(kind="stable")]
         for start in range(0, len(positions), step):
             X, t, codes = (
                 history.values(name, positions[start : start + step]) for name in ("X", "t", "code")

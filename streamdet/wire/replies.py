@@ -12,7 +12,7 @@ from streamdet.wire.samples import MAX_ID_BYTES, PROTOCOL_VERSION
 
 type Item = tuple[str, Any]  # A topic, with its `Alarm`, `Event` or block of decisions.
 DECISION, ALARM, EVENT = b"decision", b"alarm", b"event"
-REVISION = 2  # It grows when control replies gain something that the client relies on.
+REVISION = 2  # It grows when the server gains something that the client relies on.
 
 encode = msgspec.msgpack.Encoder().encode
 HELLO = encode({"op": "hello"})
@@ -32,6 +32,7 @@ class Block(msgspec.Struct, omit_defaults=True, gc=False):
     run: str
     first: int
     id: Any = msgspec.UNSET
+    ids: Any = msgspec.UNSET  # By message, in the reply to a bundle.
 
     def part(self, first: int, last: int, start: int, stop: int) -> Block:
         """The messages from `first` up to `last`, whose samples are from `start` up to `stop`."""

@@ -23,7 +23,7 @@ MAX_ID_BYTES = 1024
 type Name = Annotated[str, msgspec.Meta(max_length=MAX_NAME_LENGTH)]
 type Time = Annotated[float, msgspec.Meta(ge=0, lt=LATEST_TIME)]
 type Whole = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
-type Values = list[float | list[float | None] | None] | dict[str, float | None] | memoryview
+type Values = tuple[float | list[float | None] | None, ...] | dict[str, float | None] | memoryview
 
 DECODING_ERRORS = (msgspec.MsgspecError, ValueError, RecursionError)
 
@@ -78,7 +78,7 @@ class Batch(NamedTuple):
         """Each message's first time, and each sample's."""
         given: list[Any] = [now if message.t is None else message.t for message in self.messages]
         if self.single:
-            first = np.array(given)
+            first = np.fromiter(given, float, len(given))
             return first, first
         first = np.array([t[0] if type(t) is list else t for t in given])
         each, start = first.repeat(rows), 0
@@ -113,7 +113,7 @@ class Decoder:
                 block: Any = None
                 if message.features is None and type(message.t) is not list:
                     try:
-                        if type(x) is list:
+                        if type(x) is tuple:
                             block = pack(*x)
                         elif type(x) is dict and len(x) == count:
                             block = pack(*self._named(x))
@@ -156,14 +156,14 @@ class Decoder:
                 raise bad_message(f"x has {len(x)} bytes, which is not a whole number of samples of {size}.")
             block = np.frombuffer(x, _DTYPES[dtype]).reshape(-1, count)
         else:
-            rows: list[Any] = x if type(x[0]) is list else [x]
+            rows: Sequence[Any] = x if type(x[0]) is list else [list(x)]
             try:
                 block = np.frombuffer(b"".join(starmap(self._pack, rows))).reshape(-1, count)
             except struct.error, TypeError:
                 block = self._with_gaps(rows)
         return block if columns is None else block.take(columns, axis=1)
 
-    def _with_gaps(self, rows: list[Any]) -> Floats:
+    def _with_gaps(self, rows: Sequence[Any]) -> Floats:
         for row in rows:
             if type(row) is not list or list in map(type, row):
                 raise bad_message(f"x mixes numbers and lists. {_HINTS['x']}")

@@ -15,6 +15,7 @@ from pathlib import Path
 
 INPUTS = {
     "samples_msgpack": 3_000_000,
+    "bundles": 500_000,
     "samples_json": 2_000_000,
     "raw": 1_000_000,
     "control": 3_000_000,

@@ -25,6 +25,7 @@ from streamdet.stream.scorer import VersionScorer
 from streamdet.tables.feed import Feed
 from streamdet.tables.read import read_feed
 from streamdet.wire import control as ops
+from streamdet.wire.bundles import unbundled
 from streamdet.wire.raw import RawDecoder
 from streamdet.wire.replies import error_reply
 from streamdet.wire.samples import Decoder, id_of
@@ -134,6 +135,12 @@ def samples_msgpack(data):
     _check_batch(batch, errors)
     if errors:
         error_reply(errors[0], id_of(data))
+
+
+def bundles(data):
+    with suppress(StreamdetError):
+        for frame in unbundled(data):
+            samples_msgpack(frame)
 
 
 def samples_json(data):
@@ -248,6 +255,7 @@ def _versions():
 
 SEEDS = {
     samples_msgpack: lambda: [msgpack.packb(message) for message in MESSAGES + BINARY],
+    bundles: lambda: [msgpack.packb({"messages": MESSAGES + BINARY})],
     samples_json: lambda: [json.dumps(message).encode() for message in MESSAGES],
     raw: lambda: [bytes(12) + b"|" + bytes(4), b"\xf0\x5f\x01" + bytes(17)],
     control: lambda: [msgpack.packb(request) for request in REQUESTS],

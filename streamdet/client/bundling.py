@@ -1,0 +1,74 @@
+"""Puts messages that come in a burst into one frame, since a frame costs both ends more than a sample does.
+
+The first message of a burst goes at once. The others are held until there are enough, until the link is read, or for
+`_HOLD_S`. A timer's thread sends them in that last case. It touches the socket only while something is held, so
+every other use of the socket first sends or drops what is held, under the lock.
+"""
+
+import threading
+import time
+from typing import Any
+
+import zmq
+
+from streamdet.client.link import Address, Link
+from streamdet.wire.bundles import MOST_MESSAGES, bundle
+
+_BURST_GAP_S = 0.0001
+_HOLD_S = 0.005
+_MOST_HELD = (
+    MOST_MESSAGES // 2
+)  # Half of a sender's window: the server scores one half while it fills the other.
+_MOST_BYTES = 1 << 16
+
+
+class BundlingLink(Link):
+    def __init__(self, context: zmq.Context[Any], kind: int, address: Address) -> None:
+        self._lock = threading.RLock()  # A signal's handler may close the link in the middle of a send.
+        self._timing = False
+        self._held: list[bytes] = []
+        self._held_bytes, self._sent_at = 0, 0.0
+        super().__init__(context, kind, address)
+
+    def close(self) -> None:
+        with self._lock:
+            self._held.clear()
+        super().close()
+
+    def send(self, frame: bytes) -> None:
+        with self._lock:
+            if self._held_bytes + len(frame) > _MOST_BYTES:
+                self._send_held()
+            self._held.append(frame)
+            self._held_bytes += len(frame)
+            if len(self._held) >= _MOST_HELD or len(frame) > _MOST_BYTES // 2:
+                self._send_held()
+            elif self._timing:
+                pass
+            elif time.monotonic() - self._sent_at > _BURST_GAP_S:
+                self._send_held()
+            else:
+                threading.Timer(_HOLD_S, self._time_is_up).start()
+                self._timing = True
+
+    def wait(self, timeout_s: float) -> bool:
+        self._release()
+        return super().wait(timeout_s)
+
+    def receive(self, flags: int = 0) -> dict[str, Any]:
+        self._release()
+        return super().receive(flags)
+
+    def _release(self) -> None:
+        with self._lock:
+            self._send_held()
+
+    def _time_is_up(self) -> None:
+        with self._lock:
+            self._timing = False
+            self._send_held()
+
+    def _send_held(self) -> None:
+        if held := self._held:
+            self._held, self._held_bytes, self._sent_at = [], 0, time.monotonic()
+            super().send(bundle(held) if len(held) > 1 else held[0])

@@ -1,0 +1,91 @@
+"""Several messages in one frame: on the wire, and as the client's sender uses them."""
+
+import threading
+
+import msgpack
+import numpy as np
+import pytest
+import zmq
+
+import streamdet
+from streamdet.client import bundling
+from tests.support import Server, ask, make_detector, read_blocks, scores_of, simulate
+
+X = simulate(1, 2000)[0]
+
+
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory):
+    with Server(make_detector(tmp_path_factory.mktemp("bundles") / "detector")) as server:
+        yield server
+
+
+@pytest.fixture
+def burst(monkeypatch):
+    """However slow the machine, every message but the first is part of a burst."""
+    monkeypatch.setattr(bundling, "_BURST_GAP_S", 60)
+
+
+def expected(server, rows):
+    return streamdet.load(server.path).score(rows)
+
+
+def test_each_message_is_answered_as_if_it_had_come_alone(shared):
+    good = {"x": X[0].tolist(), "source": "a", "run": 1, "seq": 0, "id": "first"}
+    two = {"x": X[1:3].tolist(), "source": "b"}
+    messages = [good, {"x": [1.0], "id": "bad"}, good | {"id": "again"}, two]
+    with shared.socket(zmq.DEALER, "request") as socket, shared.socket(zmq.SUB, "publish") as subscriber:
+        error = ask(socket, {"messages": messages})
+        again, new = (msgpack.unpackb(socket.recv()) for _ in range(2))
+        [published] = read_blocks(subscriber, 3)
+    assert (error["id"], error["error"]["code"]) == ("bad", "wrong_features")
+    assert (again["ids"], new["ids"], new["rows"]) == (["again"], ["first", None], [1, 2])
+    np.testing.assert_allclose(scores_of(new), expected(shared, X[:3]))
+    assert published["source"] == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "messages", "cause"),
+    [
+        (zmq.DEALER, [], "length >= 1"),
+        (zmq.DEALER, [{"x": [0] * 4}] * 129, "length <= 128"),
+        (zmq.DEALER, 5, "Expected `array`"),
+        (zmq.DEALER, [{"x": bytes(600_000)}] * 2, "Split it"),
+        (zmq.DEALER, [{"messages": []}], "unknown field `messages`"),
+        (zmq.REQ, [{"x": [0] * 4}], "unknown field `messages`"),
+    ],
+)
+def test_a_bad_bundle_gets_one_error_that_names_the_cause(shared, kind, messages, cause):
+    with shared.socket(kind, "request") as socket:
+        assert cause in ask(socket, {"messages": messages})["error"]["message"]
+        assert ask(socket, {"x": [0] * 4, "id": 7})["id"] == 7
+
+
+def test_the_sender_gives_each_call_its_own_decisions_in_order(shared, burst):
+    rng, got = np.random.default_rng(0), []
+    calls = [(rows, f"s{rng.integers(5)}") for rows in np.split(X, np.unique(rng.integers(1, len(X), 1500)))]
+    with shared.client.sender(got.append) as sender:
+        for rows, source in calls:
+            sender.send(rows, source)
+    assert [(len(own.level), own.source) for own in got] == [(len(rows), source) for rows, source in calls]
+    np.testing.assert_allclose(np.concatenate([own.score for own in got]), expected(shared, X))
+
+
+def test_the_end_of_a_burst_is_sent_with_no_further_call(shared, burst):
+    with shared.socket(zmq.SUB, "publish") as subscriber, shared.client.sender() as sender:
+        for x in X[:10]:
+            sender.send(x)
+        scores = np.concatenate([scores_of(block) for block in read_blocks(subscriber, 10)])
+    np.testing.assert_allclose(scores, expected(shared, X[:10]))
+
+
+@pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
+def test_a_client_may_be_closed_while_messages_are_held(shared, burst):
+    with streamdet.connect(shared.path) as client:
+        sender = client.sender()
+        for x in X[:10]:
+            sender.send(x)
+    for timer in [thread for thread in threading.enumerate() if isinstance(thread, threading.Timer)]:
+        timer.join(5)
+    with pytest.raises(streamdet.StreamdetError, match="closed"):
+        sender.flush()
