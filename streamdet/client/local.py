@@ -70,10 +70,8 @@ class LocalDetector(DirectControl):
         if not len(X):
             return Decisions(np.empty(0), np.empty(0, np.int8), version.number, version.pfa, source)
         assert detector.pipeline
-        each, first = (
-            np.full(len(X), time.time() if times is None else times),
-            detector.store.history.received,
-        )
+        each = np.full(len(X), time.time() if times is None else times)
+        first = detector.store.history.received
         parts = list(detector.score(X, each, np.full(len(X), detector.pipeline.code_of(source), np.int16)))
         score, level = np.concatenate([p.score for p in parts]), np.concatenate([p.level for p in parts])
         if self._watchers.subscriptions:

@@ -47,7 +47,7 @@ class Archive:
             self._database.set_fact("archived", reached)
 
     def between(self, source: str, start: float, end: float) -> Kept:
-        """In order of arrival, with some on each side."""
+        """A source's samples in that time, and some on each side of it, in order of arrival."""
         own = "SELECT number FROM archive WHERE source = ?1 AND"
         numbers = (
             f"{own} last_t >= ?2 AND first_t <= ?3 "
@@ -59,7 +59,7 @@ class Archive:
         )
 
     def spread(self, source: str, start: float, end: float, most_bytes: int) -> tuple[Kept, bool]:
-        """Those that reach into that time or, if they are too many, an even part; and whether they are all."""
+        """The runs that overlap that time, thinned evenly to about `most_bytes`; and whether that is all of them."""
         sql = "SELECT json_group_array(number), total(length(samples)) FROM archive "
         [(numbers, size)] = self._database.run(
             f"{sql} WHERE source = ? AND last_t >= ? AND first_t <= ?", source, start, end
@@ -68,7 +68,7 @@ class Archive:
         return self._kept(f"SELECT samples FROM archive WHERE number {AMONG}", listed(chosen)), step == 1
 
     def extent(self, source: str) -> list[float]:
-        """The times of a source's oldest and newest; empty if it has none."""
+        """The times of a source's oldest and newest samples; empty if it has none."""
         [ends] = self._database.run("SELECT min(first_t), max(last_t) FROM archive WHERE source = ?", source)
         return [t for t in ends if t is not None]
 
@@ -76,7 +76,7 @@ class Archive:
         return self._kept("SELECT samples FROM alarm_samples WHERE number = ?", alarm)
 
     def oldest(self, source: str | None) -> float | None:
-        """The time of the first to have come."""
+        """The time of the sample that was archived first."""
         first = "SELECT min(number) FROM archive" + ("" if source is None else " WHERE source = ?")
         sql = f"SELECT first_t FROM archive WHERE number = ({first})"
         found: float | None = self._database.value(sql, *([] if source is None else [source]))
@@ -86,7 +86,7 @@ class Archive:
         return np.frombuffer(b"".join(self._database.column(sql, *values)), self._type)
 
     def _fill(self, table: str, rows: Sequence[Sequence[Any]], room: int) -> None:
-        """Its size is counted in the pages that the store really gains and frees."""
+        """Add rows, then drop the oldest until the table fits in `room`. Its size is the pages that it really uses."""
         database = self._database
         others = self._pages_in_use() - database.fact(f"{table} pages")
         database.insert(table, rows)

@@ -12,7 +12,7 @@ from streamdet.folder.store import open_store
 
 
 def back_up(folder: Folder, out: Path) -> None:
-    """It takes no lock of `folder`, and sees its store as of one commit."""
+    """Copy the store as of one commit. This takes none of the folder's locks, so a server may be running."""
     with open_store(folder, write=False) as store:  # What cannot be read must not replace what can.
         origin = f"{folder.path}\n{store.identity.mark:x}"
     _check(folder, origin, out)

@@ -31,11 +31,11 @@ class DeskLog:
         return self._actions(f"alarm {AMONG} ORDER BY number", listed(alarms))
 
     def about(self, source: str, most: int) -> list[Action]:
-        """The newest that concern a source, oldest first."""
+        """The newest actions that concern a source, oldest first."""
         return self._actions("source = ? ORDER BY number DESC LIMIT ?", source, most)[::-1]
 
     def acknowledgements(self, alarms: Iterable[int]) -> list[Action]:
-        """The first of each."""
+        """The first acknowledgement of each alarm."""
         firsts = (
             f"SELECT min(number) FROM actions WHERE alarm {AMONG} AND what = 'acknowledge' GROUP BY alarm"
         )
@@ -48,7 +48,7 @@ class DeskLog:
         return [cast(Action, dict(zip(_ACTION, row, strict=True))) for row in rows]
 
     def shelves(self) -> list[Shelf]:
-        """Those that have not been ended, the soonest to end first."""
+        """The shelves that have not been ended, the soonest to end first."""
         rows = self._database.run("SELECT source, until, who FROM shelves WHERE last IS NULL ORDER BY until")
         return [Shelf(source=source, until=until, by=by) for source, until, by in rows]
 
@@ -75,7 +75,7 @@ class DeskLog:
         return list(map(Withheld._make, rows))
 
     def remind(self, alarms: Iterable[int], at: float | None) -> None:
-        """With None, never."""
+        """Set when those alarms are next due a reminder. None means never."""
         self._database.insert("reminders", [(alarm, at) for alarm in alarms])
         self._database.run("DELETE FROM reminders WHERE alarm NOT IN (SELECT id FROM open_alarms)")
 

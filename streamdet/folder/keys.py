@@ -26,7 +26,7 @@ class Keys:
             raise StreamdetError(f'There is no key "{name}". See `streamdet keys list`.', "no_match")
 
     def take_over(self, other: Keys) -> None:
-        """With the secret one, which every key file names."""
+        """Copy another store's keys, and its secret key too, since every key file depends on that."""
         if listed := other.listing():
             self._database.set_fact("secret_key", other._database.fact("secret_key", ""))
             for key in listed:

@@ -50,7 +50,10 @@ class Folder:
         return f"ipc:///proc/self/fd/{descriptor}/{CONTROL}"
 
     def make_private(self) -> bool:
-        """Return whether it was not, as after a copy. Whoever reaches the control socket may do anything."""
+        """Shut other users out, since whoever reaches the control socket may do anything.
+
+        Return whether they had access, as they may after a copy.
+        """
         if was_open := bool(self.path.stat().st_mode & 0o077):
             self.path.chmod(0o700)
         return was_open
@@ -84,7 +87,7 @@ class Folder:
             yield held
 
     def _write_lock(self, stack: ExitStack, *rivals: str) -> bool:
-        """Wait for it while only commands have it."""
+        """Wait for the write lock while a command holds it. Give up if one of the `rivals` is running."""
         while not any(map(self._is_locked, rivals)):
             if stack.enter_context(lock(self.path / WRITE_LOCK, fcntl.LOCK_EX)):
                 return True

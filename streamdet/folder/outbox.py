@@ -49,22 +49,16 @@ class OutboxLog:
         ]
         for cursor, raised in enumerate(alarms.open(None, -1), alarms.settled + 1):
             raised.pop("features", None)
+            now = time.time()
             clears.append(
-                {
-                    **raised,
-                    "state": "cleared",
-                    "t": time.time(),
-                    "score": 0.0,
-                    "cursor": cursor,
-                    "expired": True,
-                }
+                {**raised, "state": "cleared", "t": now, "score": 0.0, "cursor": cursor, "expired": True}
             )
         letters = [Letter(topic="alarm", message=own, cursor=0, notice=n) for n, own in enumerate(clears, 1)]
         self.add(letters, len(letters))
         self.set_outputs({key: Output(own.kind, Place(0, 0)) for key, own in outputs.items()})
 
     def has_subscribed(self, input: str) -> bool:
-        """Whether that input had done so before this time."""
+        """Note that an input has subscribed, and return whether it ever had before."""
         if not (before := self._database.fact(name := f"subscribed {input}")):
             self._database.set_fact(name, 1)
         return bool(before)

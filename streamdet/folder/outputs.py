@@ -16,7 +16,7 @@ _DIGEST = "user.streamdet.export"
 
 
 def check_destination(path: Path, replaceable: Callable[[Path], bool], otherwise: str) -> None:
-    """`replaceable` is asked about a file with contents. `otherwise` says why not, and what to do."""
+    """Refuse to overwrite a file with contents unless it is `replaceable`. `otherwise` ends that error."""
     check_unreserved(path)
     if not path.resolve().parent.is_dir():
         raise StreamdetError(f"There is no folder {path.parent} to write {path.name} in.")
@@ -29,15 +29,14 @@ def check_destination(path: Path, replaceable: Callable[[Path], bool], otherwise
 
 def check_report(path: Path) -> None:
     def is_report(path: Path) -> bool:
-        return (head := _head(path)).startswith(
-            b"<!doctype html>"
-        ) and " · streamdet</title>".encode() in head
+        head = _head(path)
+        return head.startswith(b"<!doctype html>") and " · streamdet</title>".encode() in head
 
     check_destination(path, is_report, "which is not a streamdet report. Choose another name, or delete it.")
 
 
 def check_export(path: Path, overwrite: bool) -> None:
-    """An export reads just like the user's own data, so it is known by `mark_export`. Once edited, it is theirs."""
+    """An export looks like the user's own data, so it is known by its mark. An edited one is not replaced."""
 
     def is_export(path: Path) -> bool:
         with suppress(OSError, AttributeError):  # Not every system keeps such attributes.

@@ -35,7 +35,7 @@ def text(settings: Settings) -> str:
 
 
 def not_default(settings: Settings) -> list[str]:
-    """Their names, such as "server.keys"."""
+    """The names of the settings that differ from their defaults, such as "server.keys"."""
     names = []
     for name, value in _plain(settings).items():
         default = _plain(getattr(Settings(), name))
@@ -57,7 +57,7 @@ def _plain(value: Any) -> Any:
 
 
 def _merged(old: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
-    """Setting by setting. An old one goes too if it would contradict one that is given."""
+    """The `given` settings over the `old`. An old setting that would contradict a given one is dropped."""
     calibration, alarms = given.get("calibration", {}), old["alarms"]
     if calibration.get("density") not in (None, old["calibration"]["density"]):
         old["calibration"].pop("options", None)

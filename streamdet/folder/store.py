@@ -42,7 +42,7 @@ class Store:
 
     @cached_property
     def history(self) -> History:
-        """A folder's is read-only until `record_history`."""
+        """In a folder, it is read-only until `record_history` is called."""
         if self.folder is None:
             return ring.in_memory(len(self.version.features), self.settings.storage.history_megabytes)
         return ring.read(self.folder.history, self.identity)
@@ -76,7 +76,7 @@ class Store:
         return not new or self._reached() > 0
 
     def reread_settings(self) -> Settings:
-        """Those that a fit uses. The others stay as they were at the start."""
+        """Read again the settings that a fit uses. The others stay as they were at the start."""
         read = self.folder.settings() if self.folder else self.settings
         self.settings = changed(
             self.settings.with_method(read.method), data=read.data, recalibration=read.recalibration
@@ -116,7 +116,7 @@ def check_vacant(path: Path, overwrite: bool) -> None:
 
 
 def kept_settings(path: Path, overwrite: bool) -> Settings:
-    """Those of the detector that a new one at `path` would replace, or else the defaults."""
+    """The settings of the detector that a new one at `path` would replace, or else the defaults."""
     return settings_file.read(path / SETTINGS) if overwrite and (path / SETTINGS).exists() else Settings()
 
 

@@ -1,5 +1,6 @@
 """Everything that can be done to labels. A receipt follows the commit, and a resend changes nothing."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -114,8 +115,11 @@ class LabelBook:
             id, "interval", digest_of(repr((source, start, end)).encode()), _stated(kind)
         )
         found = self.past.interval(source, start, end)
-        note = f" The clock was set back. Left out {found.repeated} other samples that had the same times."
-        note = note if found.repeated else ""
+        note = ""
+        if found.repeated:
+            note += (
+                f" The clock was set back. Left out {found.repeated} other samples that had the same times."
+            )
         if thinned := found.sent > len(found.kept):
             note += f" It is long ago, so the history has kept {len(found.kept):,} of its about {found.sent:,} samples."
         receipt = self._add_served(
@@ -175,7 +179,7 @@ class LabelBook:
             self.store.set_archived(idle, True)
 
     def _kind(self, said: bool | str) -> str:
-        """Empty for a non-target."""
+        """The kind of target that a label means, or "" for a non-target."""
         return kind_of(said, self.normal, self._kinds) if isinstance(said, str) else TARGET * said
 
     @cached_property
@@ -228,13 +232,12 @@ class LabelBook:
         if not len(label.rows):
             raise self._no_match(source, what)
         if kind not in ("", TARGET):
-            label = replace(
-                label, rows=replace(label.rows, classes=Classes(label.rows.y.astype(np.int16), (kind,)))
-            )
+            classes = Classes(label.rows.y.astype(np.int16), (kind,))
+            label = replace(label, rows=replace(label.rows, classes=classes))
         return self._add(identity, label, self._matched(label.index, what, asked) + note)
 
     def _matched(self, index: Index, what: str, asked: tuple[float, float] | None) -> str:
-        """Says so if the samples leave a tenth of the time `asked` for uncovered, beyond their usual spacing."""
+        """A sentence on what was matched. It warns if the samples cover under 90% of the time `asked` for."""
         times = np.unique(index["t"])
         spacing = float(np.median(np.diff(times))) if len(times) > 1 else 0.0
         if asked and times[-1] - times[0] + 2 * spacing < 0.9 * (asked[1] - asked[0]):
@@ -248,7 +251,7 @@ class LabelBook:
             self.store.set_archived(self.store.numbers(), False)  # What it pushed out comes back.
 
     def _vouch_for(self, numbers: list[int], state: LabelState) -> None:
-        """They also leave their batches, and are not judged again with later rows."""
+        """Give those groups that state. They leave their batches, so they are not judged again with later rows."""
         if numbers:
             self.store.set_state(numbers, state)
             self.store.set_batch(numbers, None)
@@ -283,23 +286,14 @@ def _stated(kind: str) -> bytes:
 
 
 def _receipt(id: str, groups: Iterable[RowGroup], note: str = "", resent: bool = False) -> Receipt:
-    classes, states = [0, 0], dict.fromkeys(map(str, LabelState), 0)
+    classes, states = Counter[bool](), Counter[str]()
     for group in groups:
         classes[group.target] += group.size
         states[group.state] += group.size
-    sentences = [
-        f"{'Already stored' if resent else 'Stored'}: {classes[0]} non-targets and {classes[1]} targets.",
-        note,
-    ]
+    nontargets, targets, stored = classes[False], classes[True], "Already stored" if resent else "Stored"
+    sentences = [f"{stored}: {nontargets} non-targets and {targets} targets.", note]
     sentences += [f"{states[state]} of them {why}" for state, why in _WHY_ASIDE.items() if states[state]]
-    set_aside = sum(classes) - states[LabelState.FAIR]
+    matched, message = classes.total(), " ".join(filter(None, sentences))
     return Receipt(
-        id,
-        sum(classes),
-        classes[0],
-        classes[1],
-        set_aside,
-        resent,
-        " ".join(filter(None, sentences)),
-        sum(classes),
+        id, matched, nontargets, targets, matched - states[LabelState.FAIR], resent, message, sent=matched
     )

@@ -75,19 +75,15 @@ def achieved(
 ) -> list[LiveLevel]:
     """For each level, the rates on labelled samples, and that of the whole `feed` beside what is expected."""
     classes = []
-    for shares in (
-        newest_shares([own.nontargets for own in sources]),
-        newest_shares([own.targets for own in sources]),
-    ):
+    for indexes in ([own.nontargets for own in sources], [own.targets for own in sources]):
+        shares = newest_shares(indexes)
         codes = np.arange(len(shares)).repeat(list(map(len, shares)))
         classes.append((np.frombuffer(b"".join([share.tobytes() for share in shares]), INDEX), codes))
     versions = np.concatenate([index["version"] for index, _ in classes])
     received = max((own.received for own in sources if own.received is not None), default=None)
     # The best guess at the feed's share of targets is that of its labelled samples, or else the calibration's.
-    nontargets, targets = (
-        sum(len(own.nontargets) for own in sources),
-        sum(len(own.targets) for own in sources),
-    )
+    nontargets = sum(len(own.nontargets) for own in sources)
+    targets = sum(len(own.targets) for own in sources)
     share = targets / (nontargets + targets) if nontargets + targets else float(calibration.labels.mean())
     figures: list[LiveLevel] = []
     for step, asked in enumerate(calibration.levels):

@@ -31,7 +31,7 @@ _LEAD, _MARK = -1, -2  # As the `order` of a row that is not in its label.
 
 
 def with_served_lead_in(label: Label, history: History, store: LabelStore, reach: int) -> Label:
-    """From the history, if all its rows were served, in their order."""
+    """The label with its lead-in from the history, if all its rows were served and are in that order."""
     index = label.index
     if not _placed(index, np.zeros(len(index), np.int64), label.rows.source).all():
         return with_own_lead_in(label, reach)
@@ -55,11 +55,8 @@ def with_served_lead_in(label: Label, history: History, store: LabelStore, reach
         places = np.concatenate([positions[own], positions[marks], starts])
         entries = np.zeros(len(places), INDEX)
         entries["position"], entries["key"], entries["version"] = places, 1, 1
-        entries["t"], entries["order"], entries["order"][len(own) :] = (
-            history.values("t", places),
-            _LEAD,
-            _MARK,
-        )
+        entries["t"] = history.values("t", places)
+        entries["order"] = np.where(np.arange(len(places)) < len(own), _LEAD, _MARK)
         X = history.values("X", places)
         X[places < history.tail] = np.nan
         lead.append(with_samples(entries, X))
@@ -67,7 +64,7 @@ def with_served_lead_in(label: Label, history: History, store: LabelStore, reach
 
 
 def with_own_lead_in(label: Label, reach: int) -> Label:
-    """Its rows lead up to each other."""
+    """The label with a lead-in made of its own earlier rows."""
     if not reach:
         return label
     rows, lead = label.rows, []

@@ -51,11 +51,8 @@ def from_rows(rows: Rows, history: History, version: Version) -> Label:
         feeds, whole = history.feeds(set(rows.source_names)), history.feed()
         for source, members in rows[rest].indexes_by_source():
             own, deployment = rest[members], version.deployment(source)
-            index["level"][own] = deployment.calibration.level(
-                deployment.calibration.score(
-                    Series.of(rows.X[own], rows.t[own], sort=True) if version.reach else rows.X[own]
-                )
-            )
+            unseen = Series.of(rows.X[own], rows.t[own], sort=True) if version.reach else rows.X[own]
+            index["level"][own] = deployment.calibration.level(deployment.calibration.score(unseen))
             at_that_time[own] = _by_time(history, feeds.get(source, whole), rows.t[own])
             if source in feeds:
                 same = own[_rounded(rows[own], at_that_time[own], history, deployment.limits)]
@@ -77,9 +74,9 @@ def from_rows(rows: Rows, history: History, version: Version) -> Label:
 
 
 def one_pass(times: Floats) -> Mask:
-    """Which of an interval's samples, in order of arrival, it means. Others had those times as a clock was set back.
+    """Which samples an interval means, when a clock that was set back passed through it more than once.
 
-    Of the passes that the clock made through the interval, it takes the newest that covers about as much as any.
+    `times` are in order of arrival. The newest pass is taken, of those that cover about as much as the longest.
     """
     period = np.ptp(times) / len(times) if len(times) else 0.0
     if not len(resets := 1 + np.flatnonzero(np.diff(times) < -min(10, len(times) / 2) * period)):
@@ -157,11 +154,11 @@ def _by_value(history: History, feed: Positions, X: Floats, same: dict[str, Any]
     wanted, which = np.unique(_fingerprints(X, *same.values()), return_inverse=True)
     found, matches = np.full(len(wanted), -1), np.zeros(len(wanted), int)
     # One varied feature rules out most of the history, at a fraction of the cost of whole samples.
-    if len(feed) > 2 * len(X):
+    if sieving := len(feed) > 2 * len(X):
         sieve = int(np.count_nonzero(np.diff(np.sort(X[:256], axis=0), axis=0), axis=0).argmax())
     for stop in range(len(feed), 0, -_SEARCH_STEP):
         chunk = feed[max(stop - _SEARCH_STEP, 0) : stop]
-        if len(feed) > 2 * len(X):
+        if sieving:
             chunk = chunk[np.isin(_narrowed(history.feature(sieve, chunk)), _narrowed(X[:, sieve]))]
         held, samples, _ = history.take(chunk)
         prints = _fingerprints(samples.X, *(getattr(samples, name) for name in same))

@@ -5,10 +5,11 @@ from typing import Protocol
 
 import numpy as np
 
+from streamdet.densities.contract import Mask
 from streamdet.labels.matching import one_pass
 from streamdet.model.events import Alarm
 from streamdet.stream.archive import Kept, records, stands_for
-from streamdet.stream.history import History
+from streamdet.stream.history import History, Positions
 
 
 class Archive(Protocol):
@@ -32,7 +33,7 @@ class Past:
     archive: Archive
 
     def interval(self, source: str, start: float, end: float) -> Interval:
-        """With start <= t <= end."""
+        """The samples with start <= t <= end."""
         times = self.history.values("t", feed := self.history.feed(source))
         new = records(self.history, feed[(times >= start) & (times <= end)])
         in_ring = len(new) and new["position"][0] > feed[0]
@@ -48,7 +49,7 @@ class Past:
         return Interval(kept if meant.all() else kept[meant], sent, int(np.count_nonzero(~meant)))
 
     def around(self, raised: Alarm, count: int) -> Kept:
-        """Up to `count` on each side of a raise."""
+        """Up to `count` samples on each side of a raise."""
         position = raised["cursor"] - 1
         if position < self.history.tail:
             kept = self.archive.around(raised["id"])
@@ -58,19 +59,18 @@ class Past:
         return records(self.history, feed[max(at - count, 0) : at + count + 1])
 
     def detections(self, raised: Alarm, cleared: Alarm | None) -> Kept:
-        """An alarm's, so far."""
+        """The detections of an alarm, so far."""
         history, first = self.history, raised["cursor"] - 1
         start, stop = max(first, history.tail), cleared["cursor"] if cleared else history.head
         own = history.column("code", start, stop) == history.sources().get(raised["source"], -1)
         kept = records(history, start + np.flatnonzero(own & history.column("detected", start, stop)))
         if first < start:
             thinned = self.archive.between(raised["source"], raised["t"], cleared["t"] if cleared else np.inf)
-            old = np.concatenate([self.archive.around(raised["id"]), thinned])
-            old = old[np.unique(old["position"], return_index=True)[1]]
-            kept = np.concatenate(
-                [
-                    old[old["detected"] & (old["position"] >= first) & (old["position"] < min(start, stop))],
-                    kept,
-                ]
-            )
+            both: Kept = np.concatenate([self.archive.around(raised["id"]), thinned])
+            _, once = np.unique(both["position"], return_index=True)
+            old: Kept = both[once]
+            positions: Positions = old["position"]
+            wanted: Mask = (positions >= first) & (positions < min(start, stop))
+            wanted &= old["detected"]
+            kept = np.concatenate([old[wanted], kept])
         return kept

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamdet.calibration import Calibration, Rate
+from streamdet.calibration import Calibration
 from streamdet.calibration.classes import TARGET
 from streamdet.densities.contract import Floats, Mask
 from streamdet.labels.stored import Index, LabelState, LabelStore, RowGroup, index_of
@@ -24,8 +24,8 @@ from streamdet.policy import Policy
 from streamdet.stream.history import History, Levels, Positions
 
 ADVICE = (
-    "What helps is a whole stretch of time labelled, whether or not it alarmed: "
-    "streamdet label DIR --from START --to END --as non-target"
+    "It helps to label a whole stretch of time, whether or not it alarmed: "
+    "streamdet label DIR [--source NAME] --from START --to END --as non-target"
 )
 _UNSELECTED = LabelState.FAIR, LabelState.SUSPECT
 
@@ -152,10 +152,8 @@ class Screen:
             suspects = self.store.reaching(source, self._around(own, feed), [LabelState.SUSPECT])
             stretch = self._around(suspects, feed)
             labelled = index_of(self.store.reaching(source, stretch, _UNSELECTED))["position"]
-            quiet, loud = (
-                stretch[~self.history.values("detected", stretch)],
-                self._unexplained(source, stretch),
-            )
+            quiet = stretch[~self.history.values("detected", stretch)]
+            loud = self._unexplained(source, stretch)
             known_quiet, known_loud = quiet[np.isin(quiet, labelled)], loud[np.isin(loud, labelled)]
             for group in suspects:
                 near = self._around([group], feed)
@@ -242,9 +240,7 @@ class Screen:
         if passed < 1 or 2 * len(_ordinals(rows, feed)) <= len(rows):
             return False
         level = calibration.levels[min(passed, len(calibration.levels)) - 1]
-        by_kind: dict[str, Rate | None] = {**calibration.detections_by_kind(level.threshold)} or {
-            TARGET: level.detections
-        }
+        by_kind = calibration.detections_by_kind(level.threshold) or {TARGET: level.detections}
         rates = [(by_kind.get(group.kind or TARGET), group.size) for group in batch]
         return math.prod(rate.interval[1] ** size for rate, size in rates if rate) < self.policy.chance
 

@@ -45,10 +45,11 @@ class Archiver:
             return
         start, stop = max(self._reached, history.tail), history.head - quarter
         try:
-            if start < stop and self._store.settings.storage.archive_megabytes:
+            if not self._store.settings.storage.archive_megabytes:
+                if self._store.archive.bytes:  # It has been turned off, so it is emptied.
+                    self._store.archive.add([], [], stop, (0, 0))
+            elif start < stop:
                 self._archive(start, stop, quarter)
-            elif not self._store.settings.storage.archive_megabytes and self._store.archive.bytes:
-                self._store.archive.add([], [], stop, (0, 0))
         finally:
             self._reached = stop
             self._moved.set()

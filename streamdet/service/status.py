@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from streamdet.service.detector import Detector
 
 _LISTED = 100  # Health conditions and open alarms.
-_FEWEST_FOR_A_RATE = 100  # Samples. Or each new version would begin with a rate of 0 or 1.
+_FEWEST_FOR_A_RATE = 100  # Samples. With fewer, each new version would begin with a rate of 0 or 1.
 
 
 class StatusReader:
@@ -70,9 +70,7 @@ class StatusReader:
             "health": conditions[:_LISTED],
             "health_counts": {kind: kinds[kind] for kind in get_args(HealthKind.__value__)},
             "open_alarms": open_alarms,
-            "open_alarm_count": store.alarms.open_count()
-            if source is None
-            else len(store.alarms.open(source, 1)),
+            "open_alarm_count": store.alarms.open_count() if source is None else len(open_alarms),
             "acknowledged": store.desk.acknowledgements(own["id"] for own in open_alarms),
             "shelved": [shelf for shelf in store.desk.shelves() if source in (None, shelf["source"])],
             "connectors": detector.connectors.status(),
@@ -102,7 +100,7 @@ class StatusReader:
     def _mark_outdated(
         self, live: list[LiveLevel], flooding: bool, source: str | None, ranked: list[SourceStatus]
     ) -> None:
-        """A rate that was kept says nothing of a flood since, nor does one that was not of the version since."""
+        """A good verdict is outdated by a flood. A verdict of "too high" is outdated by a newer version."""
         version = self._store.version
         # In a fleet, a later version may have left just the sources at fault as they were.
         at_fault = [
@@ -144,7 +142,7 @@ class StatusReader:
         return self._kept[1]
 
     def _conditions(self, codes: dict[str, int]) -> Iterator[Condition]:
-        """With nothing running, those that stood when it stopped."""
+        """The health conditions. If the detector is not running, they are those it had when it stopped."""
         store, pipeline = self._store, self._detector.pipeline
         standing = pipeline.sensors.standing() if pipeline else store.history.arrays["conditions"]
         names = {code: name for name, code in codes.items()}

@@ -27,7 +27,7 @@ def record_type(features: int) -> np.dtype[Any]:
 
 
 def records(history: History, positions: Positions, skipped: Any = 0) -> Kept:
-    """Of those that the ring still holds."""
+    """The samples at those positions, except any that the ring no longer holds."""
     kept = np.empty(len(positions), record_type(history.arrays["X"].shape[1]))
     kept["position"], kept["skipped"] = positions, skipped
     for name in (*_COLUMNS, "X"):
@@ -36,8 +36,8 @@ def records(history: History, positions: Positions, skipped: Any = 0) -> Kept:
 
 
 class Pace(NamedTuple):
-    run: int  # Samples of a source...
-    slot_s: float  # ...in this long.
+    run: int  # The samples that a source keeps in each slot.
+    slot_s: float
 
     @classmethod
     def of(cls, bytes_per_s: float, sources: int, features: int, reach: int) -> Pace:
@@ -64,11 +64,8 @@ class Thinner:
             self._skipped += counts  # All are in slots that have had their runs.
             return
         order = codes.argsort(kind="stable")
-        feed, codes, slots = (
-            start + np.flatnonzero(judged)[order],
-            codes[order],
-            np.floor(t[order] / pace.slot_s),
-        )
+        feed = start + np.flatnonzero(judged)[order]
+        codes, slots = codes[order], np.floor(t[order] / pace.slot_s)
         rows = np.arange(len(order))
         first = np.diff(codes, prepend=-1) != 0
         began = np.maximum.accumulate(np.where(first | (np.diff(slots, prepend=0) != 0), rows, 0))
