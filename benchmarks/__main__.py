@@ -1,10 +1,12 @@
 """Runs each module here that has a `run()`, or those named, and prints its rows as a Markdown table."""
 
 import argparse
+import compileall
 import pkgutil
 from importlib import import_module
 
 import benchmarks
+import streamdet
 from benchmarks.harness import Row
 
 
@@ -32,6 +34,8 @@ def main() -> None:
     names = parser.parse_args().names
     if unknown := [name for name in names if name not in found]:
         parser.error(f"no benchmark named {', '.join(unknown)}; the modules are {', '.join(found)}")
+    # The peers were compiled when they were installed. A checkout may not be, and would be for every command.
+    compileall.compile_dir(streamdet.__path__[0], quiet=1)
     print("| Work | Peer | streamdet | Peer's figure | Ratio | Must | Goal |\n" + "| --- " * 7 + "|")
     for name in names or found:
         for row in getattr(import_module(f"benchmarks.{name}"), "run", tuple)():
