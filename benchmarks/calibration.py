@@ -21,18 +21,14 @@ def simulated(n: int, d: int) -> tuple[np.ndarray, np.ndarray]:
     return X, y
 
 
-def against_one_fit(
-    n: int, d: int, k: int | None, must: float | None = None, goal: float | None = None
-) -> Row:
+def against_one_fit(n: int, d: int, k: int | None) -> Row:
     X, y = simulated(n, d)
     fits = {  # The default solver, svd, is several times slower than either.
         f"one scikit-learn fit ({solver})": partial(LinearDiscriminantAnalysis(solver=solver).fit, X, y)
         for solver in ("lsqr", "eigen")
     }
     work = f"Calibrate lda, {n:,} x {d}, k = {k or 'default'}"
-    return race(
-        work, partial(streamdet.calibrate, X, y, k=k), fits, must=must, goal=goal, cost=True, passes=5
-    )
+    return race(work, partial(streamdet.calibrate, X, y, k=k), fits, must=1, goal=0.33, cost=True, passes=5)
 
 
 def peak_memory(n: int, d: int) -> Row:
@@ -48,12 +44,10 @@ def peak_memory(n: int, d: int) -> Row:
 
 def run() -> Iterator[Row]:
     for n, d in (25_000, 200), (120_000, 32), (600_000, 12):
-        for k in None, 1:
-            yield against_one_fit(n, d, k, must=1, goal=0.33)
-        for k in 3, d, 4 * d:
+        for k in None, 1, 3, d, 4 * d:
             yield against_one_fit(n, d, k)
         yield peak_memory(n, d)
-    yield against_one_fit(2_000, 16, None, must=1, goal=0.5)
+    yield against_one_fit(2_000, 16, None)
     yield against_one_fit(200_000, 2, None)
     yield against_one_fit(8_000, 1_000, None)
 

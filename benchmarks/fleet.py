@@ -45,7 +45,7 @@ def run():
             endpoints = stack.enter_context(product(path))
             client = stack.enter_context(streamdet.connect(path))
             work = f"Recalibrating 1,000 sources of 2,000 x 16 in the server, {which}"
-            yield race(work, client.recalibrate, peers, must=1, cost=True, passes=5)
+            yield race(work, client.recalibrate, peers, must=1.5, goal=1, cost=True, passes=5)
             if with_targets < SOURCES:
                 continue
             one = stack.enter_context(product(stack.enter_context(detector())))

@@ -105,12 +105,12 @@ def compose(
                 f"These wander, so they are judged by their change, "
                 f"and a lasting or slow shift in them will pass for normal: {moving}."
             )
-    one_class = unfamiliar or not needs_targets
+    one_class, nontargets = unfamiliar or not needs_targets, _by_time(series, at[quiet])
     if known:
-        _fit_known(parts, X, runs, _by_time(series, at[quiet]), known, features, folding, memory, one_class)
+        _fit_known(parts, X, runs, nontargets, known, features, folding, memory, one_class)
     if one_class:
         own = replace(folding, entry=_NOVELTY, options={}) if needs_targets else folding
-        _fit_unfamiliar(parts, X, runs, _by_time(series, at[quiet]), features, own, memory)
+        _fit_unfamiliar(parts, X, runs, nontargets, features, own, memory)
 
     held, served = np.column_stack(parts.held), np.column_stack(parts.served)
     scale = _shared_out(held[at[quiet]], one_class)
@@ -136,7 +136,8 @@ def _runs(series: Series, y: Mask, step_s: float) -> Runs:
 
 def _warm_enough(age: Indexes, quiet: Mask, span: int) -> Mask:
     """The start of a run scores low. Labels in short stretches have many starts, which the feed itself may not."""
-    young, depth = quiet & (age < max(span - 1, remembering.LAGS + 1)), max(span - 1, remembering.LAGS + 1)
+    depth = max(span - 1, remembering.LAGS + 1)
+    young = quiet & (age < depth)
     if (warm := np.count_nonzero(quiet & ~young)) < _FEWEST_WARM:
         raise NotEnoughData(
             f"Memory needs runs of samples, and only {warm} of the {np.count_nonzero(quiet)} non-targets follow "
@@ -149,14 +150,18 @@ def _trusted(
     series: Series, runs: Runs, classes: Classes, features: Sequence[str], glitches: Glitches, reach: int
 ) -> tuple[Mask, Mask]:
     """Which samples are fitted, and which count towards the rates. An odd value taints all that remember it."""
-    present, odd = series.at >= 0, np.zeros((len(series.X), 2))
+    present, odd = series.at >= 0, np.zeros((2, len(series.X)), bool)
     if reach and len(series.X) > np.count_nonzero(present):  # Nothing has looked at the lead-in yet.
         found = find_glitches(series.X, series[present].filled(classes.codes[present] > 0), features)
-        odd[:] = np.column_stack([found.unfitted, found.left_out])
-    for column, marks in enumerate((glitches.unfitted, glitches.left_out)):
-        odd[series.at[present], column] = (marks & present)[present]
-    tainted = runs.total("odd", odd, reach + 1)[series.at] > 0
-    return present & ~tainted[:, 0], present & ~tainted[:, 1]
+        odd[:] = found.unfitted, found.left_out
+
+    def untainted(marks: Mask, of_samples: Mask | np.bool_) -> Mask:
+        marks[series.at[present]] = (of_samples & present)[present]
+        if not marks.any():
+            return present.copy()
+        return present & (runs.total("odd", marks.astype(float), reach + 1)[series.at] == 0)
+
+    return untainted(odd[0], glitches.unfitted), untainted(odd[1], glitches.left_out)
 
 
 def _fit_known(
@@ -172,11 +177,10 @@ def _fit_known(
 ) -> None:
     rows, name = z, folding.entry.name
     if memory:
-        averages = parts.fields["averages"] = Averages.fit(memory, z, runs, quiet)
-        rows = averages.rows(z, runs)
+        parts.fields["averages"], rows = Averages.fit(memory, z, runs, quiet)
         features = [*features, *(f"the mean of {feature}" for feature in features)][: rows.shape[1]]
     members = [quiet, *known.values()]
-    classes = [read_only(rows[own]) for own in members]
+    classes = [read_only(rows.take(own, axis=0)) for own in members]
     k = [fold_size(len(quiet), folding.k), *_fold_sizes(classes, folding.k)]
     models: Sequence[Model]
     if pooling := isinstance(folding.entry.density, LDA):
@@ -198,10 +202,9 @@ def _fit_known(
     parts.held.append(held_out)
     parts.served.append(served)
     parts.notes += [note for model in models for note in folding.notes(model, features)]
-    if (
-        memory and len(models) + with_extents > 1
-    ):  # A mean that is half full of a fault looks like a milder one.
-        classes = [read_only(z[own]) for own in members]
+    # A mean that is half full of a fault looks like a milder one.
+    if memory and len(models) + with_extents > 1:
+        classes = [read_only(z.take(own, axis=0)) for own in members]
         with blaming(name, "fit"):
             parts.fields["namers"] = (
                 Pooled.fit(classes, **folding.options).models()
@@ -254,7 +257,7 @@ def _fit_unfamiliar(
             with_mean(own, runs, memory.span) for own in (predictor.rows(memory, z, runs), surprises)
         )
         parts.fields["predictor"] = predictor
-    fits = [folding.fit(read_only(own[quiet]), read_only(own[:0])) for own in unseen]
+    fits = [folding.fit(read_only(own.take(quiet, axis=0)), read_only(own[:0])) for own in unseen]
     models = parts.fields["unfamiliar"] = [model for model, _ in fits]
     served = np.column_stack(
         [Scorer(model, folding.entry.name)(own) for model, own in zip(models, rows, strict=True)]
@@ -276,8 +279,6 @@ def _shared_out(held_out: Floats, one_class: bool) -> Scale:
     each = Scale.of(held_out)
     if not one_class:
         return each
-    best, known = (
-        Scale.of(each(held_out)[:, :-1].max(axis=1)),
-        np.arange(held_out.shape[1]) < held_out.shape[1] - 1,
-    )
+    best = Scale.of(each(held_out)[:, :-1].max(axis=1))
+    known = np.arange(held_out.shape[1]) < held_out.shape[1] - 1
     return Scale(each.centre + known * best.centre * each.width, each.width * np.where(known, best.width, 1))

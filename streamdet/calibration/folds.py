@@ -47,26 +47,11 @@ class Folding:
         self, nontargets: Floats, targets: Floats, k: tuple[int, int] | None = None
     ) -> tuple[Model, tuple[Floats, Floats]]:
         """The model of all the rows, and each class's held-out scores."""
-        name, density, options, model = (
-            self.entry.name,
-            self.entry.density,
-            self.options,
-            self.model(nontargets, targets),
-        )
+        name, model = self.entry.name, self.model(nontargets, targets)
         k = k or (fold_size(len(nontargets), self.k), fold_size(len(targets), self.k))
-        if not (fast := getattr(density, "held_out", None)):
-            return model, refit_held_out(
-                density,
-                model,
-                nontargets,
-                targets,
-                k,
-                options,
-                self.seed,
-                self.executor,
-                self.progress,
-                name=name,
-            )
+        if not (fast := getattr(self.entry.density, "held_out", None)):
+            how = self.options, self.seed, self.executor, self.progress
+            return model, refit_held_out(self.entry.density, model, nontargets, targets, k, *how, name=name)
         with blaming(name, "hold rows out"):
             first, second = fast(model, nontargets, targets, k)
             return model, (

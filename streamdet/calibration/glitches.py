@@ -18,6 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamdet.calibration.inputs import Samples
+from streamdet.calibration.scoring import finite_rows
 from streamdet.densities.contract import Floats, Mask
 from streamdet.densities.moments import blocks
 from streamdet.policy import POLICY, Policy
@@ -166,7 +167,7 @@ def _whole_rows(X: Samples, classes: list[NDArray[np.intp]], policy: Policy) -> 
     few = [
         X.take(own[:: max(len(own) // policy.glitch_sample_rows, 1)], axis=0).astype(float) for own in classes
     ]
-    return [own[np.isfinite(own).all(axis=1)] for own in few]
+    return [own.compress(finite_rows(own), axis=0) for own in few]
 
 
 def _ranges(ranked: list[Floats], policy: Policy) -> tuple[Floats, Floats, Floats]:

@@ -45,11 +45,11 @@ def independent_values(X: Samples, sources: NDArray[Any] | None = None) -> Float
 def wandering(X: Samples, sources: NDArray[Any] | None = None) -> Mask:
     """Which features of these non-targets, in time order, take too few independent values to have a normal range."""
     slow: Mask = independent_values(X, sources) < min(_FEWEST_VALUES, len(X))
+    if not slow.any():
+        return slow
     # A machine that is on or off for hours has few independent values too, but it keeps to its levels.
-    gaps = np.sort(
-        np.diff(np.quantile(X[:: 1 + len(X) // 2000, slow], np.linspace(0.02, 0.98, 21), axis=0), axis=0),
-        axis=0,
-    )
+    quantiles = np.quantile(X[:: 1 + len(X) // 2000, slow], np.linspace(0.02, 0.98, 21), axis=0)
+    gaps = np.sort(np.diff(quantiles, axis=0), axis=0)
     slow[slow] = gaps[-_MOST_LEVELS + 1 :].sum(axis=0) < _BETWEEN_LEVELS * gaps.sum(axis=0)
     return slow
 
@@ -75,10 +75,12 @@ class Memory:
     @classmethod
     def fit(cls, span: int, gap_s: float, X: Floats, runs: Runs, quiet: Indexes, sources: Any) -> Self:
         """`quiet` are the non-targets to learn from, and `sources` are theirs."""
-        moving = wandering(X[quiet], sources)
+        moving = wandering(X.take(quiet, axis=0), sources)
         uncentred = cls(span, gap_s, moving, np.zeros(len(moving)), np.ones(len(moving)))
-        z = uncentred.changes(X, runs)[quiet[runs.age[quiet] > 0]]
-        centre, spread = z[0] + (z - z[0]).mean(axis=0), (z - z[0]).std(axis=0)
+        z = uncentred.changes(X, runs).take(quiet[runs.age[quiet] > 0], axis=0)
+        D = z - z[0]  # Measured from a row, a constant has a spread of exactly zero.
+        D -= (shift := np.ones(len(D)) @ D / len(D))
+        centre, spread = z[0] + shift, np.sqrt(np.einsum("ij,ij->j", D, D) / len(D))
         return cls(span, gap_s, moving, centre, np.divide(1, spread, np.zeros(len(spread)), where=spread > 0))
 
     def changes(self, X: Samples, runs: Runs) -> Floats:
@@ -97,17 +99,24 @@ class Averages:
     usual_past: Floats  # z @ this is the best guess at the mean of the samples before z.
 
     @classmethod
-    def fit(cls, memory: Memory, z: Floats, runs: Runs, quiet: Indexes) -> Self:
-        warm = quiet[runs.age[quiet] >= memory.span - 1]
-        past = (runs.total("z", z, memory.span) - z)[warm] / max(memory.span - 1, 1)
-        A = z[warm] * memory.unit
-        ridge = _RIDGES[0] * len(quiet) * np.eye(A.shape[1])
-        return cls(memory.span, memory.unit[:, None] * np.linalg.solve(A.T @ A + ridge, A.T @ past))
+    def fit(cls, memory: Memory, z: Floats, runs: Runs, quiet: Indexes) -> tuple[Self, Floats]:
+        """With its `rows` of z."""
+        span, unit = memory.span, memory.unit[:, None]
+        warm, totals = quiet[runs.age[quiet] >= span - 1], runs.total("mean", z, span)
+        A, past = z.take(warm, axis=0), totals.take(warm, axis=0)
+        past -= A
+        A *= memory.unit
+        ridge = _RIDGES[0] * len(quiet) * np.eye(len(unit))
+        fitted = cls(span, unit * np.linalg.solve(A.T @ A + ridge, A.T @ past / max(span - 1, 1)))
+        return fitted, fitted._beside(z, totals, runs)
 
     def rows(self, z: Floats, runs: Runs) -> Floats:
+        return z if self.span == 1 else self._beside(z, runs.total("mean", z, self.span), runs)
+
+    def _beside(self, z: Floats, totals: Floats, runs: Runs) -> Floats:
         if self.span == 1:
             return z
-        return np.hstack([z, _mean(z, lambda young: z[young] @ self.usual_past, runs, self.span)])
+        return np.hstack([z, _mean(totals, lambda young: z[young] @ self.usual_past, runs, self.span)])
 
     def weights(self, memory: Memory, coefficients: Floats, intercepts: Floats) -> tuple[Floats, Floats]:
         """What `linear_scores` needs of linear models of `rows`, whose coefficients are in columns."""
@@ -127,7 +136,7 @@ def linear_scores(projected: Floats, offsets: Floats, runs: Runs, span: int) -> 
     z -= offsets[..., : 3 * k]
     if projected.shape[1] > 3 * k:
         z += _change(projected[:, 3 * k :], offsets[..., 3 * k :], runs)
-    scores = _mean(z[:, k : 2 * k], lambda young: z[young, 2 * k :], runs, span)
+    scores = _mean(runs.total("mean", z[:, k : 2 * k], span), lambda young: z[young, 2 * k :], runs, span)
     scores += z[:, :k]
     return scores
 
@@ -190,9 +199,9 @@ def _change(values: Floats, usual: Floats, runs: Runs) -> Floats:
     return change
 
 
-def _mean(values: Floats, guesses: Callable[[Indexes], Floats], runs: Runs, span: int) -> Floats:
-    """Over `span` rows, with `guesses` for those that a young row lacks."""
-    mean = runs.total("mean", values, span) * (1 / span)
+def _mean(totals: Floats, guesses: Callable[[Indexes], Floats], runs: Runs, span: int) -> Floats:
+    """From `totals` over `span` rows, with `guesses` for those that a young row lacks."""
+    mean = totals * (1 / span)
     if len(young := runs.younger_than(span - 1)):
         mean[young] += (1 - (runs.age[young, None] + 1) / span) * guesses(young)
     return mean

@@ -126,7 +126,8 @@ class Series:
         """With only `reach` samples of lead-in."""
         needed = np.zeros(len(self.X), bool)
         needed[self.at] = True
-        needed[lead_in(np.flatnonzero(needed), reach)] = True
+        if not needed.all():
+            needed[lead_in(np.flatnonzero(needed), reach)] = True
         return self.keeping(needed)
 
     def keeping(self, rows: Mask) -> Self:
@@ -134,11 +135,12 @@ class Series:
         if rows.all():
             return self
         breaks = np.diff(self.breaks.cumsum()[rows], prepend=-1) != 0
-        return type(self)(self.X[rows], self.t[rows], breaks, np.where(rows, rows.cumsum() - 1, -1)[self.at])
+        at = np.where(rows, rows.cumsum() - 1, -1)[self.at]
+        return type(self)(self.X.compress(rows, axis=0), self.t[rows], breaks, at)
 
     def filled(self, values: NDArray[Any]) -> NDArray[Any]:
         """For each row of X, the value of the next of the samples."""
-        order = self.at.argsort()
+        order = self.at.argsort(kind="stable")  # They are mostly in order already, which this sort exploits.
         following = self.at.searchsorted(np.arange(len(self.X)), sorter=order)
         return values.take(order.take(following, mode="clip"), axis=0)
 

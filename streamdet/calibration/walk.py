@@ -66,14 +66,11 @@ class Walk:
     def __post_init__(self) -> None:
         most = max(self.most_rows, 5 * nontargets_needed(self.pfa))
         data = self.data[_thinned(self.data, most)]
-        found = find_glitches(
-            data.X, data.y, data.features
-        )  # Once, as a stretch may be too short to show them.
+        # Once, as a stretch may be too short to show them.
+        found = find_glitches(data.X, data.y, data.features)
         counted = np.flatnonzero(finite_rows(data.X) & ~found.left_out)
-        self._odd, self._glitches = (
-            np.asarray(found.unfitted)[counted],
-            replace(found, left_out=np.False_, notes=()),
-        )
+        self._odd = np.asarray(found.unfitted)[counted]
+        self._glitches = replace(found, left_out=np.False_, notes=())
         self.data = data = data[counted]
         self._progress = _progress(data, self.cuts[0])
         self.first = int(np.count_nonzero(~data.y & (self._progress < self.cuts[0])))  # Non-targets.
@@ -126,10 +123,8 @@ def _thinned(data: Labelled, most: int) -> Indexes:
     codes, kept = _class_codes(data), []
     present = np.flatnonzero(np.bincount(codes))
     for code in present.tolist():
-        rows, room = (
-            np.flatnonzero(codes == code),
-            max(most // (len(present) - 1), 5 * _BLOCK) if code else most,
-        )
+        rows = np.flatnonzero(codes == code)
+        room = max(most // (len(present) - 1), 5 * _BLOCK) if code else most
         step = -(-len(rows) // room)
         kept.append(rows[np.arange(len(rows)) // _BLOCK % step == 0])
     return np.sort(np.concatenate(kept))

@@ -74,9 +74,8 @@ def residuals(A: Floats, classes: Sequence[Moments], columns: Mask) -> Floats:
 def own_scatter(classes: Sequence[Moments]) -> tuple[Floats, Mask]:
     """Each column's scatter beyond the earlier ones' (zero: leave it out), and which are constant."""
     n, mean, between = classes[0].n, classes[0].mean, np.zeros((len(classes) - 1, len(classes[0].mean)))
-    for row, c in zip(
-        between, classes[1:], strict=True
-    ):  # What each class adds by lying apart from those before.
+    # What each class adds by lying apart from those before.
+    for row, c in zip(between, classes[1:], strict=True):
         row[:] = np.sqrt(n * c.n / (n + c.n)) * (c.mean - mean)
         n, mean = n + c.n, mean + c.n / (n + c.n) * (c.mean - mean)
     total = sum((c.scatter for c in classes), between.T @ between)

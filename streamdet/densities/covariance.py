@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from itertools import compress
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -24,7 +24,7 @@ from streamdet.errors import NotEnoughData, StreamdetError
 
 WIDE_SHRINKAGE = 0.5  # Equal parts of the correlation matrix and the identity.
 FLOOR = 1e-3  # The share of its overall scatter that a column is given where it has none within a class.
-PANEL = 40  # Columns of a whitener to multiply by at a time.
+PANEL = 40  # The fewest columns of a whitener to multiply by at a time.
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,15 @@ class Choices:
         ]
 
 
+class Standardised(NamedTuple):
+    """A covariance on the correlation scale, over its r kept columns."""
+
+    basis: Floats  # (d, r): B, which only scales them
+    W: Floats  # (r, r): B'WB
+    inverse: Floats  # (r, r): of that
+    scale: Floats  # (r, r): what B makes of each entry of a scatter
+
+
 @dataclass(frozen=True)
 class Covariance:
     """A covariance W / dof, factored once: whitener' W whitener = I."""
@@ -72,19 +81,18 @@ class Covariance:
     delicate: bool  # Products of rows lose digits unless the rows are whitened first.
 
     @cached_property
-    def standardised(self) -> tuple[Mask, Floats, Floats, Floats]:
-        """The kept columns, the basis B that only scales them, B'WB, and what scales each entry of W."""
+    def standardised(self) -> Standardised:
         W = square(self.W, self.kept)
         unit = W.diagonal() ** -0.5
         basis = np.zeros(self.whitener.shape)
         basis[self.kept] = np.diag(unit)
-        scale = unit[:, None] * unit
-        return self.kept, basis, W * scale, scale
+        scale, whitener = unit[:, None] * unit, self.whitener[self.kept] / unit[:, None]
+        return Standardised(basis, W * scale, whitener @ whitener.T, scale)
 
 
 def whiten(D: Floats, T: Floats, interleaved: int = 1) -> Floats:
     """D @ T, where T's columns take turns from `interleaved` whiteners. Skips most of their zero halves."""
-    (d, columns), width = T.shape, PANEL * interleaved
+    (d, columns), width = T.shape, max(PANEL, len(T) // 8) * interleaved
     if columns <= width:
         return cast(Floats, D.dot(T))
     Z = np.empty((len(D), columns))
@@ -132,6 +140,17 @@ def estimate(
     return Choices(kept, constant, amounts, floors), covariances
 
 
+def _triangular_inverse(R: Floats) -> Floats:
+    """By halves, since `inv` works as hard on the zeros. No scaling of the columns disturbs it."""
+    if len(R) <= PANEL:
+        return np.linalg.inv(R)
+    inverse, half = np.zeros(R.shape), len(R) // 2
+    first = inverse[:half, :half] = _triangular_inverse(R[:half, :half])
+    second = inverse[half:, half:] = _triangular_inverse(R[half:, half:])
+    inverse[:half, half:] = -(first @ R[:half, half:]) @ second
+    return inverse
+
+
 def _factor(
     group: Sequence[Moments], kept: Mask, shrinkage: float, floor: Floats, insist: bool = False
 ) -> tuple[Covariance | None, Mask]:
@@ -150,6 +169,6 @@ def _factor(
                 return None, flat
         R = triangle(A)
     whitener = np.zeros((len(kept), len(R)))
-    whitener[kept] = np.linalg.inv(R)  # Back substitution, which no scaling of the columns disturbs.
+    whitener[kept] = _triangular_inverse(R)
     dof, log_det = sum(c.n - 1 for c in group), 2 * float(np.log(abs(R.diagonal())).sum())
     return Covariance(W, kept, whitener, float(shrinkage), dof, log_det, delicate), flat

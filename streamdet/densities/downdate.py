@@ -13,6 +13,7 @@ Shrinkage scales what W loses off its diagonal. That is no longer of low rank, s
 Where a fold holds nearly all of some direction's scatter, digits cancel and it is refitted instead.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -24,18 +25,47 @@ from streamdet.densities.covariance import Covariance, whiten
 from streamdet.densities.moments import Sums, stacks, tenth
 
 SAFE = 1e-4  # The least share of any direction's scatter that must remain without the fold.
+_PRECISION = 1e-14
+_FEW_STEPS = 10
+
+
+class Remainder(NamedTuple):
+    """What is left of one matrix without each fold of a stack: W' of W, or M of I."""
+
+    matrices: Floats  # (f, r, r)
+    inverse: Floats | None  # Of the whole matrix, unless that is I.
+    most_lost: float  # No fold takes a greater share than this from any direction.
+
+    def solve(self, b: Floats) -> Floats:
+        """inv(matrix) b for each fold, where b has shape (f, r).
+
+        The whole matrix's inverse gives a first guess, and each step of refinement multiplies the error by
+        `most_lost` or less. When the folds are a small part of the rows, that is much quicker than factoring each.
+        """
+        if (size := b.shape[1]) == 1:
+            return b / self.matrices[:, 0]
+        steps = math.log(_PRECISION, max(self.most_lost, _PRECISION)) if self.most_lost < 1 else math.inf
+        if steps > max(_FEW_STEPS, size / 8):
+            return np.linalg.solve(self.matrices, b[..., None])[..., 0]
+        x = self._guess(b)
+        for _ in range(int(steps)):
+            x = x + self._guess(b - times(self.matrices, x))
+        return x
+
+    def _guess(self, b: Floats) -> Floats:
+        return b if self.inverse is None else b @ self.inverse
 
 
 class ShortFolds(NamedTuple):
     Z: Floats  # (f, k, r)
     K: Floats  # (f, k, k)
-    M: Floats  # (f, k, k)
+    M: Remainder
 
 
 class LongFolds(NamedTuple):
     basis: Floats  # (d, r): takes features to the coordinates of the rest
     full: Floats  # (r, r): W
-    W: Floats  # (f, r, r): W'
+    W: Remainder
     s: Floats  # (f, r)
 
 
@@ -77,23 +107,25 @@ def held_out_scores(
     return scores
 
 
-def solve(M: Floats, b: Floats) -> Floats:
-    """inv(M) b for a stack of matrices (f, k, k) and of vectors (f, k)."""
-    return b / M[:, 0] if M.shape[1] == 1 else np.linalg.solve(M, b[..., None])[..., 0]
+def times(matrices: Floats, vectors: Floats) -> Floats:
+    """Each matrix of a stack times its vector. A call of BLAS for each only pays if they are not tiny."""
+    return np.asarray(
+        np.matvec(matrices, vectors) if vectors.shape[1] > 8 else np.einsum("fij,fj->fi", matrices, vectors)
+    )
 
 
 def _from_sums(sums: Sums, k: int, n: int, mean: Floats, covariance: Covariance) -> tuple[LongFolds, Mask]:
     """Long folds on the correlation scale, which spares whitening anything."""
-    kept, basis, full, scale = covariance.standardised
+    basis, full, inverse, scale = covariance.standardised
     t = sums.total @ basis
     s = t - k * ((mean - sums.centre) @ basis)
     # About the class mean, Z'Z = D'D - tt' / k + ss' / k.
     left = np.array([t, s]).transpose(1, 2, 0)
     lost = left @ (left * (-1 / k, 1 / k + 1 / (n - k))).mT
-    lost += square(sums.gram, kept) * scale
+    lost += square(sums.gram, covariance.kept) * scale
     if covariance.shrinkage:
         lost *= 1 - covariance.shrinkage * (1 - np.eye(len(full)))
-    W, unsafe = _remainder(full, lost, np.ones(len(s), bool))
+    W, unsafe = _remainder(full, inverse, lost)
     return LongFolds(basis, full, W, s), unsafe
 
 
@@ -105,20 +137,26 @@ def _from_rows(stack: Floats, n: int, mean: Floats, covariance: Covariance) -> t
         s = Z.sum(axis=1)
         lost = Z.mT @ Z + s[:, :, None] * s[:, None, :] / (n - k)
     else:
-        K = np.einsum("fir,fjr->fij", Z, Z) if k <= 2 else Z @ Z.mT
+        K = np.vecdot(Z[:, :, None], Z[:, None]) if k <= 3 else Z @ Z.mT
         lost = K + 1 / n
     identity = np.eye(lost.shape[1])
-    rest, unsafe = _remainder(identity, lost, np.einsum("fii->f", lost) > 1 - SAFE)
+    rest, unsafe = _remainder(identity, None, lost)
     return LongFolds(T, identity, rest, s) if k > r else ShortFolds(Z, K, rest), unsafe
 
 
-def _remainder(full: Floats, lost: Floats, doubtful: Mask) -> tuple[Floats, Mask]:
-    """full - lost for a stack, and which of the `doubtful` keep too little. Those are replaced by `full`."""
-    rest, unsafe = full - lost, np.zeros(len(lost), bool)
-    if doubtful.any() and not _positive(rest[doubtful] - SAFE * full):
-        unsafe[doubtful] = [not _positive(matrix - SAFE * full) for matrix in rest[doubtful]]
+def _remainder(full: Floats, inverse: Floats | None, lost: Floats) -> tuple[Remainder, Mask]:
+    """full - lost for a stack, and which folds keep too little. Those are given `full`. `lost` is overwritten."""
+    # The shares are the eigenvalues of inv(full) lost. None is negative, or above their sum or their 2-norm.
+    entries = lost.reshape(len(lost), -1)
+    bounds = (
+        np.sqrt(np.einsum("fi,fi->f", entries, entries)) if inverse is None else entries @ inverse.ravel()
+    )
+    rest, unsafe = np.subtract(full, lost, out=lost), bounds > 1 - SAFE
+    if unsafe.any():
+        margins = rest[unsafe] - SAFE * full
+        unsafe[unsafe] = False if _positive(margins) else [not _positive(margin) for margin in margins]
         rest[unsafe] = full
-    return rest, unsafe
+    return Remainder(rest, inverse, float(bounds.max())), unsafe
 
 
 def _positive(matrices: Floats) -> bool:

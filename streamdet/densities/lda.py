@@ -13,7 +13,7 @@ import numpy as np
 
 from streamdet.densities.contract import Arrays, Floats
 from streamdet.densities.covariance import Choices, Covariance, estimate
-from streamdet.densities.downdate import Folds, LongFolds, solve
+from streamdet.densities.downdate import Folds, LongFolds, times
 from streamdet.densities.gaussian import Gaussian, GaussianModel, Work
 from streamdet.densities.moments import Moments
 
@@ -81,14 +81,14 @@ class LDA(Gaussian[LinearModel]):
         m, scale = n - k, (2 * label - 1) * (covariance.dof - k)
         if isinstance(folds, LongFolds):
             e = gap @ folds.basis
-            v = scale * solve(folds.W, e - folds.s / m)
+            v = scale * folds.W.solve(e - folds.s / m)
             a = v @ folds.basis.T
             offset = np.vecdot(v, e + folds.s / m) / 2 - a @ mean
             return cast(Floats, (stack @ a[:, :, None])[:, :, 0] + offset[:, None])
         # v = e + Z'u, so every product with v comes from K and g = Ze.
         e = gap @ covariance.whitener
         g = (folds.Z.reshape(stack.shape[0] * k, len(e)) @ e).reshape(-1, k)
-        u = solve(folds.M, g - np.einsum("fij->fi", folds.K) / m) - 1 / m
-        Zv = g + np.einsum("fij,fj->fi", folds.K, u)
+        u = folds.M.solve(g - np.einsum("fij->fi", folds.K) / m) - 1 / m
+        Zv = g + times(folds.K, u)
         offset = e @ e + np.einsum("fi,fi->f", g, u) + np.einsum("fi->f", Zv) / m
         return cast(Floats, scale * (Zv + offset[:, None] / 2))

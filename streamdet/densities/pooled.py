@@ -57,16 +57,19 @@ class Pooled:
         own, (f, k, _) = self.classes[label], stack.shape
         gaps = np.array([c.mean - own.mean for c in self.classes])
 
-        def means(basis: Floats, Z: Floats) -> Floats:
+        def means(basis: Floats, s: Floats) -> Floats:
             E: Floats = np.tile((gaps @ basis).T, (f, 1, 1))
-            E[:, :, label] = -Z.sum(axis=1) / (own.n - k)
+            E[:, :, label] = -s / (own.n - k)
             return E
 
         if isinstance(folds, LongFolds):
-            E = means(folds.basis, Z := (stack - own.mean) @ folds.basis)
-            V = np.linalg.solve(folds.W, E)
+            E = means(folds.basis, folds.s)
+            V = np.linalg.solve(folds.W.matrices, E)
+            ZV = (stack - own.mean) @ (folds.basis @ V)
         else:
-            E = means(self.covariance.whitener, Z := folds.Z)
-            V = E + Z.mT @ np.linalg.solve(folds.M, Z @ E)
-        densities: Floats = (self.covariance.dof - k) * (Z @ V - (E * V).sum(axis=1, keepdims=True) / 2)
-        return densities[:, :, 1:] - densities[:, :, :1]
+            E = means(self.covariance.whitener, folds.Z.sum(axis=1))
+            V = E + folds.Z.mT @ np.linalg.solve(folds.M.matrices, folds.Z @ E)
+            ZV = folds.Z @ V
+        offsets = (E * V).sum(axis=1, keepdims=True) / 2
+        ratios: Floats = ZV[:, :, 1:] - ZV[:, :, :1] - (offsets[:, :, 1:] - offsets[:, :, :1])
+        return (self.covariance.dof - k) * ratios

@@ -104,15 +104,17 @@ class QDA(Gaussian[QuadraticModel]):
         k, mean = stack.shape[1], model.means[label]
         m, dof = n - k, covariance.dof - k
         if isinstance(folds, LongFolds):
-            T = np.linalg.inv(np.linalg.cholesky(folds.W)).mT
+            W = folds.W.matrices
+            T = np.linalg.inv(np.linalg.cholesky(W)).mT
             distance = _squared_lengths(stack, mean, folds.basis @ T, folds.s[:, None] @ T / m)
-            change = np.linalg.slogdet(folds.W).logabsdet - np.linalg.slogdet(folds.full).logabsdet
+            change = np.linalg.slogdet(W).logabsdet - np.linalg.slogdet(folds.full).logabsdet
         else:
             C = folds.K + folds.K.sum(axis=2, keepdims=True) / m  # ZY'
-            solved = C / folds.M if k == 1 else np.linalg.solve(folds.M, C)
+            M = folds.M.matrices
+            solved = C / M if k == 1 else np.linalg.solve(M, C)
             distance = np.einsum("fii->fi", C) + C.sum(axis=1) / m
             distance += np.einsum("fij,fij->fj", C, solved)
-            change = np.linalg.slogdet(folds.M).logabsdet + np.log(n / m)
+            change = np.linalg.slogdet(M).logabsdet + np.log(n / m)
         scores: Floats = dof * distance / 2
         if self.needs_targets:
             log_det = covariance.log_det + change - covariance.whitener.shape[1] * np.log(dof)

@@ -6,6 +6,7 @@ rolling back brings back the rows that it pushed out.
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -21,9 +22,7 @@ from streamdet.model.settings import Method
 from streamdet.model.version import Scope
 
 _KEPT_AT_ANY_AGE = 1000
-_RESET_S = (
-    10 * 365 * 86_400.0
-)  # A row this much older than one that came before it has a clock that was reset.
+_RESET_S = 10 * 365 * 86_400.0  # A row this much older than the one before it has a clock that was reset.
 
 
 class Buffer:
@@ -51,7 +50,10 @@ class Buffer:
             )
         came = np.array(received, float).take(owner)
 
-        rows = _by_arrival(index, serial, np.array(heads, np.int64).take(owner))
+        was_served = served(index)
+        # A row that was never served came with its label, just before the sample that was then next.
+        arrival = np.where(was_served, index["position"], np.array(heads).take(owner) - 0.5)
+        rows = np.lexsort((index["order"], serial, arrival))
         replaced = rows[:0]
         if len(set(serials)) > 1:
             stands = _unsuperseded(index["key"], serial, y, fair)[rows]
@@ -59,7 +61,8 @@ class Buffer:
         kept = _still_held((classes.codes if classes else y)[rows], fair[rows], now - came[rows], method)
         self._reserve = owner[np.concatenate([replaced[-2 * capacity :], rows[~kept][-capacity:]])]
         rows = rows[kept]
-        self._rows = rows = rows[_by_time(index.take(rows), source[rows], came[rows])]
+        t = np.where(index["key"] != 0, np.minimum(index["t"], came), -np.inf)
+        self._rows = rows = rows[_by_time(t[rows], was_served[rows], source[rows])]
 
         self._owner = owner[rows]
         self.index: Index = index.take(rows)
@@ -80,17 +83,17 @@ class Buffer:
         return self._of(self._reserve)
 
     def rows(self, store: LabelStore, fair_only: bool = True, lead_in: bool = False) -> Rows:
-        chosen = np.flatnonzero(self.fair) if fair_only else np.arange(len(self.y))
-        owners = self._owner[chosen]
-        unread = (self._sizes * (np.bincount(owners, minlength=len(self._sizes)) == 0)).cumsum()
-        X = store.samples(groups := self._of(owners)).take(self._rows[chosen] - unread[owners], axis=0)
-        t = np.where(self.index["key"] != 0, self.index["t"], np.nan)
+        chosen = np.flatnonzero(self.fair) if fair_only and not self.fair.all() else slice(None)
+        index, owners = self.index[chosen], self._owner[chosen]
+        read = np.bincount(owners, minlength=len(self._sizes)) > 0
+        groups, unread = list(compress(self._groups, read)), (self._sizes * ~read).cumsum()
+        X = store.samples(groups).take(self._rows[chosen] - unread[owners], axis=0)
+        t = np.where(index["key"] != 0, index["t"], np.nan)
         source, classes, series = self.source[chosen], self.classes and self.classes[chosen], None
         if lead_in:
-            which = np.unique(owners, return_inverse=True)[1]
-            series = series_of(X, self.index.take(chosen), which, source, groups, store.leads(groups))
+            series = series_of(X, index, (read.cumsum() - 1)[owners], source, groups, store.leads(groups))
         return Rows(
-            X, self.y[chosen], t[chosen], source, self.source_names, self.group[chosen], None, classes, series
+            X, self.y[chosen], t, source, self.source_names, self.group[chosen], None, classes, series
         )
 
     def _of(self, owners: NDArray[np.intp]) -> list[RowGroup]:
@@ -105,12 +108,6 @@ def buffers(groups: Sequence[RowGroup], method: Method, now: float) -> dict[Scop
     for group in groups:
         by_source[group.source].append(group)
     return {source: Buffer(own, method, now) for source, own in by_source.items()}
-
-
-def _by_arrival(index: Index, serial: NDArray[np.int64], head: NDArray[np.int64]) -> NDArray[np.intp]:
-    """A row that was never served came with its label, just before the sample that was then next."""
-    arrival = np.where(served(index), index["position"], head - 0.5)
-    return np.lexsort((index["order"], serial, arrival))
 
 
 def newest_of_each_kind(kinds: NDArray[Any], capacity: int) -> NDArray[np.intp]:
@@ -140,13 +137,11 @@ def _still_held(kinds: NDArray[Any], fair: Mask, age_s: Floats, method: Method) 
     return kept
 
 
-def _by_time(index: Index, source: NDArray[np.int32], received: Floats) -> NDArray[np.intp]:
+def _by_time(t: Floats, was_served: Mask, source: NDArray[np.int32]) -> NDArray[np.intp]:
     """The order in which to fit rows that are in order of arrival. That stands wherever a clock cannot be believed."""
-    t: Floats = np.minimum(index["t"], received)
-    t[index["key"] == 0] = -np.inf
     latest = np.maximum.accumulate(t)
-    when, was_served = np.where(t > latest - _RESET_S, t, latest), served(index)
-    for _, own in indexes_by(source):
+    when = np.where(t > latest - _RESET_S, t, latest)
+    for _, own in indexes_by(source) if was_served.any() else ():
         when[own] = np.where(was_served[own], np.maximum.accumulate(when[own]), when[own])
     return when.argsort(kind="stable")
 

@@ -10,7 +10,6 @@ import numpy as np
 
 from streamdet.calibration import DEFAULT_PFA, Calibration, calibrate
 from streamdet.calibration.choosing import Comparison, compare
-from streamdet.calibration.classes import Classes
 from streamdet.calibration.glitches import Glitches, code_table
 from streamdet.calibration.levels import affordable, nearest
 from streamdet.calibration.walk import Choice
@@ -18,7 +17,7 @@ from streamdet.densities.registry import installed
 from streamdet.errors import StreamdetError
 from streamdet.learning.alarm_threshold import alarm_threshold
 from streamdet.learning.repairs import Draft, Known, repaired
-from streamdet.model.deployment import Deployment
+from streamdet.model.deployment import Deployment, targets_behind_pd
 from streamdet.model.feature_limits import FeatureLimits
 from streamdet.model.rows import Rows
 from streamdet.model.settings import Method, Settings, changed
@@ -85,10 +84,8 @@ class Fitter:
                 counts.append(len(quiet := own[~rows.y[own]]))
                 shifts[own] = -np.nanmedian(rows.X[quiet], axis=0) if len(quiet) else 0
             rows = rows.moved(shifts)
-        data, affords = (
-            rows.labelled(self.features),
-            affordable(int(np.median(counts)), asked.pfa, asked.extrapolate),
-        )
+        data = rows.labelled(self.features)
+        affords = affordable(int(np.median(counts)), asked.pfa, asked.extrapolate)
         given, pfa = Choice(asked.density, asked.memory, asked.unfamiliar), self.method.alarms.pfa
         pfa, options = pfa or nearest(asked.pfa or DEFAULT_PFA), {asked.density: asked.options}
         free, densities = {*asked.left_to_choose}, []
@@ -121,10 +118,7 @@ class Fitter:
     def deploy(self, draft: Draft) -> Deployment:
         calibration, rows, period_s = draft.finished(), draft.rows, draft.rows.period_s()
         calibration = replace(calibration, ignored=self.ignored) if self.ignored else calibration
-        targets = calibration.held_out[calibration.labels]
-        targets = targets[np.isfinite(targets)]
-        if draft.lent_targets is not None and calibration.targets != len(targets):
-            targets = draft.lent_targets
+        targets = targets_behind_pd(calibration, draft.lent_targets)
         alarm = alarm_threshold(calibration, rows, period_s, self.method, targets, self.rolling)
         limits = FeatureLimits.learn(rows[draft.sound], draft.known.stuck_after)
         if memory := calibration.composite and calibration.composite.memory:
@@ -138,7 +132,7 @@ class Fitter:
         settings = self.method.calibration
         return calibrate(
             rows.samples,
-            rows.y if self.normal is None and not rows.classes else rows.classes or Classes.unnamed(rows.y),
+            rows.y if self.normal is None and not rows.classes else rows.kinds,
             settings.pfa or None,
             settings.k,
             settings.confidence,

@@ -6,13 +6,13 @@ from functools import partial
 from itertools import compress
 
 import numpy as np
-from numpy.typing import NDArray
 
 from streamdet.calibration import Calibration, Scorer, find_levels, fold_size, nontargets_needed, parallel
 from streamdet.calibration.centred import centred
-from streamdet.calibration.classes import FEWEST_OF_A_KIND, Classes
+from streamdet.calibration.classes import FEWEST_OF_A_KIND
 from streamdet.calibration.glitches import Glitches
 from streamdet.calibration.levels import require_nontargets
+from streamdet.calibration.runs import Indexes
 from streamdet.densities.contract import Floats
 from streamdet.densities.registry import find
 from streamdet.errors import NotEnoughData, StreamdetError
@@ -24,15 +24,12 @@ from streamdet.model.settings import CalibrationSettings
 from streamdet.model.version import Scope
 from streamdet.policy import Policy
 
-Indexes = NDArray[np.intp]
-
 
 @dataclass(frozen=True)
 class _Lender:
     calibration: Calibration
-    seen: Mapping[
-        str, tuple[Indexes, Floats]
-    ]  # Each source's fitted rows, and how holding out moves their scores.
+    # Each source's fitted rows, and how holding out moves their scores.
+    seen: Mapping[str, tuple[Indexes, Floats]]
     targets: Floats
 
 
@@ -48,9 +45,8 @@ def fit_fleet(
         fitted[None] = replace(together.fit(fleet_rows), groups=groups)
     wanted = [(source, rows) for source, rows in by_source.items() if source in scopes]
     enough = targets_for_own_model(fitter)
-    kinds = (
-        _modelled(fleet_rows) if enough else set()
-    )  # A model of its own would be blind to one that it lacks.
+    # A source's own model would be blind to a kind that it lacks.
+    kinds = _modelled(fleet_rows) if enough else set()
     borrowers = {
         name for name, rows in wanted if np.count_nonzero(rows.y) < enough or kinds - _modelled(rows)
     }
@@ -67,7 +63,7 @@ def fit_fleet(
 
 
 def _modelled(rows: Rows) -> set[str]:
-    members = (rows.classes or Classes.unnamed(rows.y)).members()
+    members = rows.kinds.members()
     return {kind for kind, own in members.items() if len(own) >= FEWEST_OF_A_KIND}
 
 
@@ -228,11 +224,5 @@ def _borrow(source: str, lender: _Lender, fitter: Fitter, rows: Rows, glitches: 
             break
     k, notes = (fold_size(len(sound), settings.k), lent.k[1]), (note, *glitches.notes, *lent.notes)
     return replace(
-        borrowed,
-        classes=rows.classes,
-        levels=levels,
-        held_out=held_out,
-        labels=rows.y,
-        k=k,
-        notes=notes,
+        borrowed, classes=rows.classes, levels=levels, held_out=held_out, labels=rows.y, k=k, notes=notes
     )

@@ -58,8 +58,7 @@ class Trial:
     def new(self) -> AlarmThreshold:
         """The candidate's, with its P_D on the reference's mix of kinds. A new kind that is hard to see is no loss."""
         alarm, calibration = self.candidate.alarm, self.candidate.calibration
-        was = self.reference.calibration.detections_by_kind(self.old.threshold)
-        was = was or {TARGET: Rate(0, 1, 1)}
+        was = self.reference.calibration.detections_by_kind(self.old.threshold) or {TARGET: Rate(0, 1, 1)}
         now = calibration.detections_by_kind(alarm.threshold) if self.candidate.has_own_pd else {}
         if not (both := [kind for kind in was if kind in now]):
             return alarm
@@ -171,11 +170,8 @@ def keeps_its_centre(trial: Trial, policy: Policy) -> Objection | None:
     old = trial.old
     if not (trial.incumbent.borrowed and trial.reference.borrowed) or (old.pd or 0) < policy.working_pd:
         return None
-    normal, least, (needed, middle) = (
-        NormalDist(),
-        policy.least_pd_share * (old.pd or 0),
-        trial.on_old_scale(),
-    )
+    normal, least = NormalDist(), policy.least_pd_share * (old.pd or 0)
+    needed, middle = trial.on_old_scale()
     if not old.threshold > middle or _recent_pd(trial, policy) >= least:
         return None
     rise = (needed - old.threshold) / (old.threshold - middle) * normal.inv_cdf(1 - old.pfa)
@@ -190,9 +186,8 @@ def keeps_its_threshold(trial: Trial, policy: Policy) -> Objection | None:
     if targets >= policy.fewest_targets or None not in (old.pd, trial.candidate.alarm.pd):
         return None
     needed, middle = trial.on_old_scale()
-    if needed - old.threshold <= policy.most_threshold_rise * (old.threshold - middle) or _floods_now(
-        trial, policy
-    ):
+    allowed = policy.most_threshold_rise * (old.threshold - middle)
+    if needed - old.threshold <= allowed or _floods_now(trial, policy):
         return None
     return Objection("threshold_leap", old.threshold, needed, trial.reference.made)
 
@@ -208,11 +203,9 @@ def keeps_the_feed_quiet(trial: Trial, policy: Policy) -> Objection | None:
     was = float(np.mean(~(_scores(trial.reference, X) <= trial.old.threshold)))
     now = float(np.mean(_scores(candidate, X) > candidate.alarm.threshold))
     slack = policy.flood_ratio * candidate.alarm.pfa + policy.feed_slack_samples / len(X)
-    return (
-        Objection("flood", was, now, trial.reference.made)
-        if now > policy.most_feed_rise * was + slack
-        else None
-    )
+    if now > policy.most_feed_rise * was + slack:
+        return Objection("flood", was, now, trial.reference.made)
+    return None
 
 
 def does_as_it_claims(trial: Trial, policy: Policy) -> Objection | None:

@@ -73,9 +73,8 @@ class Recalibration:
     fitter: Fitter
     force: bool = False
     changes: int = 0  # The store's count of label changes when the rows were read.
-    unlabelled: Callable[[Scope], Floats | Series] | None = (
-        None  # The newest samples of a feed that have no label.
-    )
+    # The newest samples of a feed that have no label.
+    unlabelled: Callable[[Scope], Floats | Series] | None = None
 
     def refit(self, scopes: Collection[Scope]) -> Proposal:
         method, rows = self.fitter.method, self.rows
@@ -87,9 +86,8 @@ class Recalibration:
                 fitter = fitter.settled_on(self._choice())
             if not method.calibration.per_source:
                 return self._through(gate.CHECKS, {None: fitter.fit(rows[None])})
-            by_source = {source: own for source, own in rows.items() if source is not None}
             whole = self._with_fleet_rows()
-            return whole._through(gate.CHECKS, fit_fleet(by_source, whole.rows[None], scopes, fitter))
+            return whole._through(gate.CHECKS, fit_fleet(self._by_source, whole.rows[None], scopes, fitter))
         except NotEnoughData as error:
             return Proposal(None, str(error))
 
@@ -135,9 +133,13 @@ class Recalibration:
             )
         return self._through((gate.does_as_it_claims, *gate.CHECKS), {scope: candidate})
 
+    @property
+    def _by_source(self) -> dict[str, Rows]:
+        return {source: own for source, own in self.rows.items() if source is not None}
+
     def _with_fleet_rows(self) -> Recalibration:
-        by_source = {source: own for source, own in self.rows.items() if source is not None}
-        return replace(self, rows={**self.rows, None: fleet_rows(by_source, self.fitter.method.buffer.rows)})
+        shared = fleet_rows(self._by_source, self.fitter.method.buffer.rows)
+        return replace(self, rows={**self.rows, None: shared})
 
     def _same_rule(self, incumbent: Deployment, candidate: Deployment) -> bool:
         """A source that was held back when the alarms' level was edited is still at the old one."""
@@ -190,10 +192,8 @@ class Recalibration:
         return Proposal(serving.succeeded_by(adopted, self.fitter.method), reason, evidence)
 
     def _trials(self, scope: Scope, candidate: Deployment) -> list[gate.Trial]:
-        incumbent, feed = (
-            self.serving.regular(scope),
-            partial(self.unlabelled, scope) if self.unlabelled else None,
-        )
+        incumbent = self.serving.regular(scope)
+        feed = partial(self.unlabelled, scope) if self.unlabelled else None
         return gate.trials(
             candidate, self.rows[scope], incumbent, self._same_rule(incumbent, candidate), feed
         )

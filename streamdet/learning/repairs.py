@@ -77,17 +77,14 @@ class Draft:
         return np.flatnonzero(~self.glitches.unfitted) if self.glitches.unfitted.any() else slice(None)
 
     def finished(self) -> Calibration:
-        return replace(self.calibration, notes=(*self.calibration.notes, *self.notes))
+        made = self.calibration
+        return replace(made, notes=(*made.notes, *self.notes)) if self.notes else made
 
 
 def set_glitches_aside(draft: Draft, policy: Policy) -> Draft:
     rows = draft.rows
-    return replace(
-        draft,
-        glitches=find_glitches(
-            rows.X, rows.y, draft.features, draft.known.codes_in(rows), rows.place, policy
-        ),
-    )
+    glitches = find_glitches(rows.X, rows.y, draft.features, draft.known.codes_in(rows), rows.place, policy)
+    return replace(draft, glitches=glitches)
 
 
 def set_incomplete_rows_aside(draft: Draft, policy: Policy) -> Draft:
@@ -136,9 +133,8 @@ def drop_outlived_targets(draft: Draft, policy: Policy) -> Draft:
     if not (draft.rolling and old.any()):
         return draft
     kinds = draft.rows.class_codes
-    renewed = (np.bincount(kinds, y & ~old) >= policy.own_model_targets)[
-        kinds
-    ]  # A rare kind stays, however old.
+    # A rare kind stays, however old.
+    renewed = (np.bincount(kinds, y & ~old) >= policy.own_model_targets)[kinds]
     renewed &= (np.bincount(kinds, old) > 0)[kinds]
     old, new = old & renewed, y & ~old & renewed
     if not old.any():
@@ -146,9 +142,8 @@ def drop_outlived_targets(draft: Draft, policy: Policy) -> Draft:
 
     def detected(fit: Draft) -> tuple[float, float]:
         threshold = nearest_level(fit.calibration, DEFAULT_ALARM_PFA).threshold
-        return float(np.mean(fit.scores[old] > threshold)), float(
-            np.mean(fit.calibration.held_out[new] > threshold)
-        )
+        hits = fit.scores[old] > threshold, fit.calibration.held_out[new] > threshold
+        return float(hits[0].mean()), float(hits[1].mean())
 
     old_pd, new_pd = detected(draft)
     if new_pd >= max(old_pd, 1 - policy.least_pd_gain) - policy.least_pd_gain:

@@ -17,10 +17,8 @@ def find_steps(rows: Rows, scores: Floats, policy: Policy) -> list[int]:
     """The first row after each such step, in order."""
     if rows.source.min() != rows.source.max():
         return []  # A change of source would pass for a step.
-    steps, spans = (
-        [],
-        [(int(rows.y.argmin()), len(rows))],
-    )  # Targets older than every non-target show nothing.
+    steps: list[int] = []
+    spans = [(int(rows.y.argmin()), len(rows))]  # Targets older than every non-target show nothing.
     while spans:
         start, stop = spans.pop()
         if row := _clearest(scores[start:stop], rows.y[start:stop], policy):

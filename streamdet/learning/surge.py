@@ -11,6 +11,7 @@ import numpy as np
 
 from streamdet.calibration import Calibration, Level, Scorer, find_levels
 from streamdet.densities.contract import Floats
+from streamdet.model.deployment import targets_behind_pd
 from streamdet.model.rows import Rows
 from streamdet.policy import Policy
 
@@ -22,17 +23,15 @@ def meeting_surges(
 
     `scores` are the served model's: a fold that lacks the newest rows overstates their drift.
     """
-    counted = np.isfinite(calibration.held_out)
-    quiet = np.flatnonzero(~rows.y & counted)
+    quiet = np.flatnonzero(~rows.y & np.isfinite(calibration.held_out))
     served = scores[quiet]
     surges = {size for level in calibration.levels for size in _surges(served, level, policy)}
     if not surges:
         return None
 
     scorer, held_out = Scorer(calibration.model, calibration.density), calibration.held_out
-    targets = held_out[rows.y & counted]
-    lent = lent_targets is not None and calibration.targets != len(targets)
-    targets = lent_targets if lent_targets is not None and lent else targets
+    targets = targets_behind_pd(calibration, lent_targets)
+    lent = targets is lent_targets
     levels: list[Level] = []
     floor, unmet = -np.inf, []
     for level in calibration.levels:

@@ -39,8 +39,7 @@ class Deployment:
     @cached_property
     def targets(self) -> Floats:
         """The held-out scores of its own targets, oldest first."""
-        scores = self.calibration.held_out[self.calibration.labels]
-        return scores.compress(np.isfinite(scores))
+        return targets_behind_pd(self.calibration, None)
 
     def claimed_pd(self, threshold: float, overall: float, kinds: Sequence[str] | None) -> float:
         """For some targets of these `kinds`. What is not known of a kind is held to the `overall` figure."""
@@ -53,3 +52,10 @@ class Deployment:
     def has_own_pd(self) -> bool:
         """A borrower's P_D is the fleet's, unless its own targets belie that."""
         return self.calibration.targets == len(self.targets)
+
+
+def targets_behind_pd(calibration: Calibration, lent: Floats | None) -> Floats:
+    """The held-out scores of its own targets, or the `lent` ones if its P_D was measured on those."""
+    own = calibration.held_out[calibration.labels]
+    own = own.compress(np.isfinite(own))
+    return own if lent is None or calibration.targets == len(own) else lent

@@ -47,9 +47,8 @@ class FeatureLimits(NamedTuple):
         reach = most - least + rounding
 
         window = min(DRIFT_WINDOW, len(nontargets))
-        whole = nontargets[len(nontargets) % window :].reshape(-1, window)
-        weights = np.full(window, 1 / window)
-        means = np.array([weights @ X.take(members, axis=0) for members in whole])
+        windows = nontargets[len(nontargets) % window :].reshape(-1, window)
+        means = np.full(window, 1 / window) @ X.take(windows, axis=0)
         lowest, highest = means.min(axis=0), means.max(axis=0)
         slack = (highest - lowest) / 2 + (high - low) / 10 + rounding  # The second is about half a sigma.
 
@@ -121,9 +120,9 @@ def _longest_runs(X: Floats, flicker: Floats) -> Floats:
     longest = np.ones(X.shape[1])
     # Any run that could raise the limit holds a few samples in a row that begin at a multiple of this.
     step, few = int(POLICY.shortest_stuck / POLICY.stuck_ratio * 0.8), 4
-    ends = X[few::step]
-    rows, features = (np.abs(ends - X[few - 1 :: step][: len(ends)]) <= flicker).nonzero()
-    steps = np.diff(X[rows * step + np.arange(few)[:, None], features], axis=0)
-    for feature in np.unique(features[(np.abs(steps) <= flicker[features]).all(axis=0)]).tolist():
+    still = np.ones(X[few::step].shape, bool)
+    for lag in range(few):
+        still &= np.abs(X[lag + 1 :: step][: len(still)] - X[lag::step][: len(still)]) <= flicker
+    for feature in np.flatnonzero(still.any(axis=0)).tolist():
         longest[feature] = _runs(X[:, feature], flicker[feature]).max()
     return longest

@@ -64,7 +64,7 @@ class Rows:
         X, y, t, source = map(np.concatenate, zip(empty, *columns, strict=True))
         classes = None
         if any(piece.classes for piece in pieces):
-            classes = Classes.joined([piece.classes or Classes.unnamed(piece.y) for piece in pieces])
+            classes = Classes.joined([piece.kinds for piece in pieces])
         series = [piece.series for piece in pieces if piece.series is not None]
         return cls(
             X, y, t, source, tuple(names), None, None, classes, Series.joined(series) if series else None
@@ -91,6 +91,11 @@ class Rows:
     def samples(self) -> Floats | Series:
         """What a calibration scores."""
         return self.X if self.series is None else self.series
+
+    @property
+    def kinds(self) -> Classes:
+        """Their classes, named or not."""
+        return self.classes or Classes.unnamed(self.y)
 
     @property
     def class_codes(self) -> NDArray[Any]:

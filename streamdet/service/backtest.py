@@ -165,10 +165,8 @@ def replay(
         version = replace(version, method=structs.replace(version.method, buffer=buffer))
     else:
         now = np.fmax(np.fmax.accumulate(rows.t), rows.t[np.isfinite(rows.t).argmax()])
-    fed, clock = (
-        replace(rows, t=np.where(np.isnan(rows.t), now, rows.t)),
-        SimulatedClock(float(now[warmup - 1])),
-    )
+    fed = replace(rows, t=np.where(np.isnan(rows.t), now, rows.t))
+    clock = SimulatedClock(float(now[warmup - 1]))
     schedule = (
         settings.recalibration
         if timing.by_settings

@@ -1,8 +1,8 @@
 """One recalibration, from the stored labels to a proposal. It only reads, so any process can run it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Executor
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Protocol
 
@@ -107,6 +107,13 @@ def _stand_in(serving: Version, rows: Mapping[Scope, Rows], fitter: Fitter, job:
     return Result(Proposal(version, "", {"refusals": refusals}))
 
 
+@contextmanager
+def _rolling(fitter: Fitter, scheduler: str, executor: Executor | None) -> Iterator[Fitter]:
+    """For a buffer's rows, on the cluster if there is one."""
+    with open_executor(scheduler) if scheduler else nullcontext(executor) as chosen:
+        yield replace(fitter, rolling=True, executor=chosen)
+
+
 def run(detector: Detector, job: Job, executor: Executor | None = None) -> Result:
     store, serving = detector.store, detector.version
     offered = None if job.calibration is None else codec.loads(job.calibration)
@@ -131,8 +138,8 @@ def run(detector: Detector, job: Job, executor: Executor | None = None) -> Resul
         serving.features, job.method, policy=detector.policy, known=known, normal=store.settings.data.normal
     )
     if job.outages:
-        with open_executor(job.scheduler) if job.scheduler else nullcontext(executor) as executor:
-            return _stand_in(serving, rows, replace(fitter, rolling=True, executor=executor), job)
+        with _rolling(fitter, job.scheduler, executor) as fitter:
+            return _stand_in(serving, rows, fitter, job)
     if offered:
         installing = Recalibration(serving, rows, fitter, job.force, changes)
         return Result(installing.install(offered, job.source), changes)
@@ -151,16 +158,14 @@ def run(detector: Detector, job: Job, executor: Executor | None = None) -> Resul
     new_kinds = named - set(known_kinds.kinds if known_kinds else ())
     asked = {scope: buffer for scope, buffer in buffers.items() if job.source in (None, scope)}
     fresh = {scope for scope, buffer in asked.items() if has_news(serving, scope, buffer, fitted_changes)}
-    selected_too = not (
-        job.periodic or fresh
-    )  # Verdicts have their own use, but may be why there is no news.
+    # Verdicts have their own use, but may be why there is no news.
+    selected_too = not (job.periodic or fresh)
     aside = sum(newly_set_aside(serving, scope, buffer, selected_too) for scope, buffer in asked.items())
     note = f"{aside} new labelled samples are set aside, because they were picked by their scores. {ADVICE}"
     note = note if aside else ""
     if not (fresh or edited or job.force) and (aside or job.periodic):
         return Result(Proposal(None, note), changes)
-    with open_executor(job.scheduler) if job.scheduler else nullcontext(executor) as executor:
-        fitter = replace(fitter, rolling=True, executor=executor)
+    with _rolling(fitter, job.scheduler, executor) as fitter:
         refitting = Recalibration(serving, rows, fitter, job.force, changes, unlabelled)
         proposal = refitting.refit(
             {*buffers, None} if edited or new_kinds else {*(fresh if job.periodic else asked), job.source}

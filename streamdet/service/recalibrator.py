@@ -31,12 +31,8 @@ class _Order(NamedTuple):
 
 class Recalibrator:
     def __init__(self, detector: Detector, runner: Runner) -> None:
-        self._detector, self._store, self._clock, self._runner = (
-            detector,
-            detector.store,
-            detector.clock,
-            runner,
-        )
+        self._detector, self._runner = detector, runner
+        self._store, self._clock = detector.store, detector.clock
         self._waiting: deque[_Order] = deque()
         self._running: tuple[_Order, Running, int] | None = None
         (fitted_at, changes), now = self._store.versions.last_fit(), self._clock.monotonic()

@@ -58,7 +58,7 @@ def scorecard(replay: Replay, source: str | None = None) -> Figures:
         "labels": replay.timing.labels,
         "verdicts": replay.verdicts,
         "by_settings": replay.timing.by_settings,
-        "unjudged": int(np.count_nonzero(~judged)),
+        "unjudged": _count(~judged),
         **whole.figures(source),
         "timeline": whole.timeline(),
         "missed_events": whole.missed_events(),
@@ -69,6 +69,10 @@ def scorecard(replay: Replay, source: str | None = None) -> Figures:
         },
         "sources": sorted(sources, key=_excess, reverse=True),
     }
+
+
+def _count(marks: Mask) -> int:
+    return int(np.count_nonzero(marks))
 
 
 def _excess(entry: Figures) -> tuple[float, float]:
@@ -130,38 +134,34 @@ class _Span:
         missed[self._by_source[self._missed()[0]]] = True
         for span in np.array_split(np.arange(n), min(_TIMELINE, n)) if n else ():
             y, level, detected = self._y[span], self._level[span], self._detected[span]
-            stretches.append(
-                {
-                    **self._place(int(span[0])),
-                    "version": int(self._replay.version[self._members[span[0]]]),
-                    "nontargets": int(np.count_nonzero(~y)),
-                    "false_alarms": [int(np.count_nonzero(level[~y] > step)) for step in steps],
-                    "targets": int(np.count_nonzero(y)),
-                    "detections": [int(np.count_nonzero(level[y] > step)) for step in steps],
-                    "alarms": {
-                        "false_alarms": int(np.count_nonzero(detected[~y])),
-                        "detections": int(np.count_nonzero(detected[y])),
-                        "events_missed": int(np.count_nonzero(missed[span])),
-                    },
-                }
-            )
+            quiet, targets = level[~y], level[y]
+            alarms = {
+                "false_alarms": _count(detected[~y]),
+                "detections": _count(detected[y]),
+                "events_missed": _count(missed[span]),
+            }
+            stretch: Figures = {
+                "version": self._replay.version.item(self._members.item(span.item(0))),
+                "nontargets": len(quiet),
+                "false_alarms": [_count(quiet > step) for step in steps],
+                "targets": len(targets),
+                "detections": [_count(targets > step) for step in steps],
+                "alarms": alarms,
+            }
+            stretches.append(self._place(span.item(0)) | stretch)
         return stretches
 
     def missed_events(self) -> list[Figures]:
         """The longest, in the order of the recording."""
         (starts, stops), alarmed = self._missed(), self._alarmed(self._change)
         events = []
-        for longest in np.argsort(starts - stops, kind="stable")[:_MISSED]:
-            own = self._by_source[starts[longest] : stops[longest]]
-            events.append(
-                {
-                    "source": self._replay.rows.source_names[self._source[own[0]]],
-                    **self._place(int(own[0])),
-                    "samples": len(own),
-                    "detections": int(np.count_nonzero(self._detected[own])),
-                    "already_open": bool(alarmed[own[0]]),
-                }
-            )
+        for longest in np.argsort(starts - stops, kind="stable")[:_MISSED].tolist():
+            own: NDArray[np.intp] = self._by_source[starts.item(longest) : stops.item(longest)]
+            first: int = own.item(0)
+            source: str = self._replay.rows.source_names[self._source.item(first)]
+            event: Figures = {"source": source, **self._place(first), "samples": len(own)}
+            event["detections"], event["already_open"] = _count(self._detected[own]), alarmed.item(first)
+            events.append(event)
         return sorted(events, key=itemgetter("row"))
 
     @cached_property
@@ -169,9 +169,8 @@ class _Span:
         """Where each event starts and stops, in the order of `_by_source`."""
         y = self._y[self._by_source]
         joined = y[:-1] & y[1:] & (np.diff(self._source[self._by_source]) == 0)
-        return np.flatnonzero(y & ~np.append(False, joined)), np.flatnonzero(
-            y & ~np.append(joined, False)
-        ) + 1
+        firsts, lasts = y & ~np.append(False, joined), y & ~np.append(joined, False)
+        return np.flatnonzero(firsts), np.flatnonzero(lasts) + 1
 
     def _missed(self) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
         """The `_runs` that raised no alarm."""
@@ -249,7 +248,7 @@ class _Span:
 
     def _hourly(self, raised: Mask) -> Figures:
         """The interval is Poisson's, widened by as much as the counts of equal stretches vary beyond it."""
-        count, n = int(np.count_nonzero(raised)), len(raised)
+        count, n = _count(raised), len(raised)
         per_hour = interval = None
         if self._hours:
             counts = np.bincount(np.flatnonzero(raised) * _STRETCHES // n, minlength=_STRETCHES)

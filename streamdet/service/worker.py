@@ -49,9 +49,8 @@ class Worker:
 
     def kill(self) -> None:
         if self._process.returncode is None:
-            with suppress(
-                ProcessLookupError, PermissionError
-            ):  # macOS gives the second for a group that has ended.
+            # macOS gives the second for a group that has ended.
+            with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, signal.SIGKILL)
         self._process.wait()
 

@@ -106,6 +106,19 @@ def test_closed_form_equals_refit_over_many_blocks(name, k):
     assert_equals_refit(*plain(20_003, 40), name, k)
 
 
+@pytest.mark.parametrize(("d", "k"), [(4, 3), (4, 7), (10, 9), (10, 11)])
+@pytest.mark.parametrize("shrinkage", [None, 0.3])
+def test_small_folds_of_many_rows_equal_a_refit_to_rounding(d, k, shrinkage):
+    """These are solved by refinement."""
+    X, y = plain(12_000, d)
+    cal = calibrate(X, y, 0.25, k, options={"shrinkage": shrinkage})
+    A, B = X[~y], X[y]
+    for start in range(0, len(A), 60 * k):
+        fold = slice(start, start + k)
+        refit = find("lda").density.fit(np.delete(A, fold, 0), B, cal.model.choices)
+        np.testing.assert_allclose(cal.held_out[~y][fold], refit.score(A[fold]), rtol=0, atol=1e-12)
+
+
 def textbook(name, A, B, X):
     if name == "lda":
         S = ((len(A) - 1) * np.cov(A.T) + (len(B) - 1) * np.cov(B.T)) / (len(A) + len(B) - 2)
