@@ -26,7 +26,7 @@ from streamdet.densities.moments import Sums, stacks, tenth
 
 SAFE = 1e-4  # The least share of any direction's scatter that must remain without the fold.
 _PRECISION = 1e-14
-_FEW_STEPS = 10
+_MOST_STEPS = 25
 
 
 class Remainder(NamedTuple):
@@ -45,7 +45,7 @@ class Remainder(NamedTuple):
         if (size := b.shape[1]) == 1:
             return b / self.matrices[:, 0]
         steps = math.log(_PRECISION, max(self.most_lost, _PRECISION)) if self.most_lost < 1 else math.inf
-        if steps > max(_FEW_STEPS, size / 8):
+        if steps > min(4 + size / 2, _MOST_STEPS):  # About what factoring costs.
             return np.linalg.solve(self.matrices, b[..., None])[..., 0]
         x = self._guess(b)
         for _ in range(int(steps)):

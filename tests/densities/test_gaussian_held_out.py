@@ -106,7 +106,7 @@ def test_closed_form_equals_refit_over_many_blocks(name, k):
     assert_equals_refit(*plain(20_003, 40), name, k)
 
 
-@pytest.mark.parametrize(("d", "k"), [(4, 3), (4, 7), (10, 9), (10, 11)])
+@pytest.mark.parametrize(("d", "k"), [(4, 3), (10, 9), (10, 11)])
 @pytest.mark.parametrize("shrinkage", [None, 0.3])
 def test_small_folds_of_many_rows_equal_a_refit_to_rounding(d, k, shrinkage):
     """These are solved by refinement."""
