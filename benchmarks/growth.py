@@ -4,6 +4,7 @@ Each job is prepared here, and then done in a fresh process. Imports are left ou
 """
 
 import importlib
+import os
 import re
 import signal
 import sqlite3
@@ -91,8 +92,16 @@ def workbook(rows):
 
 
 @contextmanager
-def scoring(samples, each):
+def small_ring():
+    """So that even the usual job fills the ring, and goes on to the archive."""
     with detector() as folder:
+        set_setting(folder, "history_megabytes", 4)
+        yield folder
+
+
+@contextmanager
+def scoring(samples, each):
+    with small_ring() as folder:
         yield partial(score, folder, samples, each)
 
 
@@ -105,9 +114,8 @@ def score(folder, samples, each):
 
 @contextmanager
 def old_interval(samples):
-    """The archive is 25 times as long as the interval, and the ring is small."""
-    with detector() as folder:
-        set_setting(folder, "history_megabytes", 4)
+    """The archive is 25 times as long as the interval."""
+    with small_ring() as folder:
         score(folder, 25 * samples, 1024)
         yield partial(label_interval, folder, samples)
 
@@ -196,11 +204,11 @@ def follow_until_a_decision(folder, log):
 
 JOBS = (  # Each with its usual size.
     ("`calibrate` with four kinds, {:,} rows", kinds, 50_000),
-    ("`calibrate --auto`, {:,} rows", auto, 20_000),
+    ("`calibrate --auto`, {:,} rows", auto, 5_000),
     ("`calibrate`, a long-form file of {:,} readings", long_form, 200_000),
     ("`calibrate`, a workbook of {:,} rows", workbook, 10_000),
     ("`streamdet.open`, {:,} samples, one a call", partial(scoring, each=1), 3_000),
-    ("`streamdet.open`, {:,} samples, 1,024 a call", partial(scoring, each=1024), 500_000),
+    ("`streamdet.open`, {:,} samples, 1,024 a call", partial(scoring, each=1024), 200_000),
     ("Labelling an interval of {:,} archived samples", old_interval, 8_000),
     ("Migrating a full folder, with {:,} alarms", migration, 50_000),
     ("`replay --follow` finding its place after {:,} rows", resuming, 100_000),
@@ -220,6 +228,7 @@ def measured(work, servers):
 
     def used():
         seconds = time.process_time() + sum(sum(other.cpu_times()[:2]) for other in others)
+        seconds += sum(os.times()[2:4])  # Workers that have ended. Their memory is not counted.
         return np.array([seconds, sum(map(peak_megabytes, everyone))])
 
     for process in everyone:
