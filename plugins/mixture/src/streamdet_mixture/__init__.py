@@ -9,7 +9,7 @@ import numpy as np
 
 import streamdet
 from streamdet.densities.spread import clip_outliers, spread_within
-from streamdet_mixture.gaussians import Gaussians, exponents, fit_em, log_sum_exp
+from streamdet_mixture.gaussians import Blocks, Gaussians, fit_em, log_sum_exp
 
 LADDER = (1, 2, 4, 8, 16)
 CLASSES = ("nontarget", "target")
@@ -30,10 +30,12 @@ class MixtureModel:
         return both.matrix * np.append(self.gain, 1), both.log_height
 
     def score(self, X: np.ndarray) -> np.ndarray:
-        split = len(self.classes[0].mean)
-        blocks = exponents(X, self.centre, *self._stacked)
-        scores = [log_sum_exp(terms[split:]) - log_sum_exp(terms[:split]) for _, terms in blocks]
-        return np.concatenate(scores) if scores else np.empty(0)
+        (matrix, log_height), split = self._stacked, len(self.classes[0].mean)
+        scores, blocks = np.empty(len(X)), Blocks(X, len(matrix), self.centre)
+        for rows, u in blocks:
+            terms = blocks.exponents(u, matrix, log_height)
+            scores[rows] = log_sum_exp(terms[split:]) - log_sum_exp(terms[:split])
+        return scores
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         arrays = {"centre": self.centre, "gain": self.gain}
@@ -81,9 +83,8 @@ class Mixture:
             if whole and len(samples) == rows[label]:
                 classes.append(whole.classes[label])
                 continue
-            z = clip_outliers(samples)[
-                np.linspace(0, len(samples) - 1, min(len(samples), max_rows), dtype=int)
-            ]
+            spaced = np.linspace(0, len(samples) - 1, min(len(samples), max_rows), dtype=int)
+            z = clip_outliers(samples)[spaced]
             z -= centre
             z *= gain
             # Added to each variance, so that quantised values make no spikes. Strong when rows are few.
@@ -142,12 +143,11 @@ def fit_mixture(z: np.ndarray, count: int, ridge: float, rng: np.random.Generato
     from sklearn.exceptions import ConvergenceWarning
     from threadpoolctl import threadpool_limits
 
-    count = min(count, len(z))
+    kmeans = KMeans(min(count, len(z)), n_init=1, random_state=int(rng.integers(2**32)))
     # One thread: folds run in parallel already, and the digits then do not depend on the machine's cores.
     with threadpool_limits(1), warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # There may be fewer distinct rows than clusters.
-        clusters = KMeans(count, n_init=1, random_state=int(rng.integers(2**32))).fit(z).labels_
-        return fit_em(z, clusters, count, ridge)
+        return fit_em(z, kmeans.fit_predict(z), kmeans.cluster_centers_, ridge)
 
 
 @streamdet.hookimpl

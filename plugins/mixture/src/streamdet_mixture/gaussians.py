@@ -46,30 +46,42 @@ class Gaussians(NamedTuple):
         shift = -np.einsum("ci,cij->cj", self.mean, self.whitener)
         return np.concatenate([self.whitener.mT, shift[:, :, None]], axis=2) * np.sqrt(0.5)
 
-    def exponents(self, z: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        return exponents(z, np.zeros(z.shape[1]), self.matrix, self.log_height)
-
     def log_density(self, z: np.ndarray) -> np.ndarray:
-        return np.concatenate([log_sum_exp(terms) for _, terms in self.exponents(z)])
+        blocks, matrix = Blocks(z, len(self.mean)), self.matrix
+        return np.concatenate([log_sum_exp(blocks.exponents(u, matrix, self.log_height)) for _, u in blocks])
 
 
-def exponents(
-    X: np.ndarray, centre: np.ndarray, matrix: np.ndarray, log_height: np.ndarray
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """For each block of n samples, u = [x - centre, 1] as (d + 1, n), and log_height_c - |matrix_c u|^2 as (c, n)."""
-    c, d, _ = matrix.shape
-    step = block_rows(c, d)
-    for start in range(0, len(X), step):
-        block = X[start : start + step]
-        if not start or len(block) < step:
-            u, white = np.ones((d + 1, len(block))), np.empty((c, d, len(block)))
-        np.subtract(block.T, centre[:, None], out=u[:-1])
-        np.matmul(matrix.reshape(c * d, -1), u, out=white.reshape(c * d, -1))
-        yield u, log_height[:, None] - np.einsum("cdn,cdn->cn", white, white)
+class Blocks:
+    """Yields each block of n samples as its slice and u = [x - centre, 1], of shape (d + 1, n)."""
 
+    def __init__(self, X: np.ndarray, components: int, centre: np.ndarray | None = None) -> None:
+        n, d = X.shape
+        self._X, self._centre = X, 0.0 if centre is None else centre[:, None]
+        self._step = min(max(128, BLOCK // (components * d)), max(n, 1))
+        self._u, self._room = np.ones((d + 1, self._step)), np.empty(components * (d + 1) * self._step)
 
-def block_rows(components: int, features: int) -> int:
-    return max(128, BLOCK // (components * features))
+    def __iter__(self) -> Iterator[tuple[slice, np.ndarray]]:
+        for start in range(0, len(self._X), self._step):
+            block = self._X[rows := slice(start, start + self._step)]
+            u = self._u[:, : len(block)]
+            np.subtract(block.T, self._centre, out=u[:-1])
+            yield rows, u
+
+    def exponents(self, u: np.ndarray, matrix: np.ndarray, log_height: np.ndarray) -> np.ndarray:
+        """log_height_c - |matrix_c u|^2, of shape (c, n)."""
+        (c, d, _), n = matrix.shape, u.shape[1]
+        white = self._room[: c * d * n].reshape(c, d, n)
+        np.matmul(matrix.reshape(c * d, -1), u, out=white.reshape(c * d, n))
+        return log_height[:, None] - np.einsum("cdn,cdn->cn", white, white)
+
+    def moments(self, u: np.ndarray, shares: np.ndarray, centres: np.ndarray) -> np.ndarray:
+        """What `Gaussians.of` needs, from each component's `shares` of the samples, of shape (c, n)."""
+        v = self._room[: len(shares) * u.size].reshape(-1, *u.shape)
+        # About each component's own centre: raw squares would lose the variance of a distant one.
+        np.subtract(u[:-1], centres[:, :, None], out=v[:, :-1])
+        v[:, -1] = 1
+        v *= np.sqrt(shares, dtype=float)[:, None]
+        return v @ v.mT
 
 
 def log_sum_exp(terms: np.ndarray) -> np.ndarray:
@@ -80,33 +92,18 @@ def log_sum_exp(terms: np.ndarray) -> np.ndarray:
     return top + np.log(np.exp(terms, out=terms).sum(axis=0))
 
 
-def fit_em(z: np.ndarray, clusters: np.ndarray, count: int, ridge: float) -> Gaussians:
-    """Expectation-maximisation, starting from each sample's cluster, a number below `count`."""
-    moments, centres = [], []
-    for cluster in range(count):
-        members = z[clusters == cluster]
-        centres.append(members.sum(axis=0) / (len(members) + EMPTY))
-        v = np.column_stack([members - centres[-1], np.ones(len(members))])
-        moments.append(v.T @ v)
-    gaussians, fit = Gaussians.of(np.array(moments), np.array(centres), ridge), -np.inf
+def fit_em(z: np.ndarray, clusters: np.ndarray, centres: np.ndarray, ridge: float) -> Gaussians:
+    """Expectation-maximisation. It starts from each sample's cluster, an index into their `centres`."""
+    blocks, each = Blocks(z, len(centres)), np.arange(len(centres))[:, None]
+    moments = sum(blocks.moments(u, clusters[rows] == each, centres) for rows, u in blocks)
+    gaussians, fit = Gaussians.of(moments, centres, ridge), -np.inf
     for _ in range(MOST_STEPS):  # An unfinished fit is still a density.
-        last_fit = fit
-        fit, gaussians = em_step(z, gaussians, ridge)
+        matrix, moments, last_fit, fit = gaussians.matrix, np.zeros_like(moments), fit, 0.0
+        for _, u in blocks:
+            terms = blocks.exponents(u, matrix, gaussians.log_height)
+            fit += log_sum_exp(terms).sum() / len(z)
+            moments += blocks.moments(u, terms / terms.sum(axis=0), gaussians.mean)
+        gaussians = Gaussians.of(moments, gaussians.mean, ridge)
         if abs(fit - last_fit) < LEAST_GAIN:
             break
     return gaussians
-
-
-def em_step(z: np.ndarray, gaussians: Gaussians, ridge: float) -> tuple[float, Gaussians]:
-    """The samples' mean log density under `gaussians`, and a mixture that fits them better."""
-    c, d = gaussians.mean.shape
-    # Each component's sums are taken about its last mean: raw squares would lose the variance of a distant one.
-    centres = np.column_stack([gaussians.mean, np.zeros(c)])[:, :, None]
-    total, moments, room = 0.0, np.zeros((c, d + 1, d + 1)), np.empty((c, d + 1, block_rows(c, d)))
-    for u, shares in gaussians.exponents(z):
-        total += log_sum_exp(shares).sum()
-        shares /= shares.sum(axis=0)
-        v = np.subtract(u, centres, out=room[:, :, : u.shape[1]])
-        v *= np.sqrt(shares)[:, None]
-        moments += v @ v.mT
-    return total / len(z), Gaussians.of(moments, gaussians.mean, ridge)
