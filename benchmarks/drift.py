@@ -1,4 +1,4 @@
-"""Prints the accuracy tables of docs/backtest.md: `STREAMDET_DATA=DIR python -m benchmarks.drift`."""
+"""Prints the accuracy tables of docs/drift.md: `STREAMDET_DATA=DIR python -m benchmarks.drift`."""
 
 import os
 from collections.abc import Callable, Sequence

@@ -70,12 +70,13 @@ def sender(client, plain, X, frames):
     rates = medians(
         {
             PLAIN: partial(plain.rate, frames),
-            "one": partial(rate, X[:30_000]),
+            "one": partial(rate, X),
             "bulk": partial(plain.rate, blocks(wide), 1024),
             "many": partial(rate, wide.reshape(-1, 1024, 16)),
         }
     )
-    yield Row("The lossless sender, one sample a call", PLAIN, rates["one"], rates[PLAIN], "samples/s")
+    work = "The lossless sender, one sample a call"
+    yield Row(work, PLAIN, rates["one"], rates[PLAIN], "samples/s", must=0.3, goal=0.5)
     yield Row(
         "The lossless sender, 1,024 a call", "the same on ingest", rates["many"], rates["bulk"], "samples/s"
     )
@@ -155,9 +156,8 @@ def run():
         plain = stack.enter_context(
             Pipe(stack.enter_context(product(stack.enter_context(detector()))), frames[0], True)
         )
-        path = stack.enter_context(
-            detector()
-        )  # Another, or the client's decisions would reach that pipe too.
+        # Another, or the client's decisions would reach that pipe too.
+        path = stack.enter_context(detector())
         stack.enter_context(product(path))
         client = stack.enter_context(streamdet.connect(path))
         yield from forms(stack, plain, X, frames)

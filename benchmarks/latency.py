@@ -1,6 +1,8 @@
 """A lone request's round trip: beside a bare echo, and while a full buffer is recalibrated."""
 
+import os
 import threading
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -10,9 +12,35 @@ from benchmarks.rig import detector, feed, peer, product, round_trips
 from benchmarks.server import singles
 
 
+@contextmanager
+def one_core():
+    """Threads and processes that start meanwhile keep to that core too."""
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
+
+
+def pinned(frames):
+    with (
+        one_core(),
+        detector() as path,
+        product(path) as ours,
+        peer("echo") as theirs,
+        round_trips(ours["request"], frames) as request,
+        round_trips(theirs["request"], frames) as echo,
+    ):
+        times = medians({"ours": lambda: np.median(request()), "echo": lambda: np.median(echo())})
+    work = "Request round trip, median, all on one core"
+    return Row(work, "a bare pyzmq echo", times["ours"], times["echo"], "s", 1.5, 1.2, True)
+
+
 def run():
     X = feed(3000, 16)
     frames = singles(X)
+    yield pinned(frames)
     with (
         detector(n=200_000, share=0.5) as path,
         product(path) as ours,
@@ -30,7 +58,7 @@ def run():
             passes=15,
         )
         peer_name = "a bare pyzmq echo"
-        yield Row("Request round trip, median", peer_name, times["ours"], times["echo"], "s", 1.5, 1.1, True)
+        yield Row("Request round trip, median", peer_name, times["ours"], times["echo"], "s", 1.5, 1.2, True)
         yield Row("`client.score` of one sample, mean", peer_name, times["client"], times["echo"], cost=True)
 
         def recalibrating():

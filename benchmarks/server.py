@@ -49,15 +49,16 @@ def against(work, frames, peers, d=16, each=1, must=None, goal=None, peer_share=
 
 def run():
     quiet = singles(feed(200_000, 16))
-    yield against("One sample a message, 16 features, 8 sources", quiet, ["numpy", "river"], must=2, goal=4)
+    yield against("One sample a message, 16 features, 8 sources", quiet, ["numpy", "river"], must=3, goal=4)
     yield against("The same", quiet, ["sklearn"], peer_share=0.03)
     bulk = blocks(feed(1024 * 512, 16), repeats=8)
-    yield against("1,024 float32 samples a message, quiet", bulk, ["sklearn"], each=1024, must=1.5, goal=3)
+    yield against("1,024 float32 samples a message, quiet", bulk, ["sklearn"], each=1024, must=2.5, goal=3.5)
     for share in (0.01, 1.0):
         alarming = f"{share:.0%} of samples alarm"
         yield against(f"One sample a message, {alarming}", singles(feed(200_000, 16, share)), ["numpy"])
         bulk = blocks(feed(1024 * 512, 16, share), repeats=2)
-        yield against(f"1,024 samples a message, {alarming}", bulk, ["sklearn"], each=1024)
+        bounds = {"must": 1.5, "goal": 2.5} if share < 1 else {}
+        yield against(f"1,024 samples a message, {alarming}", bulk, ["sklearn"], each=1024, **bounds)
     for d, n in ((2, 200_000), (1000, 5000)):
         yield against(f"One sample a message, {d:,} features", singles(feed(n, d)), ["numpy"], d)
     rounded = blocks(np.round(feed(1024 * 512, 16)), repeats=8)

@@ -15,6 +15,7 @@ _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400, "w"
 _JOINERS = "\N{ZERO WIDTH NON-JOINER}\N{ZERO WIDTH JOINER}"
 _LONGEST_QUOTE = 256  # Any source's or feature's name fits.
 _POOR_PD = 0.2
+_RARE_PER_HOUR = 0.01
 
 
 def printable(text: str) -> str:
@@ -152,6 +153,20 @@ def alarm_rule(alarms: Mapping[str, Any]) -> tuple[str, str]:
     return basis, f"{alarms['confirm']} of {alarms['window']} samples" if alarms["window"] > 1 else "a sample"
 
 
+def how_often(per_hour: float) -> str:
+    """Such as "0.25 an hour" or, for something rare, "about one in 5 years"."""
+    if not 0 < per_hour < _RARE_PER_HOUR:
+        return f"{float(f'{per_hour:.3g}'):,g} an hour"
+    days = 1 / per_hour / 24
+    return f"about one in {days:.0f} days" if days < 730 else f"about one in {days / 365.25:,.0f} years"
+
+
+def how_often_range(low: float, high: float) -> str:
+    if low >= _RARE_PER_HOUR or (low == 0 and high >= _RARE_PER_HOUR):
+        return f"{low:.3g} to {high:.3g}"
+    return f"{how_often(low) if low else 'none'} to {how_often(high)}".replace("about ", "")
+
+
 def alarm_cells(figures: Mapping[str, Any]) -> tuple[str, str, str, str]:
     """From a backtest: the events caught, the delay, the false alarms and the time in alarm."""
     samples, seconds, hourly = figures["delay_samples"], figures["delay_s"], figures["false_alarms_per_hour"]
@@ -161,7 +176,7 @@ def alarm_cells(figures: Mapping[str, Any]) -> tuple[str, str, str, str]:
     return (
         f"{figures['events_caught']:,} of {figures['events']:,}",
         delay,
-        f"{figures['false_alarms']:,}" if hourly is None else f"{float(f'{hourly:.3g}'):,g} an hour",
+        f"{figures['false_alarms']:,}" if hourly is None else how_often(hourly),
         percent(figures["time_in_alarm"]),
     )
 

@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from streamdet.tables.read import Table
 
 SHOWN_SOURCES = 20
-_RARE_PER_HOUR = 0.01
 
 
 def say_calibration(summary: Summary) -> None:
@@ -83,20 +82,6 @@ def warnings_on(table: Table, comparison: Comparison | None) -> list[str]:
 def say_sources(header: Sequence[str], rows: Sequence[Sequence[object]], total: int, where: str = "") -> None:
     say(f"Sources{where}, worst first ({len(rows)} of {total}):")
     say_table(["source", "calibration", *header], rows)
-
-
-def how_often(per_hour: float) -> str:
-    """Such as "0.25 an hour" or, for something rare, "about one in 5 years"."""
-    if not 0 < per_hour < _RARE_PER_HOUR:
-        return f"{float(f'{per_hour:.3g}'):,g} an hour"
-    days = 1 / per_hour / 24
-    return f"about one in {days:.0f} days" if days < 730 else f"about one in {days / 365.25:,.0f} years"
-
-
-def how_often_range(low: float, high: float) -> str:
-    if low >= _RARE_PER_HOUR or (low == 0 and high >= _RARE_PER_HOUR):
-        return f"{low:.3g} to {high:.3g}"
-    return f"{how_often(low) if low else 'none'} to {how_often(high)}".replace("about ", "")
 
 
 def say_alarm_rule(alarms: AlarmRule) -> None:

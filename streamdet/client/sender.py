@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from itertools import accumulate
 from typing import Any
@@ -14,7 +15,7 @@ from streamdet.client.control import Closing, Decisions, checked_source
 from streamdet.client.link import Link, Unreachable
 from streamdet.densities.contract import Floats
 from streamdet.errors import StreamdetError
-from streamdet.wire.replies import encode, raise_if_error
+from streamdet.wire.replies import encode
 
 _WINDOW = 128  # Messages in flight: below the server's queue limits, so that it never drops a reply.
 _MESSAGE_BYTES = 1 << 17
@@ -39,8 +40,9 @@ class Sender(Closing):
         self._link: Link | None = None
         self._run = int.from_bytes(os.urandom(7))
         self._seqs: dict[str, int] = {}
-        self._sent, self._poll_at, self._waiting_since = 0, 0.0, 0.0
-        self._unanswered: dict[int, bytes] = {}
+        self._poll_at, self._waiting_since = 0.0, 0.0
+        self._unanswered: deque[bytes] = deque()
+        self._oldest = 1  # The id of the first of those. The others' follow in order.
         # Each answer is a reply, and the message's place in it. After a resend, they may overtake each other.
         self._answers: dict[int, tuple[dict[str, Any], int]] = {}
 
@@ -53,6 +55,7 @@ class Sender(Closing):
 
     def close(self) -> None:
         """Forget whatever is unanswered."""
+        self._oldest += len(self._unanswered)
         self._unanswered.clear()
         self._answers.clear()
         self._hang_up()
@@ -98,8 +101,8 @@ class Sender(Closing):
             message["t"] = t if isinstance(t, float) else t.tolist()
         message["source"], message["run"] = source, self._run
         message["seq"] = self._seqs[source] = self._seqs.get(source, -1) + 1
-        message["id"] = self._sent = self._sent + 1
-        frame = self._unanswered[self._sent] = encode(message)
+        message["id"] = self._oldest + len(self._unanswered)
+        self._unanswered.append(frame := encode(message))
         if self._link and not self._link.closed:
             self._link.send(frame)
 
@@ -120,7 +123,7 @@ class Sender(Closing):
 
     def _ready(self, timeout_s: float) -> bool:
         """Whether the oldest message has its answer."""
-        oldest = next(iter(self._unanswered))
+        oldest = self._oldest
         while oldest not in self._answers:
             link = self._connected()
             if (reply := link.receive_if_ready()) is None:
@@ -129,24 +132,33 @@ class Sender(Closing):
                 reply = link.receive()
             reply["edges"] = [0, *accumulate(reply.get("rows", ()))]
             for place, id in enumerate(reply.get("ids") or [reply.get("id", oldest)]):
-                if id in self._unanswered:
+                if id >= oldest:
                     self._answers[id] = reply, place
         return True
 
     def _take(self) -> None:
         """Hand over the answers that are next in turn."""
-        while (oldest := next(iter(self._unanswered), 0)) in self._answers:
-            del self._unanswered[oldest]
-            (reply, place), self._waiting_since = self._answers.pop(oldest), time.monotonic()
-            if self._on_refusal and (error := reply.get("error")):
-                self._on_refusal(StreamdetError(error["message"], error["code"]))
-            elif raise_if_error(reply) and self.on_decisions:
-                self.on_decisions(_decisions(reply, place))
+        try:
+            while answer := self._answers.pop(self._oldest, None):
+                self._oldest += 1
+                self._unanswered.popleft()
+                reply, place = answer
+                if error := reply.get("error"):
+                    self._refused(StreamdetError(error["message"], error["code"]))
+                elif self.on_decisions:
+                    self.on_decisions(_decisions(reply, place))
+        finally:
+            self._waiting_since = time.monotonic()
+
+    def _refused(self, error: StreamdetError) -> None:
+        if not self._on_refusal:
+            raise error
+        self._on_refusal(error)
 
     def _connected(self) -> Link:
         if self._link is None or self._link.closed:  # If its client is closed, opening says so.
             self._link, self._waiting_since = self._open_link(), time.monotonic()
-            for frame in self._unanswered.values():
+            for frame in self._unanswered:
                 self._link.send(frame)
         return self._link
 

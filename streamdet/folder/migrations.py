@@ -73,11 +73,19 @@ def _to_format_2(run: Run) -> None:
 
 def _index_alarms(run: Run) -> None:
     """Each gains the columns that it is searched by. Its last four bytes are a checksum."""
-    for cursor, sealed in run("SELECT cursor, alarm FROM alarms"):
-        with suppress(msgspec.DecodeError, ValueError, KeyError, TypeError):
-            alarm = msgspec.msgpack.decode(sealed[:-4])
-            values = str(alarm["source"]), float(alarm["t"]), cursor
-            run("UPDATE alarms SET source = ?, t = ?, kind = 'target' WHERE cursor = ?", *values)
+    last = -1
+    while some := run("SELECT cursor, alarm FROM alarms WHERE cursor > ? ORDER BY cursor LIMIT 300", last):
+        values: list[object] = []
+        for last, sealed in some:
+            with suppress(msgspec.DecodeError, ValueError, KeyError, TypeError):
+                alarm = msgspec.msgpack.decode(sealed[:-4])
+                values += last, str(alarm["source"]), float(alarm["t"])
+        if rows := ",".join(["(?, ?, ?)"] * (len(values) // 3)):
+            update = "source = excluded.source, t = excluded.t, kind = 'target'"
+            run(
+                f"INSERT INTO alarms (cursor, source, t) VALUES {rows} ON CONFLICT (cursor) DO UPDATE SET {update}",
+                *values,
+            )
 
 
 def _add_to_summaries(run: Run) -> None:

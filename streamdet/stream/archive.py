@@ -91,16 +91,18 @@ def around_raises(history: History, raises: Positions, start: int, stop: int) ->
     seconds = np.floor(history.values("t", raises)) * (BLANK + 1) + history.values("code", raises)
     if not len(raises := raises[np.sort(np.unique(seconds, return_index=True)[1])]):
         return
-    codes, judged = history.column("code", start, stop), history.column("level", start, stop) >= 0
-    order = codes.argsort(kind="stable")
-    keys = (codes[order] * np.int64(stop - start) + order)[judged[order]]
-    bases = history.values("code", raises) * np.int64(stop - start)
-    at = keys.searchsorted(bases + raises - start)
-    firsts = np.maximum(at - AROUND, keys.searchsorted(bases))
-    sizes = np.minimum(at + AROUND + 1, keys.searchsorted(bases + stop - start)) - firsts
-    places = np.arange(sizes.sum()) + (firsts - sizes.cumsum() + sizes).repeat(sizes)
-    if len(kept := records(history, start + keys[places] % (stop - start))) == len(places):
-        yield from zip(raises.tolist(), np.split(kept, sizes.cumsum()[:-1]), strict=True)
+    codes, own = history.column("code", start, stop), history.values("code", raises)
+    codes[history.column("level", start, stop) < 0] = -1  # Unjudged samples belong to no feed.
+    by_source = codes.argsort(kind="stable")
+    edges = codes.searchsorted(np.array([own, own + 1]), sorter=by_source).T.tolist()
+    near = []
+    for position, (first, last) in zip(raises.tolist(), edges, strict=True):
+        feed = by_source[first:last]
+        at = int(feed.searchsorted(position - start))
+        near.append(feed[max(at - AROUND, 0) : at + AROUND + 1])
+    ends = np.cumsum([len(rows) for rows in near])
+    if len(kept := records(history, start + np.concatenate(near))) == ends[-1]:
+        yield from zip(raises.tolist(), np.split(kept, ends[:-1]), strict=True)
 
 
 def stands_for(kept: Kept, chosen: slice, start: float, end: float) -> int:

@@ -98,6 +98,13 @@ def _layout(features: int, capacity: int) -> dict[str, tuple[np.dtype[Any], tupl
     return {name: (np.dtype(kind), shape) for name, (kind, shape) in shapes.items()}
 
 
+def _in_ring(start: int, stop: int, size: int) -> slice | Positions:
+    """The places to write those positions to. Where one recurs, the last write stands."""
+    first = start % size
+    last = first + stop - start
+    return slice(first, last) if last <= size else np.arange(first, last) % size
+
+
 def bytes_needed(features: int, capacity: int) -> int:
     return sum(kind.itemsize * math.prod(shape) for kind, shape in _layout(features, capacity).values())
 
@@ -161,15 +168,11 @@ class History:
 
         The last number of each is its message's first row here. It is kept as one more than that row's position.
         """
-        counters, places = self._counters, self._places
-        n = len(samples.t)
+        counters, n = self._counters, len(samples.t)
         head = counters[_HEAD] + n
         if head - self.capacity > counters[_TAIL]:
             counters[_TAIL] = head - self.capacity
-        start = (head - n) % places
-        place: slice | Positions = slice(start, start + n)
-        if start + n > places:
-            place = np.arange(head - n, head) % places  # Where one recurs, the last write stands.
+        place = _in_ring(head - n, head, self._places)
         for column, values in zip(self._columns, (*samples, version)):  # noqa: B905
             column[place] = values
         self._seals.seal(head - min(n, self.capacity), head)
@@ -180,7 +183,7 @@ class History:
         new = np.frombuffer(array("Q", receipts), np.uint64).reshape(-1, RECEIPT_SIZE)
         new[:, -1] += np.uint64(head - n + 1)
         counters[_RECEIPT_TAIL] = max(counters[_RECEIPT_TAIL], count + len(new) - RECEIPTS)
-        self.arrays["receipts"][:, np.arange(count, count + len(new)) % RECEIPTS] = new.T
+        self.arrays["receipts"][:, _in_ring(count, count + len(new), RECEIPTS)] = new.T
         # One 16-byte copy, so that a kill cannot leave samples without their receipts.
         counters[_HEAD : _RECEIPT_COUNT + 1] = np.array([head, count + len(new)], "i8").data
 

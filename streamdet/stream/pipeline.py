@@ -24,7 +24,7 @@ from streamdet.stream.sensors import Sensors
 from streamdet.text import source_words
 
 TICK_S = 0.1
-_EXAMINE_BYTES = 1 << 20  # Health checks share their fixed cost over this much, or over one tick.
+_EXAMINE_BYTES = 1 << 19  # Health checks share their fixed cost over this much, or over one tick.
 _EXAMINE_BATCHES = 1024
 _SILENT_PERIODS = 5
 _DROPPED_AT_ONCE = 256  # Sources, when a new one needs a place.

@@ -47,7 +47,7 @@ class Seals:
     def _checksum(self, first: int, end: int) -> int:
         start = first % len(self._seals)
         stop = start + end - first
-        checksum = xxh3_64_intdigest(self._tags.take(self._codes[start:stop], mode="clip").tobytes(), first)
+        checksum = xxh3_64_intdigest(self._tags.take(self._codes[start:stop], mode="clip").data, first)
         for column, width in self._columns:
             checksum = xxh3_64_intdigest(column[start * width : stop * width], checksum)
         return checksum >> 32 or 1

@@ -14,6 +14,7 @@ from streamdet.model.feature_limits import DRIFT_WINDOW, FeatureLimits
 from streamdet.model.limits import MAX_SOURCES
 from streamdet.stream.health import Health, Onset
 from streamdet.stream.history import BLANK, CONDITION, Codes, History, Positions
+from streamdet.stream.pieces import run_edges
 
 # A noted `kind` is one more than its place here.
 _KINDS: tuple[HealthKind, ...] = get_args(HealthKind.__value__)
@@ -36,7 +37,7 @@ class Sensors:
     def examine(
         self, X: NDArray[Any], t: Floats, codes: Codes, limits: Floats, slots: NDArray[np.intp], now: float
     ) -> list[Onset]:
-        self.heard[codes[np.append(codes[1:] != codes[:-1], True)]] = now
+        self.heard[codes.take(run_edges(codes)[:-1])] = now
         return self._health.examine(X, t, codes, limits, slots)
 
     def forget(self, codes: Collection[int]) -> None:

@@ -6,7 +6,7 @@ import click
 import pytest
 
 from streamdet.cli.main import COMMANDS, main
-from streamdet.cli.show import how_often, how_often_range
+from streamdet.text import how_often, how_often_range
 from tests.support import run
 
 

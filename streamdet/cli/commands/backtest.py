@@ -11,8 +11,6 @@ from streamdet.cli.flags import Sectioned, json_flag
 from streamdet.cli.output import progress, say, say_json, say_table
 from streamdet.cli.show import (
     SHOWN_SOURCES,
-    how_often,
-    how_often_range,
     say_alarm_rule,
     say_sources,
     warnings_on,
@@ -25,6 +23,7 @@ from streamdet.service.scorecard import Figures, scorecard, worst_first
 from streamdet.text import (
     alarm_cells,
     budget_words,
+    how_often_range,
     level_name,
     percent,
     quoted,
@@ -137,14 +136,14 @@ def _say_result(result: Figures) -> None:
         cells = [(kind, f"{own['targets']:,}", percent(own["achieved_pd"])) for kind, own in kinds.items()]
         say_table(["kind", "targets", "P_D at the alarm threshold"], cells)
     say_alarm_rule(alarms)
-    caught, _, false_alarms, _ = _alarm_cells(alarms)
+    caught, _, false_alarms, _ = alarm_cells(alarms)
     limits = alarms["false_alarms_per_hour_interval"]
     within = f" (95% interval {how_often_range(*limits)})" if limits else ""
     say(f"They caught {caught} events. False alarms: {false_alarms}{within}.")
     say(budget_words(alarms))
     if len(sources := result["sources"]) > 1:
         rows = [
-            (own["source"], *source_cells(own)[: -len(_ALARM_COLUMNS)], *_alarm_cells(own["alarms"]))
+            (own["source"], *source_cells(own)[: -len(_ALARM_COLUMNS)], *alarm_cells(own["alarms"]))
             for own in worst_first(sources)[:SHOWN_SOURCES]
         ]
         say_sources(["achieved P_FA", "P_D", *_ALARM_COLUMNS], rows, len(sources), " at the alarm threshold")
@@ -153,10 +152,4 @@ def _say_result(result: Figures) -> None:
 def _level_cells(level: Figures) -> tuple[str, ...]:
     achieved, worst = with_interval(level, "achieved_pfa", "pfa_interval"), level["worst_stretch"] or {}
     rates = percent(worst.get("achieved_pfa")), percent(level["achieved_pd"])
-    return level_name(level), *achieved, *rates, *_alarm_cells(level)
-
-
-def _alarm_cells(figures: Figures) -> tuple[str, str, str, str]:
-    caught, delay, false_alarms, in_alarm = alarm_cells(figures)
-    per_hour = figures["false_alarms_per_hour"]
-    return caught, delay, false_alarms if per_hour is None else how_often(per_hour), in_alarm
+    return level_name(level), *achieved, *rates, *alarm_cells(level)
