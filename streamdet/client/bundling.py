@@ -16,9 +16,8 @@ from streamdet.wire.bundles import MOST_MESSAGES, bundle
 
 _BURST_GAP_S = 0.0001
 _HOLD_S = 0.005
-_MOST_HELD = (
-    MOST_MESSAGES // 2
-)  # Half of a sender's window: the server scores one half while it fills the other.
+# Half of a sender's window: the server scores one half while the sender fills the other.
+_MOST_HELD = MOST_MESSAGES // 2
 _MOST_BYTES = 1 << 16
 
 

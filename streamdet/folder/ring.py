@@ -127,9 +127,8 @@ def _replace(path: Path, owner: Identity, capacity: int, old: History | None, st
     try:
         fresh.unlink(missing_ok=True)
         with open(fresh, "x+b", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            zeros = bytes(
-                1 << 20
-            )  # In full: a write to a sparse mapping kills the process when the disk is full.
+            # Written in full: a write to a sparse mapping kills the process when the disk is full.
+            zeros = bytes(1 << 20)
             for at in range(0, size, len(zeros)):
                 file.write(zeros[: size - at])
             file.flush()

@@ -48,9 +48,8 @@ class Door:
                 self.dropped_at = None
                 if event & _OPENED:
                     self.arrivals.add(descriptor)
-                    self.pause(
-                        self.paused or not self.room.is_left()
-                    )  # libzmq may be far ahead of this event.
+                    # libzmq may be far ahead of this event.
+                    self.pause(self.paused or not self.room.is_left())
                 elif event == zmq.EVENT_DISCONNECTED:
                     self.arrivals.discard(descriptor)
                     self.dropped_at = time.monotonic()

@@ -22,10 +22,8 @@ from streamdet.stream.history import History, Positions
 RECENT_ROWS = 10_000
 _MOST_SEARCHED = 1 << 21
 _QUANTILES = np.array([0.05, 0.25, 0.5, 0.85])
-_LEVEL = [
-    1,
-    3,
-]  # Those that show where the scores are. The other two show their spread, which no target touches.
+# The quantiles that show where the scores are. The other two show their spread, which no target touches.
+_LEVEL = [1, 3]
 type FeedState = Literal["flooding", "quiet"]
 
 

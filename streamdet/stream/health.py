@@ -41,14 +41,10 @@ class Health:
     def __init__(self, features: int) -> None:
         shape = MAX_SOURCES, features  # Zeroed pages take no memory until a source uses them.
         self.seen = np.zeros(MAX_SOURCES, np.int64)  # Each source's count of samples.
-        self._value, self._run = (
-            np.zeros(shape),
-            np.zeros(shape, np.int64),
-        )  # A value, and how long it has held.
-        self._sum, self._summed = (
-            np.zeros(shape),
-            np.zeros(MAX_SOURCES, np.int64),
-        )  # Of the unfinished window.
+        # Each feature's value, and for how many samples it has held.
+        self._value, self._run = np.zeros(shape), np.zeros(shape, np.int64)
+        # The sum and the count of the samples in each source's unfinished window.
+        self._sum, self._summed = np.zeros(shape), np.zeros(MAX_SOURCES, np.int64)
         self._until = {kind: np.zeros(shape, np.int64) for kind in _HOLD}  # In force while above `seen`.
         self._troubled_until = np.zeros(MAX_SOURCES, np.int64)  # The greatest of each source's.
 
@@ -89,11 +85,10 @@ class Health:
         limits = FeatureLimits(*all_limits[:, slots[sources]])
 
         def each(limit: Floats) -> Floats:
-            return (
-                limit[:1] if len(all_limits[0]) == 1 else pieces.each(limit)
-            )  # One row serves a whole batch.
+            """By piece. If all sources share their limits, one row serves them all."""
+            return limit[:1] if len(all_limits[0]) == 1 else pieces.each(limit)
 
-        seen = pieces.count(pieces.length, self.seen[sources], np.ones(len(low), bool))
+        seen = pieces.running_total(pieces.length, self.seen[sources], np.ones(len(low), bool))
         runs, means = self._runs(pieces, each(limits.flicker)), self._window_means(pieces, seen)
         finite = np.isfinite(low) & np.isfinite(high)
         found: dict[HealthKind, Mask] = {
@@ -130,7 +125,7 @@ class Health:
         if flat.any():
             value = np.where(flat, pieces.low, np.nan).astype(float)
             goes_on = np.abs(value - pieces.previous(value, self._value[sources])) <= flicker
-            runs = pieces.count(flat * pieces.length[:, None], self._run[sources], goes_on)
+            runs = pieces.running_total(flat * pieces.length[:, None], self._run[sources], goes_on)
             self._value[sources] = value[pieces.last]
         self._run[sources] = runs[pieces.last]
         return runs

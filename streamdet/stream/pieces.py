@@ -1,7 +1,7 @@
 """Cuts a batch into *pieces*: up to 32 consecutive samples of one source, summed up feature by feature.
 
 The pieces are in order of source, and then of time. A check that follows each source through its pieces uses
-`previous` and `count`, which start each source from what the last batch left, and never look into its neighbour.
+`previous` and `running_total`, which start each source from what the last batch left, and never look into its neighbour.
 """
 
 from typing import Any, NamedTuple
@@ -40,7 +40,7 @@ class Pieces(NamedTuple):
         shifted[self.first] = carried
         return shifted
 
-    def count(self, added: NDArray[Any], carried: NDArray[Any], goes_on: Mask) -> NDArray[np.int64]:
+    def running_total(self, added: NDArray[Any], carried: NDArray[Any], goes_on: Mask) -> NDArray[np.int64]:
         """Each source's running total of `added`, from `carried`. It starts again from 0 unless it `goes_on`."""
         added, restarts = added.astype(np.int64), ~goes_on
         added[self.first] += carried * goes_on[self.first]
@@ -60,7 +60,8 @@ def cut(X: NDArray[Any], t: Floats, codes: Codes) -> Pieces:
     start, length = _split(edges[by_source], edges[by_source + 1])
     end, depth = start + length - 1, int(length.max())
     # Shape (depth, pieces, features), which numpy reduces quickly. A short piece repeats its last sample.
-    stack = X.take(np.minimum(start + np.arange(depth)[:, None], end), axis=0)
+    rows: Indexes = start + np.arange(depth)[:, None]
+    stack = X.take(np.minimum(rows, end), axis=0)
     total = stack.sum(axis=0) - stack[-1] * (depth - length).astype(X.dtype)[:, None]
     owners = run_edges(codes[start])
     first, last = owners[:-1], owners[1:] - 1
@@ -69,7 +70,7 @@ def cut(X: NDArray[Any], t: Floats, codes: Codes) -> Pieces:
 
 def run_edges(codes: Codes) -> Indexes:
     """Where each run of one code starts, and then where the last one stops."""
-    return np.concatenate([[True], codes[1:] != codes[:-1], [True]]).nonzero()[0]
+    return np.flatnonzero(np.concatenate([[True], codes[1:] != codes[:-1], [True]]))
 
 
 def _split(starts: Indexes, stops: Indexes) -> tuple[Indexes, Indexes]:

@@ -27,11 +27,11 @@ def recorded(history: History, X: Floats, t: Floats, sources: Sequence[str]) -> 
     found = np.zeros(len(X), bool)
     for row, (source, at, x) in enumerate(zip(sources, t.tolist(), X.tolist(), strict=True)):
         others = unmatched.get((codes.get(source), at), [])
-        if (
-            match := next((i for i, other in enumerate(islice(others, _TRIED)) if _agree(x, other)), None)
-        ) is not None:
-            found[row] = True
-            del others[match]
+        for index, other in enumerate(islice(others, _TRIED)):
+            if _agree(x, other):
+                found[row] = True
+                del others[index]
+                break
     return found
 
 

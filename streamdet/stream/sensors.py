@@ -8,7 +8,7 @@ from typing import Any, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from streamdet.densities.contract import Floats
+from streamdet.densities.contract import Floats, Mask
 from streamdet.model.events import HealthKind
 from streamdet.model.feature_limits import DRIFT_WINDOW, FeatureLimits
 from streamdet.model.limits import MAX_SOURCES
@@ -80,8 +80,8 @@ class Sensors:
 
         self.heard[named] = now - np.fmax(arrays["quiet_s"][named], 0).astype(float)
         noted, self._noted = arrays["conditions"], len(arrays["conditions"])
-        noted = noted[noted["kind"] > 0]
-        noted = noted[np.isin(noted["code"], named)]
+        in_force: Mask = (noted["kind"] > 0) & np.isin(noted["code"], named)
+        noted = noted[in_force]
         for number, kind in enumerate(_KINDS, 1):
             own = noted[noted["kind"] == number]
             if kind == "silent":

@@ -49,7 +49,7 @@ class RawDecoder:
             elif frame:
                 (taken if now >= self._doubt_until else self.held).append(frame)
         blocks = [np.frombuffer(frame, self._dtype).reshape(-1, self._features) for frame in taken]
-        return Batch([Message([], source=self._source) for _ in blocks], blocks, False), errors
+        return Batch([Message((), source=self._source) for _ in blocks], blocks, False), errors
 
     def _cut(self, values: int) -> StreamdetError:
         return bad_message(
