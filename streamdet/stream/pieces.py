@@ -1,7 +1,7 @@
 """Cuts a batch into *pieces*: up to 32 consecutive samples of one source, summed up feature by feature.
 
 The pieces are in order of source, and then of time. A check that follows each source through its pieces uses
-`previous` and `running_total`, which start each source from what the last batch left, and never look into its neighbour.
+`previous` and `running_total`. They start each source from what the last batch left, never from its neighbour.
 """
 
 from typing import Any, NamedTuple

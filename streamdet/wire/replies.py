@@ -12,7 +12,7 @@ from streamdet.wire.samples import MAX_ID_BYTES, PROTOCOL_VERSION
 
 type Item = tuple[str, Any]  # A topic, with its `Alarm`, `Event` or block of decisions.
 DECISION, ALARM, EVENT = b"decision", b"alarm", b"event"
-REVISION = 2  # It grows when the server gains something that the client relies on.
+REVISION = 3  # It grows when the server gains something that the client relies on.
 
 encode = msgspec.msgpack.Encoder().encode
 HELLO = encode({"op": "hello"})
