@@ -71,8 +71,9 @@ def compose(
     step_s, at = remembering.usual_step_s(series), series.at
     runs = _runs(series, classes.codes > 0, step_s)
     fitted, counted = _trusted(series, runs, classes, features, glitches, reach)
-    X = np.array(series.X, float)
-    X[:, list(glitches.flat)] = list(glitches.flat.values())
+    X = np.array(series.X, float, copy=True if glitches.flat else None)
+    for column, value in glitches.flat.items():
+        X[:, column] = value
 
     if span:
         counted &= _warm_enough(runs.age[at], counted & (classes.codes == 0), span)
@@ -96,7 +97,7 @@ def compose(
 
     memory = None
     if span:
-        in_order = np.flatnonzero(quiet)[at[quiet].argsort()]
+        in_order = np.flatnonzero(quiet)[at[quiet].argsort(kind="stable")]
         own_sources = None if sources is None else sources[in_order]
         memory = Memory.fit(span, remembering.gap_after(step_s), X, runs, at[in_order], own_sources)
         X, parts.fields["memory"] = memory.changes(X, runs), memory
@@ -113,9 +114,9 @@ def compose(
         _fit_unfamiliar(parts, X, runs, nontargets, features, own, memory)
 
     held, served = np.column_stack(parts.held), np.column_stack(parts.served)
-    scale = _shared_out(held[at[quiet]], one_class)
+    scale = _shared_out(held.take(at[quiet], axis=0), one_class)
     model = Composite(folding.entry.name, **{"known": [], "unfamiliar": [], **parts.fields}, scale=scale)
-    held_out, served = (scale(own[at]).max(axis=1) for own in (held, served))
+    held_out, served = (scale(own.take(at, axis=0)).max(axis=1) for own in (held, served))
     kinds = (*known, *[UNFAMILIAR] * one_class)
     return Composed(model, kinds, counted, held_out, served, folding.k, list(dict.fromkeys(parts.notes)))
 
@@ -156,7 +157,8 @@ def _trusted(
         odd[:] = found.unfitted, found.left_out
 
     def untainted(marks: Mask, of_samples: Mask | np.bool_) -> Mask:
-        marks[series.at[present]] = (of_samples & present)[present]
+        if marks.any() or of_samples.any():
+            marks[series.at[present]] = (of_samples & present)[present]
         if not marks.any():
             return present.copy()
         return present & (runs.total("odd", marks.astype(float), reach + 1)[series.at] == 0)

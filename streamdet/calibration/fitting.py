@@ -1,10 +1,11 @@
 """`calibrate`: the model is fitted to all rows, and its thresholds come from rows that a fit has not seen."""
 
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Executor
 from dataclasses import replace
 from itertools import compress
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -25,9 +26,6 @@ from streamdet.densities.options import validated
 from streamdet.densities.registry import find
 from streamdet.errors import NotEnoughData, PluginError, StreamdetError
 from streamdet.text import quoted
-
-if TYPE_CHECKING:
-    from concurrent.futures import Executor
 
 CLASSES = ("non-targets", "targets")
 CHOSEN = ("density", "memory", "unfamiliar")  # By `auto`.
@@ -108,8 +106,11 @@ def calibrate(
     folding = Folding(entry, options, k, seed, executor, progress)
 
     glitches = glitches or find_glitches(X, labels, features)
-    nontargets, targets, finite = _split(X, labels, glitches)
-    counts = len(nontargets), len(targets)
+    named = tuple(data.classes.members()) if data.classes else (TARGET,)
+    composite = memory or (entry.needs_targets and (unfamiliar or len(named) > 1))
+    classed, finite = ([], finite_rows(X)) if composite else _split(X, labels, glitches)
+    sound = finite & ~glitches.unfitted
+    counts = int(np.count_nonzero(sound & ~labels)), int(np.count_nonzero(sound & labels))
     notes += [*([] if finite.all() else _left_out(X, finite, features)), *glitches.notes]
     try:
         _require_classes(counts, entry.name, unfamiliar or not entry.needs_targets)
@@ -120,9 +121,7 @@ def calibrate(
         if (size := fold_size(counts[label], k)) < (k or 0):
             notes.append(f"k was capped at {size} for the {CLASSES[label]}: half of {counts[label]}.")
 
-    named = tuple(data.classes.members()) if data.classes else (TARGET,)
-    if memory or (entry.needs_targets and (unfamiliar or len(named) > 1)):
-        del nontargets, targets
+    if composite:
         classes = data.classes or Classes.unnamed(labels)
         made = compose(data.series(), classes, features, keys, glitches, folding, memory, bool(unfamiliar))
         model, kinds, k = made.model, made.kinds, made.k
@@ -131,8 +130,6 @@ def calibrate(
         _require_finite(entry.name, [*held, *served], [*masks, *masks])
         notes += made.notes
     else:
-        classed = [nontargets, targets]
-        del nontargets, targets  # Sorting the scores can then reuse their memory.
         model, masks, held, served = _fit_plain(data, classed, finite, glitches, folding)
         kinds = named if entry.needs_targets else (UNFAMILIAR,)
         notes += folding.notes(model, features)
@@ -233,7 +230,7 @@ def _require_finite(density: str, scores: Sequence[Floats], masks: Sequence[Mask
             )
 
 
-def _split(X: Samples, labels: Mask, glitches: Glitches) -> tuple[Floats, Floats, Mask]:
+def _split(X: Samples, labels: Mask, glitches: Glitches) -> tuple[list[Floats], Mask]:
     """Each class's sound rows as read-only float64, and which rows are finite, in one pass over X.
 
     This is the one copy of the data. It is never a view, because a model may keep its rows.
@@ -250,4 +247,4 @@ def _split(X: Samples, labels: Mask, glitches: Glitches) -> tuple[Floats, Floats
             rows.take(which, 0, classes[label][start : ends[label]], "clip")  # "raise" would buffer.
     for column, value in glitches.flat.items():
         classes[0][:, column] = classes[1][:, column] = value
-    return read_only(classes[0][: ends[0]]), read_only(classes[1][: ends[1]]), finite
+    return [read_only(own[:end]) for own, end in zip(classes, ends, strict=True)], finite

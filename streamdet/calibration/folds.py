@@ -1,9 +1,10 @@
 """Folds are consecutive rows of one class, never shuffled: neighbours in a feed are near copies."""
 
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,9 +13,6 @@ from streamdet.densities.contract import Density, Floats, Model
 from streamdet.densities.moments import tenth
 from streamdet.densities.registry import Entry
 from streamdet.errors import StreamdetError
-
-if TYPE_CHECKING:
-    from concurrent.futures import Executor
 
 
 def fold_size(n: int, k: int | None = None) -> int:

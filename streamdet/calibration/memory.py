@@ -21,6 +21,7 @@ from streamdet.calibration.inputs import Samples
 from streamdet.calibration.rates import effective_size
 from streamdet.calibration.runs import Indexes, Runs, Series
 from streamdet.densities.contract import Floats, Mask
+from streamdet.densities.moments import blocks
 
 MAX_SPAN = 1000
 LAGS = 2
@@ -75,12 +76,13 @@ class Memory:
     @classmethod
     def fit(cls, span: int, gap_s: float, X: Floats, runs: Runs, quiet: Indexes, sources: Any) -> Self:
         """`quiet` are the non-targets to learn from, and `sources` are theirs."""
-        moving = wandering(X.take(quiet, axis=0), sources)
-        uncentred = cls(span, gap_s, moving, np.zeros(len(moving)), np.ones(len(moving)))
-        z = uncentred.changes(X, runs).take(quiet[runs.age[quiet] > 0], axis=0)
-        D = z - z[0]  # Measured from a row, a constant has a spread of exactly zero.
+        z = X.take(quiet, axis=0)
+        if (moving := wandering(z, sources)).any():
+            z[:, moving] = _change(X[:, moving], np.zeros(1), runs).take(quiet, axis=0)
+        D = z.compress(runs.age[quiet] > 0, axis=0)
+        D -= (first := D[0].copy())  # Measured from a row, a constant has a spread of exactly zero.
         D -= (shift := np.ones(len(D)) @ D / len(D))
-        centre, spread = z[0] + shift, np.sqrt(np.einsum("ij,ij->j", D, D) / len(D))
+        centre, spread = first + shift, np.sqrt(np.einsum("ij,ij->j", D, D) / len(D))
         return cls(span, gap_s, moving, centre, np.divide(1, spread, np.zeros(len(spread)), where=spread > 0))
 
     def changes(self, X: Samples, runs: Runs) -> Floats:
@@ -103,11 +105,15 @@ class Averages:
         """With its `rows` of z."""
         span, unit = memory.span, memory.unit[:, None]
         warm, totals = quiet[runs.age[quiet] >= span - 1], runs.total("mean", z, span)
-        A, past = z.take(warm, axis=0), totals.take(warm, axis=0)
-        past -= A
-        A *= memory.unit
+        gram, cross = np.zeros((2, len(unit), len(unit)))
+        for block in blocks(len(warm), len(unit)):
+            A, past = z.take(warm[block], axis=0), totals.take(warm[block], axis=0)
+            past -= A
+            A *= memory.unit
+            gram += A.T @ A
+            cross += A.T @ past
         ridge = _RIDGES[0] * len(quiet) * np.eye(len(unit))
-        fitted = cls(span, unit * np.linalg.solve(A.T @ A + ridge, A.T @ past / max(span - 1, 1)))
+        fitted = cls(span, unit * np.linalg.solve(gram + ridge, cross / max(span - 1, 1)))
         return fitted, fitted._beside(z, totals, runs)
 
     def rows(self, z: Floats, runs: Runs) -> Floats:
@@ -200,8 +206,8 @@ def _change(values: Floats, usual: Floats, runs: Runs) -> Floats:
 
 
 def _mean(totals: Floats, guesses: Callable[[Indexes], Floats], runs: Runs, span: int) -> Floats:
-    """From `totals` over `span` rows, with `guesses` for those that a young row lacks."""
-    mean = totals * (1 / span)
+    """From `totals` over `span` rows, with `guesses` for those that a young row lacks. `totals` is overwritten."""
+    mean = np.multiply(totals, 1 / span, out=totals)
     if len(young := runs.younger_than(span - 1)):
         mean[young] += (1 - (runs.age[young, None] + 1) / span) * guesses(young)
     return mean

@@ -105,7 +105,7 @@ class Series:
         codes = np.zeros(len(X), np.intp) if sources is None else source_codes(sources)
         order = in_time_order(codes, t) if sort else codes.argsort(kind="stable")
         at[order] = at.copy()
-        return cls(X.take(order, axis=0), t[order], np.diff(codes[order], prepend=-1) != 0, at)
+        return cls(X.take(order, axis=0), t[order], new_values(codes[order]), at)
 
     @classmethod
     def joined(cls, pieces: Sequence[Series]) -> Self:
@@ -134,7 +134,7 @@ class Series:
         """As if the other rows had never come. A sample among those is then at -1."""
         if rows.all():
             return self
-        breaks = np.diff(self.breaks.cumsum()[rows], prepend=-1) != 0
+        breaks = new_values(self.breaks.cumsum()[rows])
         at = np.where(rows, rows.cumsum() - 1, -1)[self.at]
         return type(self)(self.X.compress(rows, axis=0), self.t[rows], breaks, at)
 
@@ -151,12 +151,21 @@ class Series:
         return replace(self, X=self.X + shifts, breaks=self.breaks | changes)
 
     def starts(self, gap_s: float) -> Mask:
-        return np.asarray(self.breaks | (abs(np.diff(self.t, prepend=np.nan)) > gap_s))
+        starts = self.breaks.copy()
+        starts[1:] |= abs(self.t[1:] - self.t[:-1]) > gap_s
+        return starts
 
 
 def plain(samples: Samples | Series) -> Samples:
     """Without their lead-in."""
     return samples.X.take(samples.at, axis=0) if isinstance(samples, Series) else samples
+
+
+def new_values(values: NDArray[Any]) -> Mask:
+    """Which values are not the same as the one before."""
+    differs = np.ones(len(values), bool)
+    np.not_equal(values[1:], values[:-1], out=differs[1:])
+    return differs
 
 
 def in_time_order(codes: NDArray[Any], t: Floats) -> Indexes:

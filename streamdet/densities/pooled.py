@@ -65,11 +65,13 @@ class Pooled:
         if isinstance(folds, LongFolds):
             E = means(folds.basis, folds.s)
             V = np.linalg.solve(folds.W.matrices, E)
-            ZV = (stack - own.mean) @ (folds.basis @ V)
+            A = folds.basis @ (V[:, :, 1:] - V[:, :, :1])
+            ratios = stack @ A
+            ratios -= own.mean[None] @ A
         else:
             E = means(self.covariance.whitener, folds.Z.sum(axis=1))
             V = E + folds.Z.mT @ np.linalg.solve(folds.M.matrices, folds.Z @ E)
-            ZV = folds.Z @ V
+            ratios = folds.Z @ (V[:, :, 1:] - V[:, :, :1])
         offsets = (E * V).sum(axis=1, keepdims=True) / 2
-        ratios: Floats = ZV[:, :, 1:] - ZV[:, :, :1] - (offsets[:, :, 1:] - offsets[:, :, :1])
-        return (self.covariance.dof - k) * ratios
+        ratios -= offsets[:, :, 1:] - offsets[:, :, :1]
+        return np.asarray((self.covariance.dof - k) * ratios)

@@ -13,6 +13,7 @@ from streamdet.labels.stored import (
     Label,
     LabelIdentity,
     LabelState,
+    Leads,
     RowGroup,
     Verdict,
     index_of,
@@ -97,13 +98,15 @@ class Labels:
         data = b"".join(self._database.column(sql, listed(group.number for group in groups)))
         return np.frombuffer(data, "<f8").reshape(-1, self._features)
 
-    def leads(self, groups: Sequence[RowGroup]) -> list[NDArray[np.void]]:
+    def leads(self, groups: Sequence[RowGroup]) -> Leads:
         sql = f"SELECT row_group, x FROM lead_ins WHERE row_group {AMONG} ORDER BY row_group, piece"
-        pieces: dict[int, list[bytes]] = {group.number: [] for group in groups}
-        for number, piece in self._run(sql, listed(pieces)):
-            pieces[number].append(piece)
-        records = with_samples(index_of([]), np.empty((0, self._features))).dtype
-        return [np.frombuffer(b"".join(own), records) for own in pieces.values()]
+        sizes = {group.number: 0 for group in groups}
+        pieces = self._run(sql, listed(sizes))
+        for number, piece in pieces:
+            sizes[number] += len(piece)
+        record = with_samples(index_of([]), np.empty((0, self._features))).dtype
+        owner = np.arange(len(groups)).repeat(np.fromiter(sizes.values(), np.intp) // record.itemsize)
+        return Leads(np.frombuffer(b"".join(piece for _, piece in pieces), record), owner)
 
     def kinds(self) -> list[str]:
         sql = "SELECT DISTINCT target_kind FROM row_groups WHERE target_kind != '' AND +state != ?"

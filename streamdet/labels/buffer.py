@@ -16,7 +16,16 @@ from streamdet.calibration import nontargets_needed
 from streamdet.calibration.classes import TARGET, Classes
 from streamdet.densities.contract import Floats, Mask
 from streamdet.labels.lead_in import series_of
-from streamdet.labels.stored import INDEX, Index, LabelState, LabelStore, RowGroup, index_of, served
+from streamdet.labels.stored import (
+    INDEX,
+    Index,
+    LabelState,
+    LabelStore,
+    RowGroup,
+    index_of,
+    label_order,
+    served,
+)
 from streamdet.model.rows import Rows, indexes_by
 from streamdet.model.settings import Method
 from streamdet.model.version import Scope
@@ -53,7 +62,7 @@ class Buffer:
         was_served = served(index)
         # A row that was never served came with its label, just before the sample that was then next.
         arrival = np.where(was_served, index["position"], np.array(heads).take(owner) - 0.5)
-        rows = np.lexsort((index["order"], serial, arrival))
+        rows = np.lexsort((label_order(serial, index), arrival))
         replaced = rows[:0]
         if len(set(serials)) > 1:
             stands = _unsuperseded(index["key"], serial, y, fair)[rows]
@@ -130,6 +139,8 @@ def _still_held(kinds: NDArray[Any], fair: Mask, age_s: Floats, method: Method) 
     )
     for queue in (y & fair, y & ~fair, ~y & fair, ~y & ~fair):
         members = np.flatnonzero(queue)
+        if not len(members):
+            continue
         members = members[newest_of_each_kind(kinds[members], method.buffer.rows)]
         kept[members] = age_s[members] <= most_s if most_s else True
         if most_s:

@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from streamdet.calibration.runs import Series, in_time_order, lead_in
+from streamdet.calibration.runs import Series, in_time_order, lead_in, new_values
 from streamdet.densities.contract import Floats, Mask
 from streamdet.labels.stored import (
     INDEX,
@@ -19,8 +19,10 @@ from streamdet.labels.stored import (
     Label,
     LabelState,
     LabelStore,
+    Leads,
     RowGroup,
     index_of,
+    label_order,
     served,
     with_samples,
 )
@@ -83,38 +85,48 @@ def series_of(
     owner: NDArray[np.intp],
     source: NDArray[np.int32],
     groups: Sequence[RowGroup],
-    leads: Sequence[NDArray[np.void]],
+    leads: Leads,
 ) -> Series:
     """Rows with the `leads` of their `groups`. Row i is from `groups[owner[i]]`."""
-    n, lead = len(X), np.concatenate([with_samples(index[:0], X[:0]), *leads])
     source_of = np.zeros(len(groups), np.int32)
     source_of[owner] = source
-    owner = np.concatenate([owner, np.arange(len(groups)).repeat(list(map(len, leads)))])
-    X, index = np.concatenate([X, lead["x"]]), np.concatenate([index, lead["index"]], dtype=INDEX)
-    serial = np.array([group.serial for group in groups], np.int64)[owner]
-    placed, timed = _placed(index, serial, source_of[owner]), index["key"] != 0
-    feed = 2 * source_of[owner] + placed  # What was never served is in no known order with what was.
-    place = np.where(placed, index["position"], serial << 32 | index["order"])
+    owner = np.concatenate([owner, leads.owner])
+    index = np.frombuffer(index.tobytes() + leads.records["index"].tobytes(), INDEX)
+    serial, source = np.array([group.serial for group in groups], np.int64)[owner], source_of[owner]
+    placed, timed, marks = _placed(index, serial, source), index["key"] != 0, index["order"] == _MARK
+    feed = 2 * source + placed  # What was never served is in no known order with what was.
+    place = np.where(placed, index["position"], label_order(serial, index))
+    t, by_time = np.where(timed, index["t"], np.nan), timed & ~placed
 
-    identity = np.where(timed & ~placed, index["key"].view(np.int64), place)
-    order = np.lexsort((index["order"] == _MARK, identity, feed))
-    first = (np.diff(np.array([identity, feed])[:, order], prepend=-1) != 0).any(axis=0)
-    kept = order[first]
+    # Of the copies of one sample, the first that is not a mark is kept.
+    identity = np.where(by_time, index["key"].view(np.int64), place)
+    order = np.lexsort((marks, identity, feed))
+    first = new_values(identity[order]) | new_values(feed[order])
+    distinct = order[first]
+    kept = np.flatnonzero(np.bincount(distinct))
     kept = kept[place[kept].argsort(kind="stable")]
-    kept = kept[in_time_order(feed[kept], np.where(timed & ~placed, index["t"], np.nan)[kept])]
+    kept = kept[in_time_order(feed[kept], np.where(by_time, t, np.nan)[kept])]
     at = np.empty(len(order), np.intp)
     at[kept] = np.arange(len(kept))
-    at[order] = at[order[first]][first.cumsum() - 1]
+    at[order] = at[distinct][first.cumsum() - 1]
 
-    unrelated = (np.diff(serial[kept], prepend=-1) != 0) & ~(timed[kept] & np.roll(timed[kept], 1))
-    breaks = (np.diff(feed[kept], prepend=-1) != 0) | (index["order"][kept] == _MARK) | unrelated
-    return Series(X[kept], np.where(timed, index["t"], np.nan)[kept], breaks, at[:n])
+    timed = timed[kept]
+    unrelated = new_values(serial[kept])
+    unrelated[1:] &= ~(timed[1:] & timed[:-1])
+    breaks = new_values(feed[kept]) | marks[kept] | unrelated
+    samples, led = X.take(kept, axis=0, mode="clip"), np.flatnonzero(kept >= len(X))
+    samples[led] = leads.records["x"][kept[led] - len(X)]
+    return Series(samples, t[kept], breaks, at[: len(X)])
 
 
 def _placed(index: Index, serial: NDArray[np.int64], source: NDArray[np.int32]) -> Mask:
     """Which rows are of a label whose every row was found in the history. Equal samples can be found out of turn."""
-    own = np.flatnonzero(index["order"] >= 0)
-    own = own[np.lexsort((index["order"][own], source[own], serial[own]))]
-    same = (np.diff(serial[own]) == 0) & (np.diff(source[own]) == 0) & (np.diff(index["order"][own]) > 0)
-    astray = ~served(index[own]) | np.append(False, same & (np.diff(index["position"][own]) <= 0))
-    return ~np.isin(serial, serial[own[astray]]) | (index["order"] < 0)
+    lead, turn = index["order"] < 0, label_order(serial, index)
+    own = np.flatnonzero(~lead)
+    own = own[np.lexsort((turn[own], source[own]))]
+    labels, position = serial[own], index["position"][own]
+    follows = ~(new_values(labels) | new_values(source[own])) & new_values(turn[own])
+    astray = ~served(index)[own]
+    astray[1:] |= follows[1:] & (position[1:] <= position[:-1])
+    unplaced = labels[astray]
+    return ~np.isin(serial, unplaced[new_values(unplaced)]) | lead

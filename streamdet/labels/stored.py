@@ -100,6 +100,13 @@ class RowGroup(NamedTuple):
         return len(self.index_bytes) // INDEX.itemsize
 
 
+class Leads(NamedTuple):
+    """The lead-ins of some groups, one after the other."""
+
+    records: NDArray[np.void]  # As `with_samples` gives.
+    owner: NDArray[np.intp]  # Which of the groups each is of.
+
+
 class Verdict(NamedTuple):
     alarm: int
     group: RowGroup
@@ -132,8 +139,7 @@ class LabelStore(Protocol):
 
     def samples(self, groups: Sequence[RowGroup]) -> Floats: ...
 
-    def leads(self, groups: Sequence[RowGroup]) -> list[NDArray[np.void]]:
-        """Each one's lead-in, as `with_samples` gives."""
+    def leads(self, groups: Sequence[RowGroup]) -> Leads: ...
 
     def kinds(self) -> list[str]:
         """The names that targets have been given, but in withdrawn labels."""
@@ -165,6 +171,11 @@ def digest_of(*pieces: Any) -> bytes:
 
 def served(index: Index) -> Mask:
     return np.asarray((index["key"] != 0) & (index["version"] > 0))
+
+
+def label_order(serial: NDArray[np.int64], index: Index) -> NDArray[np.int64]:
+    """Ranks rows by their label, then within it. Rows come nearly in this order, so it is quick to sort by."""
+    return np.asarray(serial << 32 | index["order"])
 
 
 def with_samples(index: Index, X: Floats) -> NDArray[np.void]:

@@ -123,6 +123,8 @@ def _longest_runs(X: Floats, flicker: Floats) -> Floats:
     still = np.ones(X[few::step].shape, bool)
     for lag in range(few):
         still &= np.abs(X[lag + 1 :: step][: len(still)] - X[lag::step][: len(still)]) <= flicker
+        if not still.any():
+            return longest
     for feature in np.flatnonzero(still.any(axis=0)).tolist():
         longest[feature] = _runs(X[:, feature], flicker[feature]).max()
     return longest

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from streamdet.calibration.classes import Classes
 from streamdet.calibration.inputs import one_per_row
 from streamdet.calibration.labelled import Labelled
-from streamdet.calibration.runs import Series
+from streamdet.calibration.runs import Series, new_values
 from streamdet.calibration.spare import BLANK
 from streamdet.calibration.times import LATEST_TIME, as_times
 from streamdet.densities.contract import Floats, Mask
@@ -74,6 +74,8 @@ class Rows:
         return len(self.y)
 
     def __getitem__(self, rows: slice | NDArray[Any]) -> Self:
+        if isinstance(rows, slice) and rows == slice(None):
+            return self
         group, line = (None if own is None else own[rows] for own in (self.group, self.line))
         return replace(
             self,
@@ -145,7 +147,7 @@ class Rows:
         if self.group is None or not len(self):
             return np.empty(0, np.int64)
         ordered: NDArray[np.int64] = np.sort(self.group)  # Several times quicker than np.unique.
-        return ordered.compress(np.append(True, ordered[1:] != ordered[:-1]))
+        return ordered.compress(new_values(ordered))
 
     def indexes_by_source(self) -> Iterator[tuple[str, NDArray[np.intp]]]:
         for code, indexes in indexes_by(self.source):

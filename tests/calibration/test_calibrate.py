@@ -1,3 +1,4 @@
+import inspect
 import json
 import pickle
 import subprocess
@@ -10,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import streamdet
 from streamdet import StreamdetError, calibrate
 from streamdet.errors import NotEnoughData, PluginError
 
@@ -213,6 +215,13 @@ def test_folds_are_seeded_wherever_they_run():
     np.testing.assert_array_equal(pooled.held_out, calibrate(X, y, density=Toy()).held_out)
     assert (pooled.held_out != calibrate(X, y, density=Toy(), seed=1).held_out).all()
     assert (seen[-1], pooled.package) == ((20, 20), "")
+
+
+@pytest.mark.parametrize("name", [*streamdet.__all__, "open"])
+def test_every_public_name_shows_its_signature(name):
+    public = getattr(streamdet, name)
+    for own in (public, *filter(inspect.isfunction, getattr(public, "__dict__", {}).values())):
+        assert str(inspect.signature(own)).startswith("(")
 
 
 @pytest.mark.parametrize("density", ["lda", "qda"])

@@ -186,7 +186,7 @@ def test_labels_that_follow_each_other_do_not_each_store_a_lead_in(tmp_path):
         for row in X[100:]:
             detector.label(row, 0)
         book = detector._detector.labels
-        assert sum(map(len, book.store.leads(book.buffers()[None].groups()[2:]))) < 2 * (100 + 52)
+        assert len(book.store.leads(book.buffers()[None].groups()[2:]).records) < 2 * (100 + 52)
 
 
 def test_score_follows_each_source_across_blocks_and_gaps(tmp_path, monkeypatch):
