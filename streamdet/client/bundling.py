@@ -2,7 +2,7 @@
 
 The first message of a burst goes at once. The others are held until there are enough, until the link is read, or for
 `_HOLD_S`. A timer's thread sends them in that last case. It touches the socket only while something is held, so
-every other use of the socket first sends or drops what is held, under the lock.
+every other use of the socket first sends what is held, under the lock.
 """
 
 import threading
@@ -16,6 +16,7 @@ from streamdet.wire.bundles import MOST_MESSAGES, bundle
 
 _BURST_GAP_S = 0.0001
 _HOLD_S = 0.005
+_LINGER_MS = 1000  # For what was held until the link was closed.
 # Half of a sender's window: the server scores one half while the sender fills the other.
 _MOST_HELD = MOST_MESSAGES // 2
 _MOST_BYTES = 1 << 16
@@ -28,10 +29,10 @@ class BundlingLink(Link):
         self._held: list[bytes] = []
         self._held_bytes, self._sent_at = 0, 0.0
         super().__init__(context, kind, address)
+        self.socket.linger = _LINGER_MS
 
     def close(self) -> None:
-        with self._lock:
-            self._held.clear()
+        self._release()
         super().close()
 
     def send(self, frame: bytes) -> None:

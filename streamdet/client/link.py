@@ -37,7 +37,7 @@ def _close(socket: zmq.Socket[bytes], monitor: zmq.Socket[bytes]) -> None:
     if not socket.closed:
         socket.disable_monitor()
         monitor.close(0)
-        socket.close(0)
+        socket.close()
 
 
 class Link:

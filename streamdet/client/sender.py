@@ -3,13 +3,14 @@
 import os
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
 from streamdet.calibration import as_samples
+from streamdet.calibration.inputs import Samples
 from streamdet.calibration.times import as_times
 from streamdet.client.control import Closing, Decisions, checked_source
 from streamdet.client.link import Link, Unreachable
@@ -54,7 +55,7 @@ class Sender(Closing):
             self.close()
 
     def close(self) -> None:
-        """Forget whatever is unanswered."""
+        """Stop waiting for answers. What has not gone out yet gets a last second to do so."""
         self._oldest += len(self._unanswered)
         self._unanswered.clear()
         self._answers.clear()
@@ -65,15 +66,20 @@ class Sender(Closing):
         X = as_samples(X, self._features)
         times = as_times(t, len(X))
         source = checked_source(source)
-        if len(X) == 1:
-            self._post({"x": X[0].tolist()}, source, times)
-        else:
-            form = {"dtype": f"f{X.itemsize}", "features": X.shape[1]}
-            step = max(_MESSAGE_BYTES // (X.shape[1] * X.itemsize + 9), 1)
-            for start in range(0, len(X), step):
-                rows = slice(start, start + step)
-                x = X[rows].astype(f"<f{X.itemsize}", copy=False).tobytes()
-                self._post({"x": x, **form}, source, times[rows] if isinstance(times, np.ndarray) else times)
+        failure: Exception | None = None
+        for message in [_single(X, times)] if len(X) == 1 else _blocks(X, times):
+            try:
+                if len(self._unanswered) >= _WINDOW:
+                    self._drain(_WINDOW // 2)
+            except Unreachable:
+                raise
+            except Exception as error:  # It is about an earlier message, and must not cost this one.
+                if len(self._unanswered) >= _WINDOW:
+                    raise
+                failure = failure or error
+            self._post(message, source)
+        if failure:
+            raise failure
         if time.monotonic() >= self._poll_at:  # A slow feed must not wait for its window to fill.
             self.poll()
 
@@ -92,13 +98,9 @@ class Sender(Closing):
         """Wait until every sample has its decision."""
         self._drain(0)
 
-    def _post(self, message: dict[str, Any], source: str, t: float | Floats | None) -> None:
-        if len(self._unanswered) >= _WINDOW:
-            self._drain(_WINDOW // 2)
+    def _post(self, message: dict[str, Any], source: str) -> None:
         if not self._unanswered:
             self._waiting_since = time.monotonic()
-        if t is not None:
-            message["t"] = t if isinstance(t, float) else t.tolist()
         message["source"], message["run"] = source, self._run
         message["seq"] = self._seqs[source] = self._seqs.get(source, -1) + 1
         message["id"] = self._oldest + len(self._unanswered)
@@ -166,6 +168,21 @@ class Sender(Closing):
         if self._link:
             self._link.close()
         self._link = None
+
+
+def _single(X: Samples, t: float | Floats | None) -> dict[str, Any]:
+    return {"x": X[0].tolist()} if t is None else {"x": X[0].tolist(), "t": t}
+
+
+def _blocks(X: Samples, t: float | Floats | None) -> Iterator[dict[str, Any]]:
+    step = max(_MESSAGE_BYTES // (X.shape[1] * X.itemsize + 9), 1)  # A time takes 9 bytes.
+    for start in range(0, len(X), step):
+        rows = slice(start, start + step)
+        x = X[rows].astype(f"<f{X.itemsize}", copy=False).tobytes()
+        message: dict[str, Any] = {"x": x, "dtype": f"f{X.itemsize}", "features": X.shape[1]}
+        if t is not None:
+            message["t"] = t if isinstance(t, float) else t[rows].tolist()
+        yield message
 
 
 def _decisions(reply: dict[str, Any], place: int) -> Decisions:

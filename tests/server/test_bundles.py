@@ -1,7 +1,5 @@
 """Several messages in one frame: on the wire, and as the client's sender uses them."""
 
-import threading
-
 import msgpack
 import numpy as np
 import pytest
@@ -79,13 +77,32 @@ def test_the_end_of_a_burst_is_sent_with_no_further_call(shared, burst):
     np.testing.assert_allclose(scores, expected(shared, X[:10]))
 
 
-@pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
-def test_a_client_may_be_closed_while_messages_are_held(shared, burst):
-    with streamdet.connect(shared.path) as client:
-        sender = client.sender()
-        for x in X[:10]:
-            sender.send(x)
-    for timer in [thread for thread in threading.enumerate() if isinstance(thread, threading.Timer)]:
-        timer.join(5)
+def test_closing_a_client_sends_what_is_held(shared, burst, monkeypatch):
+    monkeypatch.setattr(bundling, "_HOLD_S", 1)
+    with shared.socket(zmq.SUB, "publish") as subscriber:
+        with streamdet.connect(shared.path) as client:
+            sender = client.sender()
+            for x in X[:50]:
+                sender.send(x)
+        scores = np.concatenate([scores_of(block) for block in read_blocks(subscriber, 50)])
+    np.testing.assert_allclose(scores, expected(shared, X[:50]))
     with pytest.raises(streamdet.StreamdetError, match="closed"):
         sender.flush()
+
+
+def test_a_callback_that_raises_costs_no_sample(shared):
+    got, failures = [], 0
+
+    def take(decisions):
+        got.append(decisions.score)
+        if len(got) % 100 == 0 and len(got) < 1000:
+            raise KeyError
+
+    with shared.client.sender(take) as sender:
+        for x in X:
+            try:
+                sender.send(x)
+            except KeyError:
+                failures += 1
+    assert failures == 9
+    np.testing.assert_allclose(np.concatenate(got), expected(shared, X))
