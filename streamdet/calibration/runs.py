@@ -174,7 +174,8 @@ def in_time_order(codes: NDArray[Any], t: Floats) -> Indexes:
     Times that recur may be those of two recordings, whose rows must not be shuffled together.
     """
     order = codes.argsort(kind="stable")
-    if not (np.diff(t[order]) < 0)[np.diff(codes[order]) == 0].any():
+    times = t[order]
+    if not ((times[1:] < times[:-1]) & ~new_values(codes[order])[1:]).any():
         return order
     order = np.lexsort((t, codes))
     unsure = codes[order[1:]][(np.diff(codes[order]) == 0) & ~(np.diff(t[order]) > 0)]

@@ -163,8 +163,8 @@ def _unsuperseded(key: NDArray[np.uint64], serial: NDArray[np.int64], y: Mask, f
     The newest label decides its class. Among those that agree a fair one is preferred: otherwise verdicts
     would strip a labelled interval of just the samples that alarmed.
     """
-    keep = np.ones(len(key), bool)
-    ordered = np.sort(key[key != 0])
+    keep, ordered = np.ones(len(key), bool), key[key != 0]
+    ordered.sort()
     repeated = ordered[1:][ordered[1:] == ordered[:-1]]
     if not len(repeated):
         return keep

@@ -135,10 +135,12 @@ class Screen:
         omitted = self._unexplained(source, window)
         for group in labelled:
             positions = index_of([group])["position"]
-            first, last = omitted.searchsorted([positions.min(), positions.max()])
+            if (newest := positions.max()) <= since:
+                continue
+            first, last = omitted.searchsorted([positions.min(), newest])
             # Stopping at every false alarm would not have left so long a stretch.
             unbroken = first == last and group.size * pfa > -math.log(self.policy.chance)
-            if positions.max() > since and not unbroken and not np.isin(positions, detections).any():
+            if not unbroken and not np.isin(positions, detections).any():
                 run.append(group)
         return run
 

@@ -37,7 +37,8 @@ class FeatureLimits(NamedTuple):
         nontargets = np.flatnonzero(~rows.y[order])
 
         sampled = nontargets[:: -(-len(nontargets) // _QUANTILE_ROWS)]
-        ranked = np.sort(X.take(sampled, axis=0).T.copy())
+        ranked = X.take(sampled, axis=0).T.copy()
+        ranked.sort()
         cut = ranked.shape[1] // 200
         low, centre, high = ranked[:, cut], ranked[:, ranked.shape[1] // 2], ranked[:, -1 - cut]
 

@@ -74,12 +74,16 @@ class Rows:
         return len(self.y)
 
     def __getitem__(self, rows: slice | NDArray[Any]) -> Self:
-        if isinstance(rows, slice) and rows == slice(None):
-            return self
+        if isinstance(rows, slice):
+            if rows == slice(None):
+                return self
+            X = self.X[rows]
+        else:  # These are several times quicker than indexing.
+            X = self.X.compress(rows, axis=0) if rows.dtype == bool else self.X.take(rows, axis=0)
         group, line = (None if own is None else own[rows] for own in (self.group, self.line))
         return replace(
             self,
-            X=self.X[rows],
+            X=X,
             y=self.y[rows],
             t=self.t[rows],
             source=self.source[rows],
