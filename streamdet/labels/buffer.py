@@ -70,7 +70,9 @@ class Buffer:
         kept = _still_held((classes.codes if classes else y)[rows], fair[rows], now - came[rows], method)
         self._reserve = owner[np.concatenate([replaced[-2 * capacity :], rows[~kept][-capacity:]])]
         rows = rows[kept]
-        t = np.where(index["key"] != 0, np.minimum(index["t"], came), -np.inf)
+        timed: Mask = index["key"] != 0
+        t: Floats = np.minimum(index["t"], came)
+        t[~timed] = -np.inf
         self._rows = rows = rows[_by_time(t[rows], was_served[rows], source[rows])]
 
         self._owner = owner[rows]

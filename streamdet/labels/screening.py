@@ -9,11 +9,12 @@ The opposite is as bad: non-targets that were labelled because they did not alar
 
 import math
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from streamdet.calibration import Calibration
+from streamdet.calibration import Calibration, Rate
 from streamdet.calibration.classes import TARGET
 from streamdet.densities.contract import Floats, Mask
 from streamdet.labels.stored import Index, LabelState, LabelStore, RowGroup, index_of
@@ -242,7 +243,8 @@ class Screen:
         if passed < 1 or 2 * len(_ordinals(rows, feed)) <= len(rows):
             return False
         level = calibration.levels[min(passed, len(calibration.levels)) - 1]
-        by_kind = calibration.detections_by_kind(level.threshold) or {TARGET: level.detections}
+        by_kind: Mapping[str, Rate | None] = calibration.detections_by_kind(level.threshold)
+        by_kind = by_kind or {TARGET: level.detections}
         rates = [(by_kind.get(group.kind or TARGET), group.size) for group in batch]
         return math.prod(rate.interval[1] ** size for rate, size in rates if rate) < self.policy.chance
 

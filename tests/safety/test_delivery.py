@@ -66,7 +66,8 @@ def scripted(messages, answered):
         for peer, frame in (received[index] for index in answered):
             message = msgpack.unpackb(frame)
             reply = {"score": np.array(message["x"]).tobytes(), "level": b"\0", "version": 1, "pfa": [0.1]}
-            router.send_multipart([peer, msgpack.packb(reply | {"source": [""], "id": message["id"]})])
+            reply |= {"source": [""], "rows": [1], "id": message["id"]}
+            router.send_multipart([peer, msgpack.packb(reply)])
 
     with zmq.Context() as context, context.socket(zmq.ROUTER) as router, ThreadPoolExecutor(1) as thread:
         router.rcvtimeo = 30_000
