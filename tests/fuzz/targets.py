@@ -195,10 +195,11 @@ def version(data):
         loaded = packing.unpack(manifest.replace(_NAMES[0], packing._name(record)), blobs.get)
     except StreamdetError:
         return
+    if loaded.unusable:  # It opens, so that it can be recalibrated, and refuses to score.
+        return
     X = _use(loaded.calibration())
-    assert VersionScorer(loaded)(X, np.zeros(3), np.zeros(3, int), np.zeros(1, int), Recall())[2].shape == (
-        3,
-    )
+    *_, detected = VersionScorer(loaded)(X, np.zeros(3), np.zeros(3, int), np.zeros(1, int), Recall())
+    assert detected.shape == (3,)
     json.dumps(loaded.alarms(None), allow_nan=False)
 
 
