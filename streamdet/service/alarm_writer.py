@@ -13,7 +13,7 @@ from streamdet.stream.episodes import Changes, merged
 from streamdet.stream.history import History
 
 encode = msgspec.msgpack.Encoder().encode
-_MOST_WAITING = 8000  # Raises and clears. Past this scoring waits, and with it the senders.
+_MOST_WAITING = 2000  # Raises and clears. Past this scoring waits, and with it the senders.
 _MOST_UNSTORED = 10_000
 _RETRY_S = 1.0
 BUSY_S = 0.01

@@ -125,7 +125,7 @@ def measure(size, seconds, rows):
                 server_mb[fifth] = max(server_mb[fifth], process.memory_info().rss / MEGABYTE)
                 with suppress(psutil.NoSuchProcess):
                     for child in process.children():
-                        if "streamdet.service.job" in child.cmdline():
+                        if "streamdet.service.worker" in child.cmdline():
                             worker_mb = max(worker_mb, child.memory_info().rss / MEGABYTE)
                 time.sleep(0.1)
             labels.result()
