@@ -49,7 +49,7 @@ class Buffer:
         self.source_names = tuple(codes)
         self._sizes = np.fromiter(map(len, indexes), np.intp) // INDEX.itemsize
         owner = np.arange(len(groups)).repeat(self._sizes)  # Each row's group.
-        serial, y = np.array(serials, np.int64).take(owner), np.array(targets, bool).take(owner)
+        y = np.array(targets, bool).take(owner)
         fair = np.fromiter(map(LabelState.FAIR.__eq__, states), bool).take(owner)
         source = np.fromiter(map(codes.__getitem__, sources), np.int32).take(owner)
         classes = None
@@ -57,23 +57,21 @@ class Buffer:
             classes = Classes.named(
                 [kind or TARGET * own for kind, own in zip(kinds, targets, strict=True)], owner
             )
-        came = np.array(received, float).take(owner)
+        # These two are by group. They are spread over the rows only for a moment, which keeps the server small.
+        serial, came = np.array(serials, np.int64), np.array(received, float)
 
-        was_served = served(index)
-        # A row that was never served came with its label, just before the sample that was then next.
-        arrival = np.where(was_served, index["position"], np.array(heads).take(owner) - 0.5)
-        rows = np.lexsort((label_order(serial, index), arrival))
+        rows = _by_arrival(index, serial.take(owner), np.array(heads).take(owner))
         replaced = rows[:0]
         if len(set(serials)) > 1:
-            stands = _unsuperseded(index["key"], serial, y, fair)[rows]
+            stands = _unsuperseded(index["key"], serial.take(owner), y, fair)[rows]
             rows, replaced = rows[stands], rows[~stands]
-        kept = _still_held((classes.codes if classes else y)[rows], fair[rows], now - came[rows], method)
+        kept = _still_held(
+            (classes.codes if classes else y)[rows], fair[rows], (now - came).take(owner[rows]), method
+        )
         self._reserve = owner[np.concatenate([replaced[-2 * capacity :], rows[~kept][-capacity:]])]
         rows = rows[kept]
-        timed: Mask = index["key"] != 0
-        t: Floats = np.minimum(index["t"], came)
-        t[~timed] = -np.inf
-        self._rows = rows = rows[_by_time(t[rows], was_served[rows], source[rows])]
+        t = np.where(index["key"][rows] != 0, np.minimum(index["t"][rows], came.take(owner[rows])), -np.inf)
+        self._rows = rows = rows[_by_time(t, served(index)[rows], source[rows])]
 
         self._owner = owner[rows]
         self.index: Index = index.take(rows)
@@ -130,6 +128,11 @@ def newest_of_each_kind(kinds: NDArray[Any], capacity: int) -> NDArray[np.intp]:
     shares = (capacity - (sizes.cumsum() - sizes)) // np.arange(len(sizes), 0, -1)
     share = max(int(shares[(sizes > shares).argmax()]), 1)
     return np.sort(np.concatenate([own[-share:] for own in members]))
+
+
+def _by_arrival(index: Index, serial: NDArray[np.int64], head: NDArray[np.int64]) -> NDArray[np.intp]:
+    """A row that was never served came with its label, just before the sample at `head`, which was then next."""
+    return np.lexsort((label_order(serial, index), np.where(served(index), index["position"], head - 0.5)))
 
 
 def _still_held(kinds: NDArray[Any], fair: Mask, age_s: Floats, method: Method) -> Mask:
