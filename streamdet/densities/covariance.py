@@ -142,6 +142,7 @@ def estimate(
 
 def _triangular_inverse(R: Floats) -> Floats:
     """By halves, since `inv` works as hard on the zeros. No scaling of the columns disturbs it."""
+    # Not scipy's `dtrtri`: it wakes a second BLAS, whose threads then slow a wide fit by up to a half.
     if len(R) <= PANEL:
         return np.linalg.inv(R)
     inverse, half = np.zeros(R.shape), len(R) // 2

@@ -66,8 +66,7 @@ class Pooled:
             E = means(folds.basis, folds.s)
             V = np.linalg.solve(folds.W.matrices, E)
             A = folds.basis @ (V[:, :, 1:] - V[:, :, :1])
-            ratios = stack @ A
-            ratios -= own.mean[None] @ A
+            ratios = (stack - own.mean) @ A  # Centred first, or a large offset would cost digits.
         else:
             E = means(self.covariance.whitener, folds.Z.sum(axis=1))
             V = E + folds.Z.mT @ np.linalg.solve(folds.M.matrices, folds.Z @ E)

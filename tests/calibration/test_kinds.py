@@ -32,6 +32,15 @@ def test_holding_rows_out_of_a_pooled_fit_is_refitting_without_them(k, shrinkage
         np.testing.assert_allclose(pooled.held_out(label, k), np.vstack(plainly), atol=1e-7)
 
 
+@pytest.mark.parametrize("k", [2, 16])
+def test_a_large_offset_costs_a_pooled_fits_held_out_scores_no_digits(k):
+    rng = np.random.default_rng(k)
+    # Eighths, in classes of 2**n rows: the rows and their means are then exact on the offset too.
+    classes = [np.round(8 * rng.normal(i, 1, (n, 5))) / 8 for i, n in enumerate((128, 32, 32))]
+    near, far = (Pooled.fit([own + offset for own in classes]) for offset in (0, 2.0**36))
+    np.testing.assert_allclose(far.held_out(0, k), near.held_out(0, k), atol=1e-10)
+
+
 def test_one_kind_scores_as_plain_targets_do():
     X, names = faults(0, 3000, kinds=("leak",))
     named, plain = streamdet.calibrate(X, names, normal="ok"), streamdet.calibrate(X, names != "ok")
