@@ -15,6 +15,7 @@ from streamdet.calibration.times import LATEST_TIME
 from streamdet.densities.contract import Floats
 from streamdet.errors import StreamdetError
 from streamdet.model.limits import MAX_NAME_LENGTH
+from streamdet.wire.doubles import DoubleLists
 
 PROTOCOL_VERSION = 1
 MAX_MESSAGE_BYTES = 1 << 20
@@ -29,6 +30,8 @@ DECODING_ERRORS = (msgspec.MsgspecError, ValueError, RecursionError)
 
 _DTYPES: dict[str, np.dtype[Any]] = {"f4": np.dtype("<f4"), "f8": np.dtype("<f8")}
 _NOTHING = memoryview(b"")
+_BURST = 16  # Fewer messages are read sooner one by one.
+_RETRY_AFTER = 32  # Bursts, once one was not all plain.
 _HINTS = {
     "t": "t is Unix time in seconds, not milliseconds.",
     "v": f"This server speaks version {PROTOCOL_VERSION} of the protocol.",
@@ -46,6 +49,18 @@ class Message(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True, gc
     t: Time | list[Time] | None = None
     id: msgspec.Raw = msgspec.Raw()  # Echoed without being decoded.
     v: Literal[1] = 1
+
+
+class _Plain(Message):
+    """The commonest message. These types leave nothing to check but its sizes, and that x is float64 values."""
+
+    x: msgspec.Raw  # type: ignore[assignment]
+    features: None = None
+    run: int | Name | None = None
+    t: Time | None = None
+
+
+_decode_plain = msgspec.msgpack.Decoder(_Plain).decode
 
 
 class _Identified(msgspec.Struct):
@@ -93,12 +108,30 @@ class Decoder:
     def __init__(self, features: Sequence[str], format: str = "msgpack") -> None:
         self._features = tuple(features)
         self._decode = (msgspec.json if format == "json" else msgspec.msgpack).Decoder(Message).decode
+        self._doubles, self._plain_in = DoubleLists(len(features)), 0
         self._pack = struct.Struct(f"{len(features)}d").pack  # Checks the count and the types as it converts.
         self._named = itemgetter(*features) if len(features) > 1 else lambda x: (x[features[0]],)
         self._columns = lru_cache(64)(self._columns_of)
 
     def decode(self, frames: Sequence[bytes]) -> tuple[Batch, dict[int, StreamdetError]]:
         """The good messages, and the error for each other frame by its index."""
+        if len(frames) >= _BURST:
+            if not self._plain_in and (batch := self._all_plain(frames)):
+                return batch, {}
+            self._plain_in = (self._plain_in - 1) % _RETRY_AFTER
+        return self._one_by_one(frames)
+
+    def _all_plain(self, frames: Sequence[bytes]) -> Batch | None:
+        if max(map(len, frames)) > min(self._doubles.size + MAX_ID_BYTES, MAX_MESSAGE_BYTES):
+            return None
+        try:
+            messages: list[Any] = list(map(_decode_plain, frames))
+        except DECODING_ERRORS:
+            return None
+        rows = self._doubles.rows([message.x for message in messages])
+        return Batch(messages, rows, True) if rows else None
+
+    def _one_by_one(self, frames: Sequence[bytes]) -> tuple[Batch, dict[int, StreamdetError]]:
         decode, pack, count = self._decode, self._pack, len(self._features)
         messages: list[Message] = []
         blocks: list[Any] = []

@@ -36,6 +36,7 @@ MESSAGES = [
     {"x": {"a": 1.5, "b": None}, "run": 5},
     {"x": [[1, 2], [None, 4.5]], "t": [1.0, 2.0], "features": ["b", "a"]},
     {"x": [1, 2]},
+    {"x": [1.5, -2.0], "source": "pump", "seq": 7, "run": 5, "t": 1.7e9, "id": 1},
 ]
 BINARY = [{"x": bytes(16), "dtype": dtype, "features": 2} for dtype in ("f4", "f8")]
 REQUESTS = [
@@ -135,6 +136,9 @@ def samples_msgpack(data):
     _check_batch(batch, errors)
     if errors:
         error_reply(errors[0], id_of(data))
+    if burst := _MSGPACK._all_plain([data, data]):
+        assert not errors or data.count(b"x") > 1  # A burst reads only the last of two keys "x".
+        assert errors or burst.blocks == batch.blocks * 2
 
 
 def bundles(data):

@@ -85,6 +85,40 @@ def test_every_form_of_a_sample_decodes_alike_beside_any_neighbour(rows, junk):
     np.testing.assert_array_equal(batch.samples(), np.tile(X, (6, 1)))
 
 
+@pytest.mark.parametrize("features", [1, 2, 15, 16, 300])
+def test_a_burst_decodes_as_its_messages_do_alone(features):
+    chance, names = random.Random(features), list(map(str, range(features)))
+    X = np.frombuffer(chance.randbytes(8 * 20 * features)).reshape(20, -1)
+    plain = [{"x": x, "source": "p", "seq": 3, "run": "r", "t": 1.5, "id": 7} for x in X.tolist()]
+    x = plain[0]["x"]
+    # The last has the size of a plain x, and other tags.
+    others = [x[1:], [*x, 1.0], [None, *x[1:]], [x], dict(zip(names, x, strict=True)), [2**40, *x[1:]]]
+    changes = [
+        {"id": bytes(1100)},
+        {"run": True},
+        {"run": "r" * 257},
+        {"t": [1.0]},
+        {"features": names[::-1]},
+    ]
+    odd = [msgpack.packb(plain[0] | change) for change in (*changes, *({"x": other} for other in others))]
+    frames = list(map(msgpack.packb, plain))
+    assert Decoder(names)._all_plain(frames).samples().tobytes() == X.tobytes()
+
+    def said(batch):
+        fields = [(m.source, m.seq, m.run, m.t, bytes(m.id)) for m in batch.messages]
+        return list(zip(fields, map(bytes, batch.blocks), strict=True))
+
+    for frame in (*odd, *mutants(frames, 100)):
+        burst = frames.copy()
+        burst.insert(chance.randrange(len(burst) + 1), frame)
+        batch, errors = Decoder(names).decode(burst)
+        alone = [Decoder(names).decode([frame]) for frame in burst]
+        assert said(batch) == [message for own, _ in alone for message in said(own)]
+        assert {i: str(error) for i, error in errors.items()} == {
+            i: str(own[0]) for i, (_, own) in enumerate(alone) if own
+        }
+
+
 @seeded
 @given(
     st.lists(st.none() | st.tuples(st.sampled_from("pq"), st.integers(1, 2), st.integers(0, 8)), max_size=40)
