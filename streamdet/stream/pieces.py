@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from streamdet.calibration.runs import Indexes
 from streamdet.densities.contract import Floats, Mask
 from streamdet.stream.history import Codes
-
-type Indexes = NDArray[np.intp]
 
 _LONGEST = 32
 
@@ -70,7 +69,9 @@ def cut(X: NDArray[Any], t: Floats, codes: Codes) -> Pieces:
 
 def run_edges(codes: Codes) -> Indexes:
     """Where each run of one code starts, and then where the last one stops."""
-    return np.flatnonzero(np.concatenate([[True], codes[1:] != codes[:-1], [True]]))
+    edges = np.ones(len(codes) + 1, bool)
+    np.not_equal(codes[1:], codes[:-1], out=edges[1:-1])
+    return edges.nonzero()[0]
 
 
 def _split(starts: Indexes, stops: Indexes) -> tuple[Indexes, Indexes]:

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from streamdet.calibration.runs import Indexes, Runs
 from streamdet.densities.contract import Floats
+from streamdet.stream.pieces import run_edges
 
 
 class Recall:
@@ -21,8 +22,9 @@ class Recall:
 
     def runs(self, codes: NDArray[Any], t: Floats, gap_s: float | Floats) -> Runs:
         """For the next samples, in which each source's are together. Use it once for each of the model's values."""
-        heads = first_of_each(codes)
-        sources, lasts = codes[heads].astype(np.intp), np.concatenate([heads[1:], [len(codes)]]) - 1
+        edges = run_edges(codes)
+        heads, lasts = edges[:-1], edges[1:] - 1
+        sources = codes[heads].astype(np.intp)
         if (top := int(sources.max())) >= len(self._seen):
             self._t, self._seen = _with_room(self._t, top), _with_room(self._seen, top)
         steps = np.empty(len(t))
@@ -95,13 +97,6 @@ class _Continued(Runs):
         tails[self._sources[run], (self.before[run] + place) % depth] = values.take(
             self.firsts[run] + place, axis=0
         )
-
-
-def first_of_each(codes: NDArray[Any]) -> Indexes:
-    """Where each stretch of one code starts."""
-    starts = np.ones(len(codes), bool)
-    np.not_equal(codes[1:], codes[:-1], out=starts[1:])
-    return starts.nonzero()[0]
 
 
 def _with_room(array: NDArray[Any], code: int) -> NDArray[Any]:

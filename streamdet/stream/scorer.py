@@ -18,7 +18,8 @@ from streamdet.errors import StreamdetError
 from streamdet.model.rows import indexes_by
 from streamdet.model.version import Version
 from streamdet.stream.history import Levels
-from streamdet.stream.recall import Recall, first_of_each
+from streamdet.stream.pieces import run_edges
+from streamdet.stream.recall import Recall
 
 _RETRIES = 64  # Calls spent on finding the samples that a density fails on, so that it spares the rest.
 
@@ -37,7 +38,7 @@ class _Batch:
 def _by_source(batch: _Batch, usable: Mask, score: Callable[[_Batch], Floats]) -> Floats:
     """Score the usable samples with each source's together, as they often are already."""
     codes = batch.codes
-    heads = codes[first_of_each(codes)]
+    heads = codes[run_edges(codes)[:-1]]
     if usable.all() and np.bincount(heads).max() == 1:
         return score(batch)
     scores, rows = np.full(len(codes), np.nan), np.flatnonzero(usable)
