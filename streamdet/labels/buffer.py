@@ -5,7 +5,6 @@ rolling back brings back the rows that it pushed out.
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
 from itertools import compress
 from typing import Any
 
@@ -22,9 +21,9 @@ from streamdet.labels.stored import (
     LabelState,
     LabelStore,
     RowGroup,
-    index_of,
     label_order,
     served,
+    shared_index,
 )
 from streamdet.model.rows import Rows, indexes_by
 from streamdet.model.settings import Method
@@ -40,42 +39,44 @@ class Buffer:
     What is newest goes by arrival here, of the sample or else of its label, so no sender's clock can keep a row out.
     """
 
-    def __init__(self, groups: Sequence[RowGroup], method: Method, now: float) -> None:
-        self._groups, index, capacity = groups, index_of(groups), method.buffer.rows
+    def __init__(self, groups: list[RowGroup], method: Method, now: float) -> None:
+        """This is the server's largest piece of work, so few values are spread over all rows at any one time."""
+        self._groups, index, capacity = groups, shared_index(groups), method.buffer.rows
         numbers, serials, sources, targets, states, received, _, heads, indexes, kinds = (
             list(zip(*groups, strict=True)) or [()] * 10
         )
         codes = {name: code for code, name in enumerate(dict.fromkeys(sources))}
         self.source_names = tuple(codes)
         self._sizes = np.fromiter(map(len, indexes), np.intp) // INDEX.itemsize
+        serial, came = np.array(serials, np.int64), np.array(received, float)
+        rows = _by_arrival(index, serial, np.array(heads, float), self._sizes)
         owner = np.arange(len(groups)).repeat(self._sizes)  # Each row's group.
         y = np.array(targets, bool).take(owner)
         fair = np.fromiter(map(LabelState.FAIR.__eq__, states), bool).take(owner)
-        source = np.fromiter(map(codes.__getitem__, sources), np.int32).take(owner)
         classes = None
         if any(kinds):
             classes = Classes.named(
                 [kind or TARGET * own for kind, own in zip(kinds, targets, strict=True)], owner
             )
-        # These two are by group. They are spread over the rows only for a moment, which keeps the server small.
-        serial, came = np.array(serials, np.int64), np.array(received, float)
 
-        rows = _by_arrival(index, serial.take(owner), np.array(heads).take(owner))
         replaced = rows[:0]
         if len(set(serials)) > 1:
-            stands = _unsuperseded(index["key"], serial.take(owner), y, fair)[rows]
+            stands = _unsuperseded(index["key"], serial, owner, y, fair)[rows]
             rows, replaced = rows[stands], rows[~stands]
         kept = _still_held(
             (classes.codes if classes else y)[rows], fair[rows], (now - came).take(owner[rows]), method
         )
         self._reserve = owner[np.concatenate([replaced[-2 * capacity :], rows[~kept][-capacity:]])]
         rows = rows[kept]
-        t = np.where(index["key"][rows] != 0, np.minimum(index["t"][rows], came.take(owner[rows])), -np.inf)
-        self._rows = rows = rows[_by_time(t, served(index)[rows], source[rows])]
+        owner = owner[rows]
+        source = np.fromiter(map(codes.__getitem__, sources), np.int32).take(owner)
+        t = np.where(index["key"][rows] != 0, np.minimum(index["t"][rows], came.take(owner)), -np.inf)
+        order = _by_time(t, served(index)[rows], source)
+        self._rows = rows = rows[order]
 
-        self._owner = owner[rows]
+        self._owner = owner[order]
         self.index: Index = index.take(rows)
-        self.y, self.fair, self.source = y[rows], fair[rows], source[rows]
+        self.y, self.fair, self.source = y[rows], fair[rows], source[order]
         self.classes = classes and classes[rows]
         self.group = np.array(numbers, np.int64).take(self._owner)
 
@@ -109,7 +110,7 @@ class Buffer:
         return [self._groups[owner] for owner in np.flatnonzero(np.bincount(owners)).tolist()]
 
 
-def buffers(groups: Sequence[RowGroup], method: Method, now: float) -> dict[Scope, Buffer]:
+def buffers(groups: list[RowGroup], method: Method, now: float) -> dict[Scope, Buffer]:
     """The one shared buffer, or each source's."""
     if not method.calibration.per_source:
         return {None: Buffer(groups, method, now)}
@@ -130,9 +131,13 @@ def newest_of_each_kind(kinds: NDArray[Any], capacity: int) -> NDArray[np.intp]:
     return np.sort(np.concatenate([own[-share:] for own in members]))
 
 
-def _by_arrival(index: Index, serial: NDArray[np.int64], head: NDArray[np.int64]) -> NDArray[np.intp]:
-    """A row that was never served came with its label, just before the sample at `head`, which was then next."""
-    return np.lexsort((label_order(serial, index), np.where(served(index), index["position"], head - 0.5)))
+def _by_arrival(
+    index: Index, serials: NDArray[np.int64], heads: Floats, sizes: NDArray[np.intp]
+) -> NDArray[np.intp]:
+    """A row that was never served came with its label, just before the sample that was then next."""
+    order, arrival = label_order(serials.repeat(sizes), index), (heads - 0.5).repeat(sizes)
+    np.copyto(arrival, index["position"], where=served(index))
+    return np.lexsort((order, arrival))
 
 
 def _still_held(kinds: NDArray[Any], fair: Mask, age_s: Floats, method: Method) -> Mask:
@@ -162,7 +167,9 @@ def _by_time(t: Floats, was_served: Mask, source: NDArray[np.int32]) -> NDArray[
     return when.argsort(kind="stable")
 
 
-def _unsuperseded(key: NDArray[np.uint64], serial: NDArray[np.int64], y: Mask, fair: Mask) -> Mask:
+def _unsuperseded(
+    key: NDArray[np.uint64], serials: NDArray[np.int64], owner: NDArray[np.intp], y: Mask, fair: Mask
+) -> Mask:
     """Count a sample once however many labels cover it.
 
     The newest label decides its class. Among those that agree a fair one is preferred: otherwise verdicts
@@ -174,9 +181,9 @@ def _unsuperseded(key: NDArray[np.uint64], serial: NDArray[np.int64], y: Mask, f
     if not len(repeated):
         return keep
     rows = np.flatnonzero(np.isin(key, repeated))
-    rows = rows[np.lexsort((-serial[rows], key[rows]))]
+    rows = rows[np.lexsort((-serials[owner[rows]], key[rows]))]
     _, first, group = np.unique(key[rows], return_index=True, return_inverse=True)
     agrees = y[rows] == y[rows[first]][group]
-    rank = np.where(agrees, serial[rows] + fair[rows] * serial.max(), -1)
+    rank = np.where(agrees, serials[owner[rows]] + fair[rows] * serials.max(), -1)
     keep[rows] = rank == np.maximum.reduceat(rank, first)[group]
     return keep

@@ -15,6 +15,7 @@ from streamdet.model.rows import Rows, indexes_by
 from streamdet.stream.history import Positions
 
 VERDICT_PREFIX = "alarm-"  # Before the alarm's id, in the label's.
+_LARGE_BYTES = 4096
 
 type Index = NDArray[np.void]
 INDEX = np.dtype(
@@ -92,7 +93,7 @@ class RowGroup(NamedTuple):
     received: float
     changed: int  # The store's count of label changes when its state was last set.
     head: int  # The history's, when it was received.
-    index_bytes: bytes
+    index_bytes: bytes | memoryview
     kind: str = ""  # Of targets that were given one.
 
     @property
@@ -186,3 +187,14 @@ def with_samples(index: Index, X: Floats) -> NDArray[np.void]:
 
 def index_of(groups: Iterable[RowGroup]) -> Index:
     return np.frombuffer(b"".join([group.index_bytes for group in groups]), INDEX)
+
+
+def shared_index(groups: list[RowGroup]) -> Index:
+    """`index_of`, without keeping the rows twice: each large group in the list gives way to one that points into it."""
+    index, stop = index_of(groups), 0
+    data = index.view(np.uint8).data
+    for place, group in enumerate(groups):
+        start, stop = stop, stop + len(group.index_bytes)
+        if stop - start > _LARGE_BYTES:
+            groups[place] = group._replace(index_bytes=data[start:stop])
+    return index
