@@ -2,15 +2,21 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterator
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Executor, Future
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from streamdet.errors import StreamdetError
 
 if TYPE_CHECKING:
     from concurrent.futures import ProcessPoolExecutor
+    from multiprocessing.connection import Connection
+
+_MOST_SHARES = 4  # With more, reading and storing would take most of the time anyway.
+_FEWEST_IN_A_SHARE = 50  # They pay for a fork, and one fit's memory is then small beside all their rows.
 
 
 class LocalProcesses(Executor):
@@ -39,6 +45,42 @@ class LocalProcesses(Executor):
         if kind is not None and self._pool is not None:
             self._pool.kill_workers()
         self.shutdown()
+
+
+def forked_map[Item, Result](function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """As `map`, shared with forks of this process, which read the items in place. Only results are copied.
+
+    The process must hold no socket or lock. `function` must need no other thread, since a fork has none.
+    """
+    shares = min(os.process_cpu_count() or 1, _MOST_SHARES, len(items) // _FEWEST_IN_A_SHARE)
+    if shares < 2 or sys.platform != "linux":  # The libraries of macOS do not survive a fork.
+        return list(map(function, items))
+    from multiprocessing import get_context
+
+    def send_share(first: int, sender: Connection) -> None:
+        _prepare_worker()
+        sender.send(list(map(function, items[first::shares])))
+
+    context, receivers = get_context("fork"), {}
+    ordered: list[Any] = [None] * len(items)
+    with ExitStack() as stack:
+        for first in range(1, shares):
+            # Not a pool, whose one pipe waits for ever for a process that died while writing to it.
+            receivers[first], sender = context.Pipe(duplex=False)
+            stack.enter_context(receivers[first])
+            fork = context.Process(target=send_share, args=(first, sender))
+            with sender, warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+                fork.start()  # It warns of any other thread, even one that only waits.
+            stack.callback(fork.join)
+            stack.callback(fork.kill)
+        ordered[::shares] = map(function, items[::shares])
+        try:
+            for first, receiver in receivers.items():
+                ordered[first::shares] = receiver.recv()
+        except EOFError, OSError:
+            death = "A process died while fitting: it crashed or ran out of memory."
+            raise StreamdetError(death, "worker") from None
+    return ordered
 
 
 def _prepare_worker() -> None:

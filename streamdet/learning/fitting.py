@@ -1,10 +1,10 @@
 """From labelled rows to a deployment that is ready to serve."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -25,6 +25,8 @@ from streamdet.model.version import Scope
 from streamdet.policy import POLICY, Policy
 from streamdet.text import quoted
 
+type Mapper = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
+
 
 @dataclass(frozen=True)
 class Fitter:
@@ -37,6 +39,7 @@ class Fitter:
     known: Mapping[Scope, Known] = field(default_factory=dict)
     normal: str | None = None  # The name of the non-targets, if the targets have kinds.
     dead: tuple[int, ...] = ()  # Features to do without, besides the retired ones.
+    forked_map: Mapper | None = None  # If this process may fork, to share a fleet's fits between the cores.
 
     @cached_property
     def ignored(self) -> tuple[int, ...]:

@@ -58,7 +58,12 @@ def fit_fleet(
         wanted = [(source, rows) for source, rows in wanted if source not in borrowers]
     shared = replace(fitter, executor=None, progress=None), lender
     items = [(source, rows, source in borrowers) for source, rows in wanted]
-    results = parallel.run(_fit_source, shared, items, fitter.executor, fitter.progress)
+    # A plugin may rely on threads, which a fork lacks, or have models that cannot be sent back.
+    built_in = find(fitter.method.calibration.density).package == "streamdet"
+    if fitter.forked_map and built_in and not fitter.executor:
+        results = fitter.forked_map(partial(_fit_source, shared), items)
+    else:
+        results = parallel.run(_fit_source, shared, items, fitter.executor, fitter.progress)
     return fitted | {source: result for (source, _), result in zip(wanted, results, strict=True)}
 
 

@@ -18,7 +18,7 @@ from streamdet.calibration.walk import Choice
 from streamdet.errors import StreamdetError
 from streamdet.labels.buffer import Buffer
 from streamdet.labels.screening import ADVICE
-from streamdet.learning.fitting import Fitter
+from streamdet.learning.fitting import Fitter, Mapper
 from streamdet.learning.recalibration import Proposal, Recalibration
 from streamdet.learning.repairs import Known
 from streamdet.learning.schedule import has_news, newly_set_aside
@@ -114,7 +114,9 @@ def _rolling(fitter: Fitter, scheduler: str, executor: Executor | None) -> Itera
         yield replace(fitter, rolling=True, executor=chosen)
 
 
-def run(detector: Detector, job: Job, executor: Executor | None = None) -> Result:
+def run(
+    detector: Detector, job: Job, executor: Executor | None = None, forked_map: Mapper | None = None
+) -> Result:
     store, serving = detector.store, detector.version
     offered = None if job.calibration is None else codec.loads(job.calibration)
     lead = _reach(serving, job.method, offered)
@@ -135,7 +137,12 @@ def run(detector: Detector, job: Job, executor: Executor | None = None) -> Resul
     }
     rows = {scope: _filled(serving, scope, own) for scope, own in rows.items()}
     fitter = Fitter(
-        serving.features, job.method, policy=detector.policy, known=known, normal=store.settings.data.normal
+        serving.features,
+        job.method,
+        policy=detector.policy,
+        known=known,
+        normal=store.settings.data.normal,
+        forked_map=forked_map,
     )
     if job.outages:
         with _rolling(fitter, job.scheduler, executor) as fitter:

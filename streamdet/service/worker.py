@@ -14,6 +14,7 @@ from pathlib import Path
 
 import msgspec
 
+from streamdet.calibration.cluster import forked_map
 from streamdet.errors import PluginError, StreamdetError
 from streamdet.folder.layout import Folder
 from streamdet.folder.store import open_store
@@ -92,7 +93,7 @@ def in_folder(folder: Folder, write: bool) -> Iterator[Detector]:
 def _attempt(folder: str, job: Job) -> _Sent:
     try:
         with open_store(Folder(folder), write=False, anchors=True) as store:
-            result = run(Detector(store), job)
+            result = run(Detector(store), job, forked_map=forked_map)
         packed = packing.pack(result.proposal.version) if result.proposal.version else None
         return result.proposal.reason, result.proposal.evidence, result.changes, packed
     except StreamdetError as error:
