@@ -11,6 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 BLOCK = 2**16  # Whitened values computed at once: half a megabyte.
+FEWEST_ROWS = 128  # In a block.
 # EM stops as scikit-learn's GaussianMixture does.
 MOST_STEPS = 100
 LEAST_GAIN = 1e-3  # In the mean log density.
@@ -57,7 +58,7 @@ class Blocks:
     def __init__(self, X: np.ndarray, components: int, centre: np.ndarray | None = None) -> None:
         n, d = X.shape
         self._X, self._centre = X, 0.0 if centre is None else centre[:, None]
-        self._step = min(max(128, BLOCK // (components * d)), max(n, 1))
+        self._step = min(max(FEWEST_ROWS, BLOCK // (components * d)), max(n, 1))
         self._u, self._room = np.ones((d + 1, self._step)), np.empty(components * (d + 1) * self._step)
 
     def __iter__(self) -> Iterator[tuple[slice, np.ndarray]]:
@@ -92,8 +93,11 @@ def log_sum_exp(terms: np.ndarray) -> np.ndarray:
     return top + np.log(np.exp(terms, out=terms).sum(axis=0))
 
 
+@np.errstate()  # It puts the size of the buffers back.
 def fit_em(z: np.ndarray, clusters: np.ndarray, centres: np.ndarray, ridge: float) -> Gaussians:
     """Expectation-maximisation. It starts from each sample's cluster, an index into their `centres`."""
+    # With larger buffers, numpy copies a block's rows through them, and makes them anew for each call.
+    np.setbufsize(FEWEST_ROWS)
     blocks, each = Blocks(z, len(centres)), np.arange(len(centres))[:, None]
     moments = sum(blocks.moments(u, clusters[rows] == each, centres) for rows, u in blocks)
     gaussians, fit = Gaussians.of(moments, centres, ridge), -np.inf
