@@ -5,13 +5,14 @@ from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from streamdet.calibration.rates import TAIL, Rate, effective_size, highest
 from streamdet.calibration.tail import FEWEST_SCORES, FURTHEST, extrapolated
+from streamdet.densities.columns import EPS32
 from streamdet.densities.contract import Floats
 from streamdet.errors import NotEnoughData, StreamdetError
 
@@ -20,6 +21,18 @@ MAX_LEVELS = 127  # A sample's level travels as an int8.
 MIN_PFA = 1e-15
 _NUDGE = 1 + 1e-12  # 100 * 0.29 is 28.999999999999996, and must count as 29.
 _SUMMING = 1e-7  # Float64 sums in another order differ by less than this share of the float32 bound.
+
+
+class Rounding(NamedTuple):
+    """Bounds on how far a score moves."""
+
+    summing: float  # When it is summed in another order, in float64.
+    float32: float  # When its sample is sent, or summed, as float32.
+
+    @classmethod
+    def of(cls, size: float) -> Rounding:
+        """For a sum of terms whose sizes add up to `size`."""
+        return cls(_SUMMING * EPS32 * size, EPS32 * size)
 
 
 @dataclass(frozen=True)
@@ -102,14 +115,14 @@ def find_levels(
     nontarget_sources: ArrayLike | None = None,
     target_sources: ArrayLike | None = None,
     target_served: Floats | None = None,
-    rounding: Callable[[int], float] | None = None,
+    rounding: Callable[[int], Rounding] | None = None,
     memory: int = 0,
     extrapolate: bool = False,
 ) -> tuple[Level, ...]:
     """The levels, loosest first, from finite scores in time order.
 
     `nontarget_served` and `target_served` are the served model's scores of the same rows. `rounding(i)`
-    bounds how far float32 can move non-target i's score (see `Scorer.rounding`); without it the bound is
+    bounds how far rounding can move non-target i's score (see `Scorer.rounding`); without it the bound is
     taken from the size of the scores, which is too small for features on a large offset.
     """
     n, targets = len(nontarget_held_out), len(target_held_out)
@@ -156,7 +169,7 @@ class _Scores:
     """The non-targets' scores from row `start` on, sorted."""
 
     def __init__(
-        self, held_out: Floats, served: Floats, start: int, rounding: Callable[[int], float] | None
+        self, held_out: Floats, served: Floats, start: int, rounding: Callable[[int], Rounding] | None
     ) -> None:
         self.held_out, self.served = np.sort(held_out[start:]), np.sort(served[start:])
         self._by_row, self._rounding = served, rounding
@@ -170,10 +183,10 @@ class _Scores:
         served, rank = self.served, len(self.served) - 1 - allowed
         value = float(served[rank])
         if self._rounding:
-            bound = self._rounding(int((self._by_row == value).argmax()))
+            summing, bound = self._rounding(int((self._by_row == value).argmax()))
         else:
-            bound = float(np.finfo(np.float32).eps) * max(abs(value), abs(float(served[len(served) // 2])))
-        low, high = value - _SUMMING * bound, value + _SUMMING * bound
+            summing, bound = Rounding.of(max(abs(value), abs(float(served[len(served) // 2]))))
+        low, high = value - summing, value + summing
         first, end = served.searchsorted(low), served.searchsorted(high, "right")
         if end - first == 1:
             return max(value, float(self.held_out[rank])), ()

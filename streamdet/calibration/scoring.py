@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from streamdet.calibration.inputs import Mask, Samples
-from streamdet.densities.columns import EPS32
+from streamdet.calibration.levels import Rounding
 from streamdet.densities.contract import Floats, Model
 from streamdet.densities.moments import block_rows, blocks
 from streamdet.errors import PluginError, StreamdetError
@@ -91,12 +91,14 @@ class Scorer:
             return scores
         return np.where(np.isfinite(scores), scores, np.nan)
 
-    def rounding(self, row: Floats) -> float:
-        """A bound on how far the score of `row` moves when it is sent, or summed, as float32."""
+    def rounding(self, row: Floats) -> Rounding:
+        """Each bound is measured at its own scale: on a large offset, a score is far from linear over float32's."""
         if self._coefficients is not None:
-            return EPS32 * (float(abs(row).dot(abs(self._coefficients))) + abs(float(self._intercept)))
-        scores = self(np.vstack([row, row + np.diag(EPS32 * row)]))
-        return float(np.nansum(abs(scores[1:] - scores[0])) + EPS32 * max(abs(scores[0]), 1.0))
+            return Rounding.of(float(abs(row).dot(abs(self._coefficients))) + abs(float(self._intercept)))
+        shares = np.array(Rounding.of(1.0))
+        scores = self(np.vstack([row, *(row + np.diag(share * row) for share in shares)]))
+        moved = np.nansum(abs(scores[1:] - scores[0]).reshape(2, -1), axis=1)
+        return Rounding(*(moved + shares * max(abs(scores[0]), 1.0)).tolist())
 
     def _by_blocks(self, X: Samples, a: Floats) -> Floats:
         if X.dtype == np.float64:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+import streamdet
 from streamdet.calibration import Level, Rate, find_levels, nontargets_needed
 from streamdet.errors import NotEnoughData
 from tests.calibration.simulation import noise
@@ -62,14 +63,28 @@ def test_recent_serves_the_higher_of_the_whole_and_the_newest_half():
     assert threshold(rising[:120], 0.01, recent=True) == 120
 
 
+@pytest.mark.parametrize("density", ["lda", "qda", "novelty"])
+def test_a_large_offset_makes_no_ties(density):
+    rng = np.random.default_rng(0)
+    y = rng.random(4000) < 0.3
+    X = rng.normal(size=(4000, 3)) + 2.0 * y[:, None]
+    plain, moved = (
+        streamdet.calibrate(X + np.array([offset, 0, 0]), y, 0.01, density=density).levels[0]
+        for offset in (0, 1e12)
+    )
+    assert moved.pd == pytest.approx(plain.pd, abs=0.03)
+
+
 def test_the_served_statistic_is_a_floor_and_is_raised_only_on_a_tie():
     held = shuffled(99)
-    assert threshold(held, 0.1, held + 3, rounding=lambda row: 0.25) == 93
-    assert threshold(held, 0.1, held - 3, rounding=lambda row: 0.25) == 90
+    assert threshold(held, 0.1, held + 3, rounding=lambda row: (1e-8, 0.25)) == 93
+    assert threshold(held, 0.1, held - 3, rounding=lambda row: (1e-8, 0.25)) == 90
     tied = np.where(abs(held - 90) <= 2, 90, held)
-    assert threshold(held, 0.1, tied, rounding=lambda row: 0.25) == 90.25
-    assert threshold(held, 0.1, tied, rounding=lambda row: 100) == 91.5
-    assert threshold(held, 0.1, tied + 1e-14 * (held - 90), rounding=lambda row: 0.25) == pytest.approx(90.25)
+    assert threshold(held, 0.1, tied, rounding=lambda row: (1e-8, 0.25)) == 90.25
+    assert threshold(held, 0.1, tied, rounding=lambda row: (1e-8, 100)) == 91.5
+    assert threshold(
+        held, 0.1, tied + 1e-14 * (held - 90), rounding=lambda row: (1e-8, 0.25)
+    ) == pytest.approx(90.25)
     assert 90 < threshold(held, 0.1, tied) < 90.001
 
 
