@@ -17,8 +17,6 @@ from streamdet.wire.bundles import MOST_MESSAGES, bundle
 _BURST_GAP_S = 0.0001
 _HOLD_S = 0.005
 _LINGER_MS = 1000  # For what was held until the link was closed.
-# Half of a sender's window: the server scores one half while the sender fills the other.
-_MOST_HELD = MOST_MESSAGES // 2
 _MOST_BYTES = 1 << 16
 
 
@@ -41,7 +39,7 @@ class BundlingLink(Link):
                 self._send_held()
             self._held.append(frame)
             self._held_bytes += len(frame)
-            if len(self._held) >= _MOST_HELD or len(frame) > _MOST_BYTES // 2:
+            if len(self._held) >= MOST_MESSAGES or len(frame) > _MOST_BYTES // 2:
                 self._send_held()
             elif self._timing:
                 pass

@@ -14,13 +14,15 @@ import zmq
 
 from streamdet.client.bundling import BundlingLink
 from streamdet.client.control import Control, Decisions
-from streamdet.client.link import Address, Link, Unreachable
+from streamdet.client.link import Address, Link, Unreachable, check_process
 from streamdet.client.sender import Sender
 from streamdet.client.subscription import Subscription
 from streamdet.errors import StreamdetError
 from streamdet.folder.layout import Folder
+from streamdet.model.limits import MAX_UNANSWERED
 from streamdet.model.replies import Greeting
 from streamdet.wire import control as ops
+from streamdet.wire.bundles import FIRST_REVISION
 from streamdet.wire.keys import Key, read_key
 from streamdet.wire.replies import HELLO, REVISION, raise_if_error
 
@@ -70,6 +72,7 @@ class Client(Control):
     def __init__(self, addresses: dict[str, Address], timeout_s: float, folder: Folder | None = None) -> None:
         self._addresses, self._timeout_s, self._folder = addresses, timeout_s, folder
         self._context: zmq.Context[Any] = zmq.Context()
+        self._owner = os.getpid()
         self._links: weakref.WeakSet[Link] = weakref.WeakSet()
         self._control: Link | None = None
         self._scorer: Sender | None = None
@@ -125,6 +128,7 @@ class Client(Control):
         """
         return Sender(
             lambda: self._open("request"),
+            MAX_UNANSWERED if self._takes_bundles else MAX_UNANSWERED // 2,
             self.features,
             on_decisions,
             self._timeout_s,
@@ -137,7 +141,13 @@ class Client(Control):
         control = self if "control" in self._addresses or after is not None else None
         return Subscription(lambda: self._open("publish"), control, after, decisions, self._timeout_s)
 
+    @property
+    def _takes_bundles(self) -> bool:
+        """A server that does not has half the window, too."""
+        return bool(vars(self).get("greeting", {}).get("revision", 0) >= FIRST_REVISION)
+
     def _open(self, name: str) -> Link:
+        check_process(self._owner)
         if self._context.closed:
             raise StreamdetError("This client is closed. Connect again.")
         if self._folder and name != "control":
@@ -150,7 +160,7 @@ class Client(Control):
                 f"That needs the server's {name} endpoint, and none was given. Pass {name}=..., or add it to "
                 f"the key file, which lacks it if the key's roles cannot use it or server.{name} was not set."
             )
-        bundles = name == "request" and vars(self).get("greeting", {}).get("revision", 0) >= REVISION
+        bundles = name == "request" and self._takes_bundles
         kind = zmq.SUB if name == "publish" else zmq.DEALER
         link = (BundlingLink if bundles else Link)(self._context, kind, self._addresses[name])
         self._links.add(link)

@@ -1,6 +1,7 @@
 """One connection to one endpoint. It never reconnects by itself, so a broken link is always noticed."""
 
 import itertools
+import os
 import weakref
 from typing import Any, NamedTuple
 
@@ -32,6 +33,12 @@ class Unreachable(StreamdetError):
         super().__init__(message, code)
 
 
+def check_process(owner: int) -> None:
+    """In a forked child, libzmq would spin for ever."""
+    if os.getpid() != owner:
+        raise StreamdetError("This client belongs to the parent process. Connect again after a fork.")
+
+
 def _close(socket: zmq.Socket[bytes], monitor: zmq.Socket[bytes]) -> None:
     """libzmq waits for ever to deliver an event to a monitor that was closed first."""
     if not socket.closed:
@@ -42,7 +49,7 @@ def _close(socket: zmq.Socket[bytes], monitor: zmq.Socket[bytes]) -> None:
 
 class Link:
     def __init__(self, context: zmq.Context[Any], kind: int, address: Address) -> None:
-        self.address, self.closed = address, False
+        self.address, self.closed, self._owner = address, False, os.getpid()
         host = host_of(address.endpoint)
         self.socket: zmq.Socket[bytes] = context.socket(kind)
         # pyzmq would name it after a file descriptor, which a link that is still closing may have had.
@@ -70,6 +77,7 @@ class Link:
         _close(self.socket, self._monitor)
 
     def send(self, frame: bytes) -> None:
+        check_process(self._owner)
         try:  # noqa: SIM105
             _send(self.socket, frame, _NOBLOCK)
         except zmq.Again:  # The link is down, which `wait` reports with its cause.
@@ -77,12 +85,14 @@ class Link:
 
     def wait(self, timeout_s: float) -> bool:
         """Whether a message is ready in time."""
+        check_process(self._owner)
         ready = zmq.zmq_poll(self._watched, max(int(1000 * timeout_s), 0))
         if ready and ready[0][0] is self._monitor:
             raise self._broken(recv_monitor_message(self._monitor)["event"])
         return bool(ready)
 
     def receive(self, flags: int = 0) -> dict[str, Any]:
+        check_process(self._owner)
         reply: dict[str, Any] = msgspec.msgpack.decode(self.socket.recv(flags))
         return reply
 

@@ -18,7 +18,6 @@ from streamdet.densities.contract import Floats
 from streamdet.errors import StreamdetError
 from streamdet.wire.replies import encode
 
-_WINDOW = 128  # Messages in flight: below the server's queue limits, so that it never drops a reply.
 _MESSAGE_BYTES = 1 << 17
 _RETRY_S = 0.1
 
@@ -29,15 +28,17 @@ class Sender(Closing):
     def __init__(
         self,
         open_link: Callable[[], Link],
+        window: int,
         features: Sequence[str],
         on_decisions: Callable[[Decisions], object] | None,
         timeout_s: float,
         patience_s: float,
         on_refusal: Callable[[StreamdetError], object] | None = None,
     ) -> None:
+        """`window` is how many messages may be unanswered."""
         self._open_link, self._features, self.on_decisions = open_link, features, on_decisions
         self._timeout_s, self._patience_s = min(timeout_s, patience_s), patience_s
-        self._on_refusal = on_refusal
+        self._window, self._on_refusal = window, on_refusal
         self._link: Link | None = None
         self._run = int.from_bytes(os.urandom(7))
         self._seqs: dict[str, int] = {}
@@ -69,12 +70,12 @@ class Sender(Closing):
         failure: Exception | None = None
         for message in [_single(X, times)] if len(X) == 1 else _blocks(X, times):
             try:
-                if len(self._unanswered) >= _WINDOW:
-                    self._drain(_WINDOW // 2)
+                if len(self._unanswered) >= self._window:
+                    self._drain(self._window // 2)
             except Unreachable:
                 raise
             except Exception as error:  # It is about an earlier message, and must not cost this one.
-                if len(self._unanswered) >= _WINDOW:
+                if len(self._unanswered) >= self._window:
                     raise
                 failure = failure or error
             self._post(message, source)

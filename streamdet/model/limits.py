@@ -6,6 +6,7 @@ from streamdet.errors import StreamdetError
 
 MAX_FEATURES = 4096
 MAX_SOURCES = 16_384
+MAX_UNANSWERED = 256  # Messages, of one sender that loses none.
 MAX_NAME_LENGTH = 256
 
 

@@ -7,6 +7,7 @@ import zmq
 from streamdet.errors import StreamdetError
 from streamdet.folder.layout import Folder
 from streamdet.model.connectors import InputSettings, named_inputs
+from streamdet.model.limits import MAX_UNANSWERED
 from streamdet.model.settings import Settings
 from streamdet.server.access import ANY_ROLE
 from streamdet.wire.control import MAX_CONTROL_BYTES
@@ -33,6 +34,7 @@ class SocketSpec:
     connect: bool = False
     longest_frame: int = LONGEST_FRAME
     queue: int = _DATA_QUEUE
+    queue_out: int | None = None  # If it differs.
 
 
 def inputs_of(settings: Settings) -> dict[str, InputSettings]:
@@ -56,9 +58,11 @@ def socket_specs(folder: Folder, settings: Settings, has_keys: bool) -> dict[str
         kind = zmq.SUB if own.socket == "sub" else zmq.PULL
         guarded = (None, None) if own.insecure else guard(own.endpoint, "send")
         specs.append(SocketSpec(name, kind, own.endpoint, *guarded, own.connect))
-    specs.append(SocketSpec("request", zmq.ROUTER, server.request, *guard(server.request, "send")))
+    request = SocketSpec("request", zmq.ROUTER, server.request, *guard(server.request, "send"))
     publish = SocketSpec("publish", zmq.PUB, server.publish, *guard(server.publish, "read"))
     specs += [
+        # ZeroMQ learns only at each half of a queue how much has left it. A whole window of replies must fit.
+        replace(request, queue_out=2 * MAX_UNANSWERED),
         replace(publish, longest_frame=4096, queue=_PUBLISH_QUEUE),  # Subscribers send only their topics.
         control(PRIVATE, folder.control, None, Users(folder)),
         *([control("control", server.control, ANY_ROLE, None)] if server.control else []),

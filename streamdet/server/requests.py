@@ -11,13 +11,12 @@ from streamdet.model.events import Event
 from streamdet.server import sockets
 from streamdet.server.access import Access
 from streamdet.server.inputs import BATCH_BYTES
-from streamdet.wire.bundles import OPENING, unbundled
+from streamdet.wire.bundles import MOST_MESSAGES, OPENING, unbundled
 from streamdet.wire.replies import HELLO, Block, encode, error_reply
 from streamdet.wire.samples import Message, bad_message, id_of
 
 Envelope = list[bytes]  # The frames that a reply must start with.
 
-_BATCH_REQUESTS = 64  # Half of a sender's window, so that it can send while the server scores.
 _READABLE = int(zmq.POLLIN)
 
 
@@ -45,7 +44,7 @@ class Requests:
         frames: list[bytes] = []
         size = 0
         try:
-            for _ in range(_BATCH_REQUESTS if self._backlog else 1):
+            for _ in range(MOST_MESSAGES if self._backlog else 1):
                 envelope, frame = sockets.receive_request(self.socket)
                 own = [data := frame.bytes]
                 try:
@@ -61,7 +60,7 @@ class Requests:
                     continue
                 frames += own
                 envelopes += [envelope] * len(own)
-                if (size := size + len(data)) >= BATCH_BYTES or len(frames) >= _BATCH_REQUESTS:
+                if (size := size + len(data)) >= BATCH_BYTES or len(frames) >= MOST_MESSAGES:
                     break
         except zmq.Again:
             pass

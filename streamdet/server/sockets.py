@@ -22,6 +22,7 @@ def open_socket(
     host = host_of(spec.endpoint)
     socket: Socket = context.socket(spec.kind)
     socket.linger, socket.maxmsgsize, socket.hwm = 1000, spec.longest_frame, spec.queue
+    socket.sndhwm = spec.queue_out or spec.queue
     socket.tcp_keepalive, socket.tcp_keepalive_idle = 1, 60  # ZMTP heartbeats cut links that are merely full.
     socket.ipv6 = ":" in (host or "")
     door = keeper.guard(socket, spec)

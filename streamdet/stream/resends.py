@@ -17,12 +17,12 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from streamdet.errors import StreamdetError
+from streamdet.model.limits import MAX_UNANSWERED
 from streamdet.stream.history import RECEIPT_SIZE, History, Receipts
 
 _MAX_STREAMS = 65_536  # Past this they are all dropped, to be rebuilt from the history's receipts.
 _MAX_HOLES = 1024
 _MAX_GAP = 2**32  # A longer jump is a new start, not a loss.
-_WINDOW = 128  # The most that the protocol lets a sender leave unanswered.
 _UNKNOWN = 0  # The digest of a receipt from format 1, or from before a power cut.
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -125,7 +125,7 @@ class Resends:
                     continue
                 else:
                     digest |= self._begins_lap(stream, seq)
-                stream.recent[seq % _WINDOW] = digest >> 32
+                stream.recent[seq % MAX_UNANSWERED] = digest >> 32
                 receipts += stream.key, seq, digest, len(codes)
             codes.append(stream.code)
         if receipts:
@@ -147,7 +147,7 @@ class Resends:
     def _open(self, code: int, message: Numbered) -> _Stream:
         if message.run is None:
             return _Stream(code)
-        stream = _Stream(code, _key(message), recent=array("I", bytes(4 * _WINDOW)))
+        stream = _Stream(code, _key(message), recent=array("I", bytes(4 * MAX_UNANSWERED)))
         known = [own[1:3, np.flatnonzero(own[0] == stream.key)] for own in self._receipts()]
         seqs, digests = np.concatenate(known, axis=1)
         if len(seqs):
@@ -167,7 +167,7 @@ class Resends:
         """Samples with their times come only once. Without times, a lap may well hold what an earlier one held."""
         if seq >= max(stream.next, stream.top):
             return False
-        if stream.recent[seq % _WINDOW] == digest >> 32:
+        if stream.recent[seq % MAX_UNANSWERED] == digest >> 32:
             return True
         for keys, seqs, digests, _ in (
             np.array(pending, np.uint64).reshape(-1, RECEIPT_SIZE).T,

@@ -5,9 +5,13 @@ from typing import Annotated
 
 import msgspec
 
+from streamdet.model.limits import MAX_UNANSWERED
 from streamdet.wire.samples import DECODING_ERRORS, MAX_MESSAGE_BYTES, explained, too_large
 
-MOST_MESSAGES = 128
+FIRST_REVISION = 3  # Of the servers that take bundles.
+MOST_MESSAGES = (
+    MAX_UNANSWERED // 2
+)  # The server scores one half of a window while its sender fills the other.
 OPENING = b"\x81\xa8messages"  # A map whose only key is "messages".
 
 

@@ -235,6 +235,8 @@ def explained(error: Exception) -> StreamdetError:
     hint = _HINTS.get(key[0], "") if key[1:] in ("`", "[") else ""
     if text == "Expected `object`, got `int`":  # What "{" is in msgpack.
         hint = 'If it is JSON, send it to an input with format = "json".'
+    if text.endswith("unknown field `messages`"):
+        hint = "Send a bundle to the request endpoint, by a DEALER, with no empty frame and no bundle inside."
     return bad_message(f"The message cannot be read: {text.replace('$.', '')}. {hint}".strip())
 
 

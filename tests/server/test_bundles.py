@@ -1,5 +1,8 @@
 """Several messages in one frame: on the wire, and as the client's sender uses them."""
 
+import subprocess
+import sys
+
 import msgpack
 import numpy as np
 import pytest
@@ -50,7 +53,7 @@ def test_each_message_is_answered_as_if_it_had_come_alone(shared):
         (zmq.DEALER, 5, "Expected `array`"),
         (zmq.DEALER, [{"x": bytes(600_000)}] * 2, "Split it"),
         (zmq.DEALER, [{"messages": []}], "unknown field `messages`"),
-        (zmq.REQ, [{"x": [0] * 4}], "unknown field `messages`"),
+        (zmq.REQ, [{"x": [0] * 4}], "by a DEALER"),
     ],
 )
 def test_a_bad_bundle_gets_one_error_that_names_the_cause(shared, kind, messages, cause):
@@ -88,6 +91,25 @@ def test_closing_a_client_sends_what_is_held(shared, burst, monkeypatch):
     np.testing.assert_allclose(scores, expected(shared, X[:50]))
     with pytest.raises(streamdet.StreamdetError, match="closed"):
         sender.flush()
+
+
+def test_a_forked_child_is_told_to_connect_again(shared):
+    program = """
+import os, sys, streamdet
+client = streamdet.connect(sys.argv[1])
+client.score([0.0] * 4)
+for use in (client.status, client.watch, lambda: client.score([0.0] * 4)):
+    if not os.fork():
+        try:
+            use()
+        except streamdet.StreamdetError as error:
+            print(error, streamdet.connect(sys.argv[1]).score([0.0] * 4).version, flush=True)
+        os._exit(0)
+    os.wait()
+client.score([0.0] * 4)
+"""
+    said = subprocess.check_output([sys.executable, "-c", program, shared.path], text=True, timeout=30)
+    assert said.count("Connect again after a fork. 1") == 3
 
 
 def test_a_callback_that_raises_costs_no_sample(shared):

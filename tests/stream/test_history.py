@@ -85,11 +85,11 @@ def test_a_counter_that_wraps_loses_nothing_and_its_resends_count_once(seed, t):
 
 
 def test_a_slow_senders_resend_is_known_after_others_have_filled_the_receipts():
-    history, slow = empty(10), [("a", 1, seq, seq) for seq in range(200)]
+    history, slow = empty(10), [("a", 1, seq, seq) for seq in range(300)]
     streams = Resends(history, code_of)
     history.append(numbered(0, 1), 1, admit(streams, slow).receipts)
     history.append(numbered(0, 1), 1, [7, 0, 2, 0] * RECEIPTS)
-    assert len(admit(streams, slow[-128:]).resent) == 128
+    assert len(admit(streams, slow[-256:]).resent) == 256
     assert not admit(streams, [("a", 1, 0, -1)]).resent
 
 
