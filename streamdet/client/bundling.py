@@ -1,8 +1,8 @@
 """Puts messages that come in a burst into one frame, since a frame costs both ends more than a sample does.
 
-The first message of a burst goes at once. The others are held until there are enough, until the link is read, or for
-`_HOLD_S`. A timer's thread sends them in that last case. It touches the socket only while something is held, so
-every other use of the socket first sends what is held, under the lock.
+The first message of a burst goes at once. The others are held until there are enough, until the link is read, or until
+nothing has gone for `_HOLD_S`. Another thread sends them in that last case. It touches the socket only while something
+is held, so every other use of the socket first sends what is held, under the lock.
 """
 
 import threading
@@ -24,7 +24,6 @@ class BundlingLink(Link):
     def __init__(self, context: zmq.Context[Any], kind: int, address: Address) -> None:
         self._lock = threading.RLock()  # A signal's handler may close the link in the middle of a send.
         self._timing = False
-        self._held: list[bytes] = []
         self._held_bytes, self._sent_at = 0, 0.0
         super().__init__(context, kind, address)
         self.socket.linger = _LINGER_MS
@@ -37,16 +36,16 @@ class BundlingLink(Link):
         with self._lock:
             if self._held_bytes + len(frame) > _MOST_BYTES:
                 self._send_held()
-            self._held.append(frame)
+            self.held.append(frame)
             self._held_bytes += len(frame)
-            if len(self._held) >= MOST_MESSAGES or len(frame) > _MOST_BYTES // 2:
+            if len(self.held) >= MOST_MESSAGES or len(frame) > _MOST_BYTES // 2:
                 self._send_held()
             elif self._timing:
                 pass
             elif time.monotonic() - self._sent_at > _BURST_GAP_S:
                 self._send_held()
             else:
-                threading.Timer(_HOLD_S, self._time_is_up).start()
+                threading.Thread(target=self._end_burst).start()
                 self._timing = True
 
     def wait(self, timeout_s: float) -> bool:
@@ -61,12 +60,14 @@ class BundlingLink(Link):
         with self._lock:
             self._send_held()
 
-    def _time_is_up(self) -> None:
+    def _end_burst(self) -> None:
+        while (left_s := self._sent_at + _HOLD_S - time.monotonic()) > 0:
+            time.sleep(left_s)
         with self._lock:
             self._timing = False
             self._send_held()
 
     def _send_held(self) -> None:
-        if held := self._held:
-            self._held, self._held_bytes, self._sent_at = [], 0, time.monotonic()
+        if held := self.held:
+            self.held, self._held_bytes, self._sent_at = [], 0, time.monotonic()
             super().send(bundle(held) if len(held) > 1 else held[0])

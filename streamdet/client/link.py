@@ -50,6 +50,7 @@ def _close(socket: zmq.Socket[bytes], monitor: zmq.Socket[bytes]) -> None:
 class Link:
     def __init__(self, context: zmq.Context[Any], kind: int, address: Address) -> None:
         self.address, self.closed, self._owner = address, False, os.getpid()
+        self.held: list[bytes] = []  # Frames that a subclass has not sent yet.
         host = host_of(address.endpoint)
         self.socket: zmq.Socket[bytes] = context.socket(kind)
         # pyzmq would name it after a file descriptor, which a link that is still closing may have had.

@@ -63,14 +63,16 @@ class Sender(Closing):
         self._hang_up()
 
     def send(self, X: Any, source: str = "", t: Any = None) -> None:
-        """Send one sample or many. It waits only while the window is full."""
+        """Send one sample or many. It waits only while much of the window is unanswered."""
         X = as_samples(X, self._features)
         times = as_times(t, len(X))
         source = checked_source(source)
         failure: Exception | None = None
         for message in [_single(X, times)] if len(X) == 1 else _blocks(X, times):
             try:
-                if len(self._unanswered) >= self._window:
+                if (waiting := len(self._unanswered)) > self._window // 2 and (
+                    waiting >= self._window or not (self._link and self._link.held)
+                ):  # Waiting sends what is held, so it is best done between bundles.
                     self._drain(self._window // 2)
             except Unreachable:
                 raise
