@@ -95,10 +95,12 @@ class Scorer:
         """Each bound is measured at its own scale: on a large offset, a score is far from linear over float32's."""
         if self._coefficients is not None:
             return Rounding.of(float(abs(row).dot(abs(self._coefficients))) + abs(float(self._intercept)))
-        shares = np.array(Rounding.of(1.0))
-        scores = self(np.vstack([row, *(row + np.diag(share * row) for share in shares)]))
-        moved = np.nansum(abs(scores[1:] - scores[0]).reshape(2, -1), axis=1)
-        return Rounding(*(moved + shares * max(abs(scores[0]), 1.0)).tolist())
+
+        def moved(share: float) -> float:
+            scores = self(np.vstack([row, row + np.diag(share * row)]))
+            return float(np.nansum(abs(scores[1:] - scores[0])) + share * max(abs(scores[0]), 1.0))
+
+        return Rounding(*map(moved, Rounding.of(1.0)))
 
     def _by_blocks(self, X: Samples, a: Floats) -> Floats:
         if X.dtype == np.float64:

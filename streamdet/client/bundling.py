@@ -5,13 +5,14 @@ nothing has gone for `_HOLD_S`. Another thread sends them in that last case. It 
 is held, so every other use of the socket first sends what is held, under the lock.
 """
 
+import os
 import threading
 import time
 from typing import Any
 
 import zmq
 
-from streamdet.client.link import Address, Link
+from streamdet.client.link import Address, Link, check_process
 from streamdet.wire.bundles import MOST_MESSAGES, bundle
 
 _BURST_GAP_S = 0.0001
@@ -24,21 +25,28 @@ class BundlingLink(Link):
     def __init__(self, context: zmq.Context[Any], kind: int, address: Address) -> None:
         self._lock = threading.RLock()  # A signal's handler may close the link in the middle of a send.
         self._timing = False
+        self._held: list[bytes] = []
         self._held_bytes, self._sent_at = 0, 0.0
         super().__init__(context, kind, address)
         self.socket.linger = _LINGER_MS
 
     def close(self) -> None:
-        self._release()
+        if os.getpid() == self._owner:
+            self._release()
         super().close()
 
+    @property
+    def holding(self) -> bool:
+        return bool(self._held)
+
     def send(self, frame: bytes) -> None:
+        check_process(self._owner)
         with self._lock:
             if self._held_bytes + len(frame) > _MOST_BYTES:
                 self._send_held()
-            self.held.append(frame)
+            self._held.append(frame)
             self._held_bytes += len(frame)
-            if len(self.held) >= MOST_MESSAGES or len(frame) > _MOST_BYTES // 2:
+            if len(self._held) >= MOST_MESSAGES or len(frame) > _MOST_BYTES // 2:
                 self._send_held()
             elif self._timing:
                 pass
@@ -57,6 +65,7 @@ class BundlingLink(Link):
         return super().receive(flags)
 
     def _release(self) -> None:
+        check_process(self._owner)
         with self._lock:
             self._send_held()
 
@@ -68,6 +77,6 @@ class BundlingLink(Link):
             self._send_held()
 
     def _send_held(self) -> None:
-        if held := self.held:
-            self.held, self._held_bytes, self._sent_at = [], 0, time.monotonic()
+        if held := self._held:
+            self._held, self._held_bytes, self._sent_at = [], 0, time.monotonic()
             super().send(bundle(held) if len(held) > 1 else held[0])

@@ -50,7 +50,6 @@ def _close(socket: zmq.Socket[bytes], monitor: zmq.Socket[bytes]) -> None:
 class Link:
     def __init__(self, context: zmq.Context[Any], kind: int, address: Address) -> None:
         self.address, self.closed, self._owner = address, False, os.getpid()
-        self.held: list[bytes] = []  # Frames that a subclass has not sent yet.
         host = host_of(address.endpoint)
         self.socket: zmq.Socket[bytes] = context.socket(kind)
         # pyzmq would name it after a file descriptor, which a link that is still closing may have had.
@@ -72,6 +71,11 @@ class Link:
                 f"Cannot connect to {address.endpoint}: {error}. Check it, and the key."
             ) from None
         self._watched = [(self.socket, zmq.POLLIN), (self._monitor, zmq.POLLIN)]
+
+    @property
+    def holding(self) -> bool:
+        """Whether it keeps frames back, to send them with later ones."""
+        return False
 
     def close(self) -> None:
         self.closed = True

@@ -70,9 +70,7 @@ class Sender(Closing):
         failure: Exception | None = None
         for message in [_single(X, times)] if len(X) == 1 else _blocks(X, times):
             try:
-                if (waiting := len(self._unanswered)) > self._window // 2 and (
-                    waiting >= self._window or not (self._link and self._link.held)
-                ):  # Waiting sends what is held, so it is best done between bundles.
+                if len(self._unanswered) > self._window // 2 and not self._filling_a_bundle():
                     self._drain(self._window // 2)
             except Unreachable:
                 raise
@@ -100,6 +98,10 @@ class Sender(Closing):
     def flush(self) -> None:
         """Wait until every sample has its decision."""
         self._drain(0)
+
+    def _filling_a_bundle(self) -> bool:
+        """A wait would send it half full, so that is put off for as long as the window allows."""
+        return self._link is not None and self._link.holding and len(self._unanswered) < self._window
 
     def _post(self, message: dict[str, Any], source: str) -> None:
         if not self._unanswered:

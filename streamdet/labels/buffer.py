@@ -40,7 +40,7 @@ class Buffer:
     """
 
     def __init__(self, groups: list[RowGroup], method: Method, now: float) -> None:
-        """This is the server's largest piece of work, so few values are spread over all rows at any one time."""
+        """It takes over the list. This is the server's peak of memory, so few values are spread over all rows."""
         self._groups, index, capacity = groups, shared_index(groups), method.buffer.rows
         numbers, serials, sources, targets, states, received, _, heads, indexes, kinds = (
             list(zip(*groups, strict=True)) or [()] * 10

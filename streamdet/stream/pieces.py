@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamdet.calibration.runs import Indexes
+from streamdet.calibration.runs import Indexes, new_values
 from streamdet.densities.contract import Floats, Mask
 from streamdet.stream.history import Codes
 
@@ -69,9 +69,7 @@ def cut(X: NDArray[Any], t: Floats, codes: Codes) -> Pieces:
 
 def run_edges(codes: Codes) -> Indexes:
     """Where each run of one code starts, and then where the last one stops."""
-    edges = np.ones(len(codes) + 1, bool)
-    np.not_equal(codes[1:], codes[:-1], out=edges[1:-1])
-    return edges.nonzero()[0]
+    return np.concatenate([new_values(codes), [True]]).nonzero()[0]
 
 
 def _split(starts: Indexes, stops: Indexes) -> tuple[Indexes, Indexes]:

@@ -9,9 +9,8 @@ from streamdet.model.limits import MAX_UNANSWERED
 from streamdet.wire.samples import DECODING_ERRORS, MAX_MESSAGE_BYTES, explained, too_large
 
 FIRST_REVISION = 3  # Of the servers that take bundles.
-MOST_MESSAGES = (
-    MAX_UNANSWERED // 2
-)  # The server scores one half of a window while its sender fills the other.
+# The server scores one half of a window while its sender fills the other.
+MOST_MESSAGES = MAX_UNANSWERED // 2
 OPENING = b"\x81\xa8messages"  # A map whose only key is "messages".
 
 

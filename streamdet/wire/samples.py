@@ -108,14 +108,14 @@ class Decoder:
     def __init__(self, features: Sequence[str], format: str = "msgpack") -> None:
         self._features = tuple(features)
         self._decode = (msgspec.json if format == "json" else msgspec.msgpack).Decoder(Message).decode
-        self._doubles, self._plain_in = DoubleLists(len(features)), 0
+        self._json, self._doubles, self._plain_in = format == "json", DoubleLists(len(features)), 0
         self._pack = struct.Struct(f"{len(features)}d").pack  # Checks the count and the types as it converts.
         self._named = itemgetter(*features) if len(features) > 1 else lambda x: (x[features[0]],)
         self._columns = lru_cache(64)(self._columns_of)
 
     def decode(self, frames: Sequence[bytes]) -> tuple[Batch, dict[int, StreamdetError]]:
         """The good messages, and the error for each other frame by its index."""
-        if len(frames) >= _BURST:
+        if len(frames) >= _BURST and not self._json:
             if not self._plain_in and (batch := self._all_plain(frames)):
                 return batch, {}
             self._plain_in = (self._plain_in - 1) % _RETRY_AFTER

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import tempfile
 from contextlib import suppress
 from functools import cache
@@ -137,7 +138,7 @@ def samples_msgpack(data):
     if errors:
         error_reply(errors[0], id_of(data))
     if burst := _MSGPACK._all_plain([data, data]):
-        assert not errors or data.count(b"x") > 1  # A burst reads only the last of two keys "x".
+        assert not errors or len(re.findall(rb"[\xa1\x01]x", data)) > 1  # A burst reads only the last "x".
         assert errors or burst.blocks == batch.blocks * 2
 
 

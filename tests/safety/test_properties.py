@@ -103,6 +103,7 @@ def test_a_burst_decodes_as_its_messages_do_alone(features):
     odd = [msgpack.packb(plain[0] | change) for change in (*changes, *({"x": other} for other in others))]
     frames = list(map(msgpack.packb, plain))
     assert Decoder(names)._all_plain(frames).samples().tobytes() == X.tobytes()
+    assert len(Decoder(names, "json").decode(frames)[1]) == len(frames)
 
     def said(batch):
         fields = [(m.source, m.seq, m.run, m.t, bytes(m.id)) for m in batch.messages]

@@ -10,7 +10,7 @@ import zmq
 
 import streamdet
 from streamdet.client import bundling
-from tests.support import Server, ask, make_detector, read_blocks, scores_of, simulate
+from tests.support import QUIET, Server, ask, eventually, make_detector, read_blocks, scores_of, simulate
 
 X = simulate(1, 2000)[0]
 
@@ -93,23 +93,43 @@ def test_closing_a_client_sends_what_is_held(shared, burst, monkeypatch):
         sender.flush()
 
 
+def test_a_whole_window_of_replies_waits_for_a_client_that_reads_late(shared):
+    rows = 10_000  # So many that few replies fit in the kernel's buffers.
+    message = msgpack.packb({"x": np.tile(QUIET, rows).astype("<f4").tobytes(), "dtype": "f4", "features": 4})
+    with shared.context.socket(zmq.DEALER) as socket:
+        socket.rcvhwm, socket.rcvbuf, socket.rcvtimeo, socket.linger = 1, 4096, 5000, 0
+        socket.connect(shared.endpoints["request"])
+        for count in (40, 256):  # ZeroMQ has not yet counted the first as gone, when the others come.
+            target = shared.client.status()["samples"] + count * rows
+            for _ in range(count):
+                socket.send(message)
+            eventually(lambda target=target: shared.client.status()["samples"] == target)
+            assert [msgpack.unpackb(socket.recv())["rows"] for _ in range(count)] == [[rows]] * count
+
+
 def test_a_forked_child_is_told_to_connect_again(shared):
     program = """
 import os, sys, streamdet
+from streamdet.client import bundling
 client = streamdet.connect(sys.argv[1])
 client.score([0.0] * 4)
-for use in (client.status, client.watch, lambda: client.score([0.0] * 4)):
+bundling._BURST_GAP_S, bundling._HOLD_S = 60, 2
+sender = client.sender()
+sender.send([0.0] * 4)
+sender.send([0.0] * 4)
+for use in (client.status, client.watch, lambda: client.score([0.0] * 4), lambda: sender.send([0.0] * 4)):
     if not os.fork():
         try:
             use()
         except streamdet.StreamdetError as error:
+            client.close()
             print(error, streamdet.connect(sys.argv[1]).score([0.0] * 4).version, flush=True)
         os._exit(0)
     os.wait()
 client.score([0.0] * 4)
 """
     said = subprocess.check_output([sys.executable, "-c", program, shared.path], text=True, timeout=30)
-    assert said.count("Connect again after a fork. 1") == 3
+    assert said.count("Connect again after a fork. 1") == 4
 
 
 def test_a_callback_that_raises_costs_no_sample(shared):
