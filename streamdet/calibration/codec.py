@@ -57,9 +57,20 @@ class Record(msgspec.Struct):
     classes: tuple[Array, tuple[str, ...]] | None = None
     normal: str | None = None
     ignored: tuple[int, ...] = ()
+    capped_targets: Array | None = None
 
 
-_CONVERTED = ("options", "held_out", "labels", "centre", "codes", "composite", "kinds", "classes")
+_CONVERTED = (
+    "options",
+    "held_out",
+    "labels",
+    "centre",
+    "codes",
+    "composite",
+    "kinds",
+    "classes",
+    "capped_targets",
+)
 _AS_THEY_ARE = [name for name in Record.__struct_fields__ if name not in _CONVERTED]
 
 
@@ -98,6 +109,7 @@ def split(calibration: Calibration) -> tuple[Record, Model]:
     return Record(
         options=dict(calibration.options),
         held_out=Array.of(calibration.held_out),
+        capped_targets=Array.of(calibration.target_scores),
         labels=Array.of(calibration.labels),
         centre=centre,
         composite=isinstance(model, Composite) or (isinstance(model, MissingModel) and model.composite),
@@ -109,7 +121,7 @@ def split(calibration: Calibration) -> tuple[Record, Model]:
 
 
 def join(record: Record, model: Model) -> Calibration:
-    centre, codes, classes = record.centre, record.codes, record.classes
+    centre, codes, classes, capped = record.centre, record.codes, record.classes, record.capped_targets
     with reading("The calibration"):
         calibration = Calibration(
             model=model if centre is None else centred(model, centre.value().reshape(len(record.features))),
@@ -118,6 +130,7 @@ def join(record: Record, model: Model) -> Calibration:
             classes=classes and Classes(classes[0].value().astype(np.int16).ravel(), classes[1]),
             codes=codes.value().astype(float).reshape(-1, len(record.features)) if codes else None,
             held_out=record.held_out.value().astype(np.float64, copy=False).ravel(),
+            capped_targets=capped and capped.value().astype(np.float64, copy=False).ravel(),
             labels=record.labels.value().astype(bool, copy=False).reshape(record.held_out.value().size),
             **{name: getattr(record, name) for name in _AS_THEY_ARE},
         )
@@ -169,6 +182,8 @@ def _check(calibration: Calibration) -> None:
         for rate in filter(None, (level.false_alarms, level.detections)):
             if not (0 <= rate.count <= rate.total and 0 <= rate.effective_total < np.inf):
                 raise ValueError("a rate's counts are impossible")
+    if len(calibration.target_scores) != np.isfinite(calibration.held_out[calibration.labels]).sum():
+        raise ValueError("its targets' scores do not match its labels")
     options = calibration.options.values()
     numbers = [calibration.confidence, *(x for o in options for x in (o if isinstance(o, list) else [o]))]
     if any(isinstance(number, float) and not abs(number) < np.inf for number in numbers):

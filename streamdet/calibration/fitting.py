@@ -16,7 +16,14 @@ from streamdet.calibration.folds import Folding, fold_size
 from streamdet.calibration.glitches import Glitches, find_glitches
 from streamdet.calibration.inputs import Mask, Samples
 from streamdet.calibration.labelled import Labelled
-from streamdet.calibration.levels import affordable, find_levels, nearest, requested, require_nontargets
+from streamdet.calibration.levels import (
+    affordable,
+    capped,
+    find_levels,
+    nearest,
+    requested,
+    require_nontargets,
+)
 from streamdet.calibration.memory import MAX_SPAN
 from streamdet.calibration.result import Calibration
 from streamdet.calibration.scoring import Scorer, finite_rows, read_only
@@ -135,16 +142,16 @@ def calibrate(
         notes += folding.notes(model, features)
 
     rows, scorer = np.flatnonzero(masks[0]), Scorer(model, entry.name)
+    targets = capped(held[1], served[1])
     levels = find_levels(
         held[0],
         served[0],
-        held[1],
+        targets,
         pfa if pfa is None else asked,
         confidence=confidence,
         recent=recent,
         nontarget_sources=None if keys is None else keys[masks[0]],
         target_sources=None if keys is None else keys[masks[1]],
-        target_served=served[1],
         rounding=lambda i: scorer.rounding(X[rows[i]].astype(np.float64)),
         memory=memory,
         extrapolate=extrapolate,
@@ -164,6 +171,7 @@ def calibrate(
         features=features,
         levels=levels,
         held_out=held_out,
+        capped_targets=targets,
         labels=labels,
         k=(fold_size(counts[0], k), fold_size(counts[1], k)),
         confidence=None if confidence is None else float(confidence),

@@ -104,6 +104,22 @@ def require_nontargets(n: int, pfa: float, memory: int = 0, extrapolate: bool = 
         )
 
 
+def capped(held_out: Floats, served: Floats) -> Floats:
+    """Targets' held-out scores, lowered so that no threshold detects more of them than of their `served` scores.
+
+    Each fold's model has a slightly different scale. Where scores come in narrow clusters, as with a quantised
+    feature, that can lift a whole cluster over a threshold that the served model leaves it under.
+    """
+    lowered = np.empty(len(held_out))
+    lowered[held_out.argsort()] = np.sort(served)
+    return np.minimum(lowered, held_out)
+
+
+def count_false_alarms(threshold: float, held_out: Floats, served: Floats) -> int:
+    """Of non-targets. A fold's scale can hide a cluster, too, so the served model's count is a floor."""
+    return int(max(np.count_nonzero(held_out > threshold), np.count_nonzero(served > threshold)))
+
+
 def find_levels(
     nontarget_held_out: Floats,
     nontarget_served: Floats,
@@ -114,14 +130,13 @@ def find_levels(
     recent: bool = False,
     nontarget_sources: ArrayLike | None = None,
     target_sources: ArrayLike | None = None,
-    target_served: Floats | None = None,
     rounding: Callable[[int], Rounding] | None = None,
     memory: int = 0,
     extrapolate: bool = False,
 ) -> tuple[Level, ...]:
     """The levels, loosest first, from finite scores in time order.
 
-    `nontarget_served` and `target_served` are the served model's scores of the same rows. `rounding(i)`
+    `nontarget_served` has the served model's scores of the same rows. `rounding(i)`
     bounds how far rounding can move non-target i's score (see `Scorer.rounding`); without it the bound is
     taken from the size of the scores, which is too small for features on a large offset.
     """
@@ -144,22 +159,18 @@ def find_levels(
             break
         if beyond and confidence is not None:  # No tail is known well enough for that.
             raise _unsure(n, effective, p, confidence)
-        threshold, tie = whole.threshold(max(allowed, 0))
+        threshold = whole.threshold(max(allowed, 0))
         for own in filter(None, (whole, newest)) if beyond else ():
             if len(own.held_out) >= FEWEST_SCORES:
                 threshold = max(threshold, extrapolated(own.held_out, effective * len(own.held_out) / n, p))
         if newest and (allowed := _allowed(n - n // 2, p, memory)) >= 0:
-            threshold, tie = max((threshold, tie), newest.threshold(allowed))
+            threshold = max(threshold, newest.threshold(allowed))
         if levels:
             threshold = max(threshold, levels[-1].threshold)
-        false_alarms = Rate(n - int(whole.held_out.searchsorted(threshold, "right")), n, effective)
+        false_alarms = Rate(count_false_alarms(threshold, whole.held_out, whole.served), n, effective)
         hits = None
         if targets:
-            detected = target_held_out > threshold
-            if tie and target_served is not None:
-                # Folds lift some targets out of the tie, but none of them will be detected when served.
-                detected &= (target_served < tie[0]) | (target_served > tie[1])
-            hits = Rate(int(np.count_nonzero(detected)), targets, effective_targets)
+            hits = Rate(int(np.count_nonzero(target_held_out > threshold)), targets, effective_targets)
         pd, pd_interval = (hits.value, hits.interval) if hits else (None, None)
         levels.append(Level(p, threshold, pd, false_alarms.interval, pd_interval, false_alarms, hits, beyond))
     return tuple(levels)
@@ -174,8 +185,8 @@ class _Scores:
         self.held_out, self.served = np.sort(held_out[start:]), np.sort(served[start:])
         self._by_row, self._rounding = served, rounding
 
-    def threshold(self, allowed: int) -> tuple[float, tuple[float, ...]]:
-        """The threshold that leaves at most `allowed` scores above it, and the span of any tie it clears.
+    def threshold(self, allowed: int) -> float:
+        """The threshold that leaves at most `allowed` scores above it.
 
         Folds blur a tie that the served model does not, so its own statistic is a floor. A tie there
         is cleared by the float32 rounding bound, lest the whole tied value alarm when summed another way.
@@ -186,13 +197,12 @@ class _Scores:
             summing, bound = self._rounding(int((self._by_row == value).argmax()))
         else:
             summing, bound = Rounding.of(max(abs(value), abs(float(served[len(served) // 2]))))
-        low, high = value - summing, value + summing
-        first, end = served.searchsorted(low), served.searchsorted(high, "right")
+        first, end = served.searchsorted(value - summing), served.searchsorted(value + summing, "right")
         if end - first == 1:
-            return max(value, float(self.held_out[rank])), ()
+            return max(value, float(self.held_out[rank]))
         top = float(served[end - 1])
         raised = top + (min(bound, float(served[end] - top) / 2) if end < len(served) else bound)
-        return max(raised, float(self.held_out[rank])), (low, high)
+        return max(raised, float(self.held_out[rank]))
 
 
 def _allowed(n: int, pfa: float, memory: int) -> int:

@@ -79,6 +79,7 @@ class Calibration:
     classes: Classes | None = field(default=None, repr=False)  # Of the rows, if their labels have names...
     normal: str | None = None  # ...and the name of the non-targets.
     ignored: tuple[int, ...] = ()  # Features that were `BLANK` in its rows: dead or retired ones.
+    capped_targets: Floats | None = field(default=None, repr=False)  # See `target_scores`.
 
     def __getstate__(self) -> dict[str, Any]:
         return {f.name: getattr(self, f.name) for f in fields(self)} | {"options": dict(self.options)}
@@ -107,6 +108,17 @@ class Calibration:
         spare = unused(self.model.lent if isinstance(self.model, Centred) else self.model, len(self.features))
         spare[list(self.ignored)] = True
         return spare
+
+    @cached_property
+    def target_scores(self) -> Floats:
+        """What P_D is counted on: the `capped` held-out scores of the targets that have one, in the order of X."""
+        if self.capped_targets is None:  # Format 1 did not store them.
+            return self.held_out[self._counted_targets]
+        return self.capped_targets
+
+    @property
+    def _counted_targets(self) -> Mask:
+        return np.asarray(self.labels & np.isfinite(self.held_out))
 
     @cached_property
     def _any_spare(self) -> bool:
@@ -270,10 +282,8 @@ class Calibration:
 
     @cached_property
     def _held_out_kinds(self) -> dict[str, tuple[Floats, float]]:
-        members = self.classes.members() if self.classes else {}
-        scores = {
-            kind: self.held_out[rows[np.isfinite(self.held_out[rows])]] for kind, rows in members.items()
-        }
+        members = self.classes[self._counted_targets].members() if self.classes else {}
+        scores = {kind: self.target_scores[rows] for kind, rows in members.items()}
         # A few rows cannot show how alike they are, so they are taken to be at least as alike as the non-targets.
         alike = self.nontargets / max(self.levels[0].false_alarms.effective_total, 1)
         return {

@@ -6,6 +6,7 @@ from bisect import bisect_left
 import numpy as np
 
 from streamdet.calibration import Calibration, Scorer, find_levels, nontargets_needed
+from streamdet.calibration.levels import count_false_alarms
 from streamdet.densities.contract import Floats
 from streamdet.errors import NotEnoughData, StreamdetError
 from streamdet.model.deployment import AlarmThreshold
@@ -48,9 +49,19 @@ def alarm_threshold(
                 "Add it to them, by --pfa or calibration.pfa, or alarm on one of them."
             )
         return AlarmThreshold(level.threshold, level.pfa, level.pd, level.extrapolated)
-    above = np.count_nonzero(calibration.held_out[~calibration.labels] > threshold)
+    served = calibration.score(_nontargets(calibration, rows).samples)
+    held_out = calibration.held_out[~calibration.labels]
+    # A calibration from elsewhere may have been made of other rows.
+    above = count_false_alarms(
+        threshold, held_out, served if len(served) == calibration.nontargets else held_out
+    )
     pd = float(np.mean(targets > threshold)) if len(targets) else None
-    return AlarmThreshold(threshold, (int(above) + 1) / (calibration.nontargets + 1), pd)
+    return AlarmThreshold(threshold, (above + 1) / (calibration.nontargets + 1), pd)
+
+
+def _nontargets(calibration: Calibration, rows: Rows) -> Rows:
+    counted = np.isfinite(calibration.held_out) if len(calibration.held_out) == len(rows) else True
+    return rows[~rows.y & counted]
 
 
 def _beyond_the_rows(
@@ -88,8 +99,7 @@ def _within_budget(
     recent: bool,
 ) -> float:
     """Lower the threshold through the held-out scores, until the rule would raise too many alarms on them."""
-    counted = np.isfinite(calibration.held_out) if len(calibration.held_out) == len(rows) else True
-    quiet = rows[~rows.y & counted]
+    quiet = _nontargets(calibration, rows)
     served = calibration.score(quiet.samples)
     held_out = calibration.held_out[~calibration.labels]
     held_out = held_out[np.isfinite(held_out)]

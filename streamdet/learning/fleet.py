@@ -11,7 +11,7 @@ from streamdet.calibration import Calibration, Scorer, find_levels, fold_size, n
 from streamdet.calibration.centred import centred
 from streamdet.calibration.classes import FEWEST_OF_A_KIND
 from streamdet.calibration.glitches import Glitches
-from streamdet.calibration.levels import require_nontargets
+from streamdet.calibration.levels import capped, require_nontargets
 from streamdet.calibration.runs import Indexes
 from streamdet.densities.contract import Floats
 from streamdet.densities.registry import find
@@ -80,7 +80,17 @@ def targets_for_own_model(fitter: Fitter) -> int:
 
 def fleet_rows(by_source: Mapping[str, Rows], capacity: int) -> Rows:
     """The rows of the fleet's own calibration, which serves the sources that have none."""
-    return _joined(by_source, _shares(by_source, capacity))
+    return _joined(by_source, _shares(_living(by_source), capacity))
+
+
+def _living(by_source: Mapping[str, Rows]) -> Mapping[str, Rows]:
+    """Without the sources whose every row is the same, as a dead logger's are, unless there are no others."""
+    dead = {
+        name
+        for name, rows in by_source.items()
+        if len(X := rows.X) > 1 and (X[0] == X[-1]).all() and (X[0] == X).all()
+    }
+    return {name: rows for name, rows in by_source.items() if name not in dead} or by_source
 
 
 def default_levels(
@@ -144,7 +154,7 @@ def _centres(rows: Rows, quiet: Indexes, settings: CalibrationSettings) -> tuple
 def _lender(by_source: Mapping[str, Rows], fitter: Fitter) -> _Lender:
     # A glitch must not reach a source's centre, through which it would move all of that source's rows.
     fewest, usable, places = fitter.policy.fewest_to_centre, {}, {}
-    for name, own in by_source.items():
+    for name, own in _living(by_source).items():
         if np.count_nonzero(~(sound := own[where := fitter.draft(own, name).sound]).y) >= fewest:
             usable[name], places[name] = sound, np.arange(len(own))[where]
     if not usable:
@@ -169,7 +179,7 @@ def _lender(by_source: Mapping[str, Rows], fitter: Fitter) -> _Lender:
     seen = {
         name: (places[name][share], own) for (name, share), own in zip(shares.items(), moves, strict=True)
     }
-    targets = calibration.held_out[calibration.labels & np.isfinite(calibration.held_out)]
+    targets = calibration.target_scores
     return _Lender(
         replace(calibration, codes=None), seen, targets[:: 1 + len(targets) // fitter.policy.lent_targets]
     )
@@ -202,10 +212,11 @@ def _borrow(source: str, lender: _Lender, fitter: Fitter, rows: Rows, glitches: 
         held_out[fitted] += moves
     model = centred(lent.model, centres[-1])
     scorer, borrowed = Scorer(model, lent.density), replace(lent, model=model, codes=glitches.codes)
+    served, counted = borrowed.score(rows.samples), rows.y & np.isfinite(held_out)
     levels_with = partial(
         find_levels,
         held_out[quiet],
-        borrowed.score(rows.samples)[quiet],
+        served[quiet],
         pfa=settings.pfa,
         confidence=settings.confidence,
         recent=fitter.rolling,
@@ -213,7 +224,7 @@ def _borrow(source: str, lender: _Lender, fitter: Fitter, rows: Rows, glitches: 
         extrapolate=settings.extrapolate,
         rounding=lambda i: scorer.rounding(rows.X[quiet[i]]),
     )
-    levels, targets = levels_with(lender.targets), held_out[rows.y & np.isfinite(held_out)]
+    levels, targets = levels_with(lender.targets), capped(held_out[counted], served[counted])
     lacking = ", or not of every kind," * (len(lent.kinds) > 1 + lent.unfamiliar)
     note = (
         f"With {len(targets)} targets of its own{lacking} it borrows the fleet's model; P_D is the fleet's."
@@ -229,5 +240,12 @@ def _borrow(source: str, lender: _Lender, fitter: Fitter, rows: Rows, glitches: 
             break
     k, notes = (fold_size(len(sound), settings.k), lent.k[1]), (note, *glitches.notes, *lent.notes)
     return replace(
-        borrowed, classes=rows.classes, levels=levels, held_out=held_out, labels=rows.y, k=k, notes=notes
+        borrowed,
+        classes=rows.classes,
+        levels=levels,
+        held_out=held_out,
+        capped_targets=targets,
+        labels=rows.y,
+        k=k,
+        notes=notes,
     )

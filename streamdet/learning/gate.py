@@ -52,7 +52,7 @@ class Trial:
         threshold = float(np.nanquantile(held_out[~y], 1 - pfa, method="higher"))
         if reference.borrowed or not y.any():  # It has no targets of its own to measure on.
             return AlarmThreshold(threshold, pfa, None)
-        return AlarmThreshold(threshold, pfa, float(np.mean(held_out[y] > threshold)))
+        return AlarmThreshold(threshold, pfa, float(np.mean(reference.targets > threshold)))
 
     @cached_property
     def new(self) -> AlarmThreshold:

@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from streamdet.calibration import Calibration, Level, Scorer, find_levels
+from streamdet.calibration.levels import count_false_alarms
 from streamdet.densities.contract import Floats
 from streamdet.model.deployment import targets_behind_pd
 from streamdet.model.rows import Rows
@@ -48,7 +49,7 @@ def meeting_surges(
                 affordable = kept >= policy.surge_pd_share * level.pd
             floor = max(floor, needed) if affordable else floor
         unmet += [f"{level.pfa:g}"] if wanted > floor else []
-        levels.append(_moved(level, floor, held_out[quiet], targets))
+        levels.append(_moved(level, floor, count_false_alarms(floor, held_out[quiet], served), targets))
 
     note = f"False alarms surge in the newest {min(surges)} non-targets"
     if unmet:
@@ -83,10 +84,10 @@ def _threshold(scorer: Scorer, X: Floats, scores: Floats, pfa: float) -> float:
     return level.threshold
 
 
-def _moved(level: Level, threshold: float, nontargets: Floats, targets: Floats) -> Level:
+def _moved(level: Level, threshold: float, false: int, targets: Floats) -> Level:
     if threshold == level.threshold:
         return level
-    false_alarms = replace(level.false_alarms, count=int(np.count_nonzero(nontargets > threshold)))
+    false_alarms = replace(level.false_alarms, count=false)
     level = replace(level, threshold=threshold, false_alarms=false_alarms, pfa_interval=false_alarms.interval)
     if level.detections is None:
         return level

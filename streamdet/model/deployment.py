@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,10 +35,10 @@ class Deployment:
     anchor: Deployment | None = None  # The last one that a person made or forced; None if that is this one.
     unusable: str = ""  # Why it cannot score here, if its density is missing or has changed.
 
-    @cached_property
+    @property
     def targets(self) -> Floats:
         """The held-out scores of its own targets, oldest first."""
-        return targets_behind_pd(self.calibration, None)
+        return self.calibration.target_scores
 
     def claimed_pd(self, threshold: float, overall: float, kinds: Sequence[str] | None) -> float:
         """For some targets of these `kinds`. What is not known of a kind is held to the `overall` figure."""
@@ -56,6 +55,5 @@ class Deployment:
 
 def targets_behind_pd(calibration: Calibration, lent: Floats | None) -> Floats:
     """The held-out scores of its own targets, or the `lent` ones if its P_D was measured on those."""
-    own = calibration.held_out[calibration.labels]
-    own = own.compress(np.isfinite(own))
+    own = calibration.target_scores
     return own if lent is None or calibration.targets == len(own) else lent

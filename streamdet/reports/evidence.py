@@ -51,7 +51,7 @@ class Evidence:
         thresholds = [*calibration.thresholds, deployment.alarm.threshold]
         axis = scales.scores(nontargets, np.concatenate(shown), thresholds)
         curve = (
-            _roc(deployment, nontargets, targets)
+            _roc(deployment, nontargets, np.sort(calibration.target_scores))
             if calibration.targets
             else _tail(deployment, nontargets, axis)
         )

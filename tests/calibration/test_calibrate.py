@@ -55,7 +55,7 @@ def test_levels_follow_from_the_held_out_scores():
     assert [level.pfa for level in cal.levels] == [0.1, 0.01]
     assert (cal.nontargets, cal.targets, cal.features) == ((~y).sum(), y.sum(), ("1", "2", "3"))
     for level in cal.levels:
-        assert level.pd == np.mean(cal.held_out[y] > level.threshold)
+        assert level.pd == min(np.mean(own[y] > level.threshold) for own in (cal.held_out, cal.score(X)))
         assert np.mean(cal.held_out[~y] > level.threshold) <= level.pfa
     summary = cal.summary()
     assert json.loads(json.dumps(summary, allow_nan=False)) == summary
@@ -246,4 +246,4 @@ def test_calibrating_makes_one_copy_of_the_data_and_keeps_none(density, k):
     kept, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < 1.2 * rows.nbytes
-    assert kept < 1.4 * cal.held_out.nbytes
+    assert kept < 1.4 * cal.held_out.nbytes + cal.target_scores.nbytes

@@ -75,6 +75,23 @@ def test_a_large_offset_makes_no_ties(density):
     assert moved.pd == pytest.approx(plain.pd, abs=0.03)
 
 
+@pytest.mark.parametrize(
+    "telling",
+    [lambda rng, y: rng.random(len(y)) < 0.03 + 0.8 * y, lambda rng, y: rng.poisson(0.2 + 2 * y)],
+    ids=["on or off", "a count"],
+)
+def test_the_rates_are_true_when_scores_come_in_narrow_clusters(telling):
+    rng, y, covered = np.random.default_rng(0), np.arange(2400) >= 2000, []
+    fresh = np.arange(60_000) >= 50_000
+    for _ in range(30):
+        X, new = (np.c_[telling(rng, own), rng.normal(size=len(own))] for own in (y, fresh))
+        calibration = streamdet.calibrate(X, y, 0.01)
+        [level], detected = calibration.levels, calibration.detect(new)
+        truth = (level.pfa_interval, detected[~fresh].mean()), (level.pd_interval, detected[fresh].mean())
+        covered.append([low <= rate <= high for (low, high), rate in truth])
+    assert np.mean(covered, axis=0).min() >= 0.85
+
+
 def test_the_served_statistic_is_a_floor_and_is_raised_only_on_a_tie():
     held = shuffled(99)
     assert threshold(held, 0.1, held + 3, rounding=lambda row: (1e-8, 0.25)) == 93

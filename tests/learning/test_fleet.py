@@ -8,7 +8,7 @@ from streamdet.learning.fitting import Fitter
 from streamdet.learning.recalibration import first_version
 from streamdet.model import packing
 from streamdet.model.rows import Rows
-from streamdet.model.settings import CalibrationSettings, Method
+from streamdet.model.settings import AlarmSettings, CalibrationSettings, Method
 from streamdet.stream.recall import Recall
 from streamdet.stream.scorer import VersionScorer
 
@@ -86,3 +86,40 @@ def test_a_mixed_batch_is_scored_as_each_sources_stored_calibration_would(densit
         assert level[own].tolist() == calibration.level(calibration.score(X[own])).tolist()
     assert level[3:5].tolist() == [-1, -1]
     assert detected.tolist() == (level > 0).tolist()
+
+
+@pytest.mark.parametrize("alarms", [{}, {"budget_hours": 100 / 3600, "samples_per_second": 1.0, "clear": 1}])
+def test_an_alarms_rates_are_true_when_scores_come_in_narrow_clusters(alarms):
+    rng, y = np.random.default_rng(0), np.arange(24_000) >= 20_000
+    X, new = (np.c_[rng.random(len(y)) < 0.03 + 0.8 * y, rng.normal(size=len(y))] for _ in range(2))
+    method = Method(CalibrationSettings((0.01,)), alarms=AlarmSettings(**alarms))
+    version = first_version(Rows.of(X, y), Fitter(["on", "noise"], method))
+    manifest, blobs = packing.pack(version)
+    stored = packing.unpack(manifest, blobs.__getitem__).deployments[None]
+    alarm = stored.alarm
+    detected = stored.calibration.score(new) > alarm.threshold
+    assert (
+        alarm.pd == np.mean(stored.targets > alarm.threshold) == pytest.approx(detected[y].mean(), abs=0.03)
+    )
+    assert alarm.pfa == pytest.approx(detected[~y].mean(), rel=0.3)
+
+
+def test_a_dead_source_is_no_part_of_the_fleets_calibration_or_its_lent_model():
+    rng = np.random.default_rng(0)
+    y, source = np.tile(np.arange(400) >= 340, 6), np.arange(6).repeat(400)
+    y[source == 1] = False
+    X = np.where(source[:, None] == 5, 7.0, rng.normal(size=(len(y), 3)) + 2.0 * y[:, None])
+    method = Method(CalibrationSettings((0.01,), per_source=True))
+    whole, living = (
+        first_version(Rows.of(X[:n], y[:n], None, source[:n], NAMES[: n // 400]), Fitter("abc", method))
+        for n in (2400, 2000)
+    )
+    for scope in (None, NAMES[1]):
+        assert whole.calibration(scope).levels == living.calibration(scope).levels
+
+
+def test_a_target_that_happens_to_come_first_is_not_taken_for_drift():
+    rng, fitter = np.random.default_rng(0), Fitter("ab", Method(CalibrationSettings((0.01,))), rolling=True)
+    for _ in range(20):
+        y = np.append(True, rng.random(600) < 0.3)
+        assert not fitter.fit(Rows.of(rng.normal(size=(601, 2)) + 1.5 * y[:, None], y)).calibration.notes
