@@ -50,7 +50,7 @@ class LocalProcesses(Executor):
 def forked_map[Item, Result](function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """As `map`, shared with forks of this process, which read the items in place. Only results are copied.
 
-    The process must hold no socket or lock. `function` must need no other thread, since a fork has none.
+    `function` must use nothing that the process has open, and need no other thread, since a fork has none.
     """
     shares = min(os.process_cpu_count() or 1, _MOST_SHARES, len(items) // _FEWEST_IN_A_SHARE)
     if shares < 2 or sys.platform != "linux":  # The libraries of macOS do not survive a fork.
@@ -59,7 +59,10 @@ def forked_map[Item, Result](function: Callable[[Item], Result], items: Sequence
 
     def send_share(first: int, sender: Connection) -> None:
         _prepare_worker()
-        sender.send(list(map(function, items[first::shares])))
+        try:
+            sender.send(list(map(function, items[first::shares])))
+        except Exception as error:
+            sender.send(error)
 
     context, receivers = get_context("fork"), {}
     ordered: list[Any] = [None] * len(items)
@@ -76,9 +79,11 @@ def forked_map[Item, Result](function: Callable[[Item], Result], items: Sequence
         ordered[::shares] = map(function, items[::shares])
         try:
             for first, receiver in receivers.items():
-                ordered[first::shares] = receiver.recv()
+                if isinstance(share := receiver.recv(), Exception):
+                    raise share
+                ordered[first::shares] = share
         except EOFError, OSError:
-            death = "A process died while fitting: it crashed or ran out of memory."
+            death = "A process died while fitting: it crashed or ran out of memory. Try a smaller buffer."
             raise StreamdetError(death, "worker") from None
     return ordered
 

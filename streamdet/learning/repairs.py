@@ -137,7 +137,7 @@ def drop_outlived_targets(draft: Draft, policy: Policy) -> Draft:
     renewed = (np.bincount(kinds, y & ~old) >= policy.own_model_targets)[kinds]
     renewed &= (np.bincount(kinds, old) > 0)[kinds]
     old, new = old & renewed, y & ~old & renewed
-    if not old.any():
+    if np.count_nonzero(old) < policy.fewest_targets:  # So few say nothing, and may come first by chance.
         return draft
 
     def detected(fit: Draft) -> tuple[float, float]:

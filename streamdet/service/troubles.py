@@ -78,7 +78,10 @@ def find(
         message = f"{aside} labelled samples were picked by their scores, and cannot set thresholds. {ADVICE}"
         yield Trouble(kind="set_aside", source=report["source"], message=message)
     if report.get("served_by") == "fleet":
-        message = "This source has no calibration of its own yet, so the fleet's serves it. Label more of it."
+        message = (
+            "This source has no calibration of its own, so the fleet's serves it. It may need more labels: "
+            "`streamdet recalibrate DIR --source NAME` says what is missing."
+        )
         yield Trouble(kind="uncalibrated", source=report["source"], message=message)
 
 

@@ -52,7 +52,7 @@ def forking(body):
 
 
 @pytest.mark.parametrize("memory", [0, 3])
-def test_the_worker_gives_a_fleet_the_calibrations_that_one_thread_does(tmp_path, memory):
+def test_the_worker_gives_a_fleet_the_calibrations_that_one_thread_does(tmp_path, monkeypatch, memory):
     # Models of their own, borrowers, and sources with too few rows for either.
     drawn = [simulate(i, *[(300, 0.4), (150, 0.0), (5, 0.0)][i % 3]) for i in range(102)]
     X, y = (np.concatenate(column) for column in zip(*drawn, strict=True))
@@ -62,7 +62,13 @@ def test_the_worker_gives_a_fleet_the_calibrations_that_one_thread_does(tmp_path
     flags = "--per-source", "--source-column", "pump", "--pfa", "5%", "--memory", memory
     run("calibrate", file, "--out", forked, *flags)
     shutil.copytree(forked, plain)
+    mark = tmp_path / "a fork was made"
+    (tmp_path / "sitecustomize.py").write_text(
+        f"import os; os.register_at_fork(after_in_child=lambda: os.mkdir({str(mark)!r}))"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     run("recalibrate", forked)
+    assert mark.exists()
     with streamdet.open(plain) as detector:
         assert detector.recalibrate()["reason"] == "69 calibrations adopted, 0 held back."
     with open_store(Folder(plain), False) as one, open_store(Folder(forked), False) as other:
@@ -84,6 +90,11 @@ def test_a_fork_that_dies_is_an_error(body):
     with forking(body) as (process, said):
         assert "died while fitting" in said
         assert psutil.Process(process.pid).children() == []
+
+
+def test_an_error_in_a_fork_keeps_its_message():
+    with forking("if os.getpid() != parent: raise StreamdetError('No good.')") as (_, said):
+        assert said == "No good.\n"
 
 
 def test_a_failure_in_the_parent_stops_its_forks():
