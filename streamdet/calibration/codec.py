@@ -130,7 +130,7 @@ def join(record: Record, model: Model) -> Calibration:
             classes=classes and Classes(classes[0].value().astype(np.int16).ravel(), classes[1]),
             codes=codes.value().astype(float).reshape(-1, len(record.features)) if codes else None,
             held_out=record.held_out.value().astype(np.float64, copy=False).ravel(),
-            capped_targets=capped and capped.value().astype(np.float64, copy=False).ravel(),
+            capped_targets=capped.value().astype(np.float64, copy=False).ravel() if capped else None,
             labels=record.labels.value().astype(bool, copy=False).reshape(record.held_out.value().size),
             **{name: getattr(record, name) for name in _AS_THEY_ARE},
         )

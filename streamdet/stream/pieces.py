@@ -69,7 +69,8 @@ def cut(X: NDArray[Any], t: Floats, codes: Codes) -> Pieces:
 
 def run_edges(codes: Codes) -> Indexes:
     """Where each run of one code starts, and then where the last one stops."""
-    return np.concatenate([new_values(codes), [True]]).nonzero()[0]
+    starts: Mask = np.concatenate([new_values(codes), [True]])
+    return starts.nonzero()[0]
 
 
 def _split(starts: Indexes, stops: Indexes) -> tuple[Indexes, Indexes]:
