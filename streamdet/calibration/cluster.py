@@ -77,14 +77,15 @@ def forked_map[Item, Result](function: Callable[[Item], Result], items: Sequence
             stack.callback(fork.join)
             stack.callback(fork.kill)
         ordered[::shares] = map(function, items[::shares])
-        try:
-            for first, receiver in receivers.items():
-                if isinstance(share := receiver.recv(), Exception):
-                    raise share
-                ordered[first::shares] = share
-        except EOFError, OSError:
-            death = "A process died while fitting: it crashed or ran out of memory. Try a smaller buffer."
-            raise StreamdetError(death, "worker") from None
+        for first, receiver in receivers.items():
+            try:
+                share = receiver.recv()
+            except EOFError, OSError:
+                death = "A process died while fitting: it crashed or ran out of memory. Try a smaller buffer."
+                raise StreamdetError(death, "worker") from None
+            if isinstance(share, Exception):
+                raise share
+            ordered[first::shares] = share
     return ordered
 
 

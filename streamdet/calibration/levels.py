@@ -105,14 +105,12 @@ def require_nontargets(n: int, pfa: float, memory: int = 0, extrapolate: bool = 
 
 
 def capped(held_out: Floats, served: Floats) -> Floats:
-    """Targets' held-out scores, lowered so that no threshold detects more of them than of their `served` scores.
+    """What P_D is counted on: a target is detected only if the served model, too, scores it above the threshold.
 
     Each fold's model has a slightly different scale. Where scores come in narrow clusters, as with a quantised
     feature, that can lift a whole cluster over a threshold that the served model leaves it under.
     """
-    lowered = np.empty(len(held_out))
-    lowered[held_out.argsort()] = np.sort(served)
-    return np.minimum(lowered, held_out)
+    return np.minimum(held_out, served)
 
 
 def count_false_alarms(threshold: float, held_out: Floats, served: Floats) -> int:

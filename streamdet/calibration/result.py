@@ -116,6 +116,12 @@ class Calibration:
             return self.held_out[self._counted_targets]
         return self.capped_targets
 
+    def counted_scores(self) -> Floats:
+        """`held_out`, with the `target_scores` in place of the targets' own."""
+        scores = self.held_out.copy()
+        scores[self._counted_targets] = self.target_scores
+        return scores
+
     @property
     def _counted_targets(self) -> Mask:
         return np.asarray(self.labels & np.isfinite(self.held_out))

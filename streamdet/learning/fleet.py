@@ -23,6 +23,7 @@ from streamdet.model.rows import Rows
 from streamdet.model.settings import CalibrationSettings
 from streamdet.model.version import Scope
 from streamdet.policy import Policy
+from streamdet.text import quoted
 
 
 @dataclass(frozen=True)
@@ -37,12 +38,17 @@ def fit_fleet(
     by_source: Mapping[str, Rows], fleet_rows: Rows, scopes: Collection[Scope], fitter: Fitter
 ) -> dict[Scope, Deployment | StreamdetError]:
     """The deployment of each of `scopes`, or the error that stopped it. The levels must be given."""
+    living = _living(by_source)
     by_source = {name: rows.without(fitter.ignored) for name, rows in by_source.items()}
     together = replace(fitter, rolling=False)  # The fleet's rows run source by source, not in time order.
     fitted: dict[Scope, Deployment | StreamdetError] = {}
     if None in scopes:
         groups = np.concatenate([rows.groups() for rows in by_source.values()])
-        fitted[None] = replace(together.fit(fleet_rows), groups=groups)
+        draft = together.draft(fleet_rows)
+        if dead := quoted(name for name in by_source if name not in living):
+            note = f"The fleet's calibration leaves out sources whose rows never change; check their sensors: {dead}."
+            draft = replace(draft, notes=(*draft.notes, note))
+        fitted[None] = replace(together.deploy(draft), groups=groups)
     wanted = [(source, rows) for source, rows in by_source.items() if source in scopes]
     enough = targets_for_own_model(fitter)
     # A source's own model would be blind to a kind that it lacks.
@@ -84,21 +90,27 @@ def fleet_rows(by_source: Mapping[str, Rows], capacity: int) -> Rows:
 
 
 def _living(by_source: Mapping[str, Rows]) -> Mapping[str, Rows]:
-    """Without the sources whose every row is the same, as a dead logger's are, unless there are no others."""
-    dead = {
-        name
-        for name, rows in by_source.items()
-        if len(X := rows.X) > 1 and (X[0] == X[-1]).all() and (X[0] == X).all()
-    }
-    return {name: rows for name, rows in by_source.items() if name not in dead} or by_source
+    """Without the sources whose targets and non-targets are all one same row, as a dead logger's are.
+
+    A source with only non-targets may fairly never move, as a count of errors does. Nor are the dead ever the majority.
+    """
+    living = {name: rows for name, rows in by_source.items() if not _is_dead(rows)}
+    return living if 2 * len(living) > len(by_source) else by_source
+
+
+def _is_dead(rows: Rows) -> bool:
+    X, ends = rows.X, rows.X[:: max(len(rows) - 1, 1)]
+    return 0 < np.count_nonzero(rows.y) < len(rows) and all(
+        np.array_equal(own[1:], own[:-1], equal_nan=True) for own in (ends, X)
+    )
 
 
 def default_levels(
     by_source: Mapping[str, Rows], levels: Collection[float], memory: int
 ) -> tuple[float, ...]:
     """Those of `levels` that the typical source supports, but never fewer than those down to 1%."""
-    typical = np.median([np.count_nonzero(~rows.y) for rows in by_source.values()])
-    total = sum(np.count_nonzero(~rows.y) for rows in by_source.values())
+    counts = [np.count_nonzero(~rows.y) for rows in _living(by_source).values()]
+    typical, total = np.median(counts), sum(counts)
     return tuple(p for p in levels if nontargets_needed(p, memory) <= (total if p >= 0.01 else typical))
 
 
@@ -107,7 +119,7 @@ def _fit_source(
 ) -> Deployment | StreamdetError:
     (fitter, lender), (source, rows, borrows) = shared, item
     try:
-        if not (borrows and lender):
+        if not (borrows and lender) or _is_dead(rows):  # A borrowed model would claim the fleet's P_D for it.
             return fitter.fit(rows, source)
         borrow = partial(_borrow, source, lender, fitter)
         draft = repaired(

@@ -98,7 +98,7 @@ def trials(
     same_rule: bool,
     feed: Callable[[], Floats | Series] | None,
 ) -> list[Trial]:
-    held_out = candidate.calibration.held_out
+    held_out = candidate.calibration.counted_scores()
     own = len(held_out) == len(rows) and np.array_equal(candidate.calibration.labels, rows.y)
     if own and not (counted := np.isfinite(held_out)).all():
         rows, held_out = rows[counted], held_out[counted]

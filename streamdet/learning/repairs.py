@@ -142,7 +142,7 @@ def drop_outlived_targets(draft: Draft, policy: Policy) -> Draft:
 
     def detected(fit: Draft) -> tuple[float, float]:
         threshold = nearest_level(fit.calibration, DEFAULT_ALARM_PFA).threshold
-        hits = fit.scores[old] > threshold, fit.calibration.held_out[new] > threshold
+        hits = fit.scores[old] > threshold, fit.calibration.counted_scores()[new] > threshold
         return float(hits[0].mean()), float(hits[1].mean())
 
     old_pd, new_pd = detected(draft)

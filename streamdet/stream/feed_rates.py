@@ -46,7 +46,7 @@ class Expectation(NamedTuple):
     def of(cls, deployment: Deployment, policy: Policy) -> Self:
         calibration, alarm = deployment.calibration, deployment.alarm
         counted = np.isfinite(calibration.held_out)
-        scores, y = calibration.held_out[counted], calibration.labels[counted]
+        scores, y = calibration.counted_scores()[counted], calibration.labels[counted]
         rise = alarm.threshold - np.quantile(scores[~y], max(1 - policy.moved_pfa_ratio * alarm.pfa, 0.25))
         lowest, highest = np.full(2, -math.inf), _quantiles(scores + max(rise, 0), alarm.threshold)[_LEVEL]
         if alarm.pd and np.count_nonzero(y) >= policy.fewest_targets:

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 import streamdet
+from streamdet.learning import gate
 from streamdet.learning.fitting import Fitter
 from streamdet.learning.recalibration import first_version
+from streamdet.learning.targets import detected as detected_among
 from streamdet.model import packing
 from streamdet.model.rows import Rows
 from streamdet.model.settings import AlarmSettings, CalibrationSettings, Method
@@ -116,6 +118,24 @@ def test_a_dead_source_is_no_part_of_the_fleets_calibration_or_its_lent_model():
     )
     for scope in (None, NAMES[1]):
         assert whole.calibration(scope).levels == living.calibration(scope).levels
+    assert f'check their sensors: "{NAMES[5]}"' in whole.calibration().notes[-1]
+
+
+def test_the_gate_sees_a_loss_when_scores_come_in_narrow_clusters():
+    rng, fitter = np.random.default_rng(0), Fitter(["on", "noise"], Method(CalibrationSettings((0.01,))))
+    for _ in range(10):
+        y = rng.random(6000) < 0.2
+        rows = [
+            Rows.of(np.c_[rng.random(6000) < np.where(y, 0.8, on), rng.normal(size=6000)], y)
+            for on in (0.002, 0.05)
+        ]
+        old, new = map(fitter.fit, rows)
+        [trial] = gate.trials(new, rows[1], old, True, None)
+        assert new.alarm.pd < 0.3 < 0.7 < old.alarm.pd
+        assert np.mean(trial.held_out[y] > new.alarm.threshold) == new.alarm.pd
+        assert all(
+            detected_among(new, end).value > new.alarm.pd / 3 for end in (slice(120), slice(-120, None))
+        )
 
 
 def test_a_target_that_happens_to_come_first_is_not_taken_for_drift():
