@@ -100,7 +100,10 @@ class Scorer:
             scores = self(np.vstack([row, row + np.diag(share * row)]))
             return float(np.nansum(abs(scores[1:] - scores[0])) + share * max(abs(scores[0]), 1.0))
 
-        return Rounding(*map(moved, Rounding.of(1.0)))
+        small, large = Rounding.of(1.0)
+        float32 = moved(large)
+        # A score that jumps just at this row, as a tree's may, does so however small the step.
+        return Rounding(min(moved(small), float32 * small / large), float32)
 
     def _by_blocks(self, X: Samples, a: Floats) -> Floats:
         if X.dtype == np.float64:

@@ -139,9 +139,14 @@ def test_a_consumer_that_was_away_gets_every_alarm(server):
 def test_a_consumer_is_told_of_alarms_that_were_pruned(detector):
     edit_settings(detector, storage={"alarms": 20})
     with Server(detector) as server:
-        server.client.score([LOUD], "still open")
-        server.client.score(EPISODE * 100)
-        eventually(lambda: server.client.alarms(1100))
+        with (
+            server.client.watch() as live
+        ):  # Until they are published, a late consumer may still get them all.
+            server.client.score([LOUD], "still open")
+            server.client.score(EPISODE * 100)
+            eventually(
+                lambda: any(item[1].get("cursor") == 1101 for item in iter(lambda: live.next(0.1), None))
+            )
         with server.client.watch(after=0) as subscription:
             everything = (subscription.next(30)[1] for _ in itertools.count())
             items = list(itertools.islice((i for i in everything if i.get("kind") != "feed_rate"), 22))
