@@ -105,12 +105,16 @@ def require_nontargets(n: int, pfa: float, memory: int = 0, extrapolate: bool = 
 
 
 def capped(held_out: Floats, served: Floats) -> Floats:
-    """What P_D is counted on: a target is detected only if the served model, too, scores it above the threshold.
+    """Targets' held-out scores, each capped by its `served` score where the held-out ones overstate P_D.
 
     Each fold's model has a slightly different scale. Where scores come in narrow clusters, as with a quantised
     feature, that can lift a whole cluster over a threshold that the served model leaves it under.
     """
-    return np.minimum(held_out, served)
+    ranked, n = np.sort(held_out), len(held_out)
+    excess = np.sort(served).searchsorted(ranked) - np.arange(n)  # How many more of them reach each score.
+    if excess.max(initial=0) <= math.sqrt(n) / 2:  # Within one standard error of a count, at every threshold.
+        return held_out
+    return np.where(excess[ranked.searchsorted(held_out)] > 0, np.minimum(held_out, served), held_out)
 
 
 def count_false_alarms(threshold: float, held_out: Floats, served: Floats) -> int:

@@ -55,7 +55,7 @@ def test_levels_follow_from_the_held_out_scores():
     assert [level.pfa for level in cal.levels] == [0.1, 0.01]
     assert (cal.nontargets, cal.targets, cal.features) == ((~y).sum(), y.sum(), ("1", "2", "3"))
     for level in cal.levels:
-        assert level.pd == np.mean(np.minimum(cal.held_out, cal.score(X))[y] > level.threshold)
+        assert level.pd == np.mean(cal.held_out[y] > level.threshold)
         assert np.mean(cal.held_out[~y] > level.threshold) <= level.pfa
     summary = cal.summary()
     assert json.loads(json.dumps(summary, allow_nan=False)) == summary
