@@ -109,7 +109,7 @@ def split(calibration: Calibration) -> tuple[Record, Model]:
     return Record(
         options=dict(calibration.options),
         held_out=Array.of(calibration.held_out),
-        capped_targets=Array.of(calibration.target_scores),
+        capped_targets=None if calibration.capped_targets is None else Array.of(calibration.capped_targets),
         labels=Array.of(calibration.labels),
         centre=centre,
         composite=isinstance(model, Composite) or (isinstance(model, MissingModel) and model.composite),
@@ -182,7 +182,9 @@ def _check(calibration: Calibration) -> None:
         for rate in filter(None, (level.false_alarms, level.detections)):
             if not (0 <= rate.count <= rate.total and 0 <= rate.effective_total < np.inf):
                 raise ValueError("a rate's counts are impossible")
-    if len(calibration.target_scores) != np.isfinite(calibration.held_out[calibration.labels]).sum():
+    if (capped := calibration.capped_targets) is not None and len(capped) != np.count_nonzero(
+        calibration.labels & np.isfinite(calibration.held_out)
+    ):
         raise ValueError("its targets' scores do not match its labels")
     options = calibration.options.values()
     numbers = [calibration.confidence, *(x for o in options for x in (o if isinstance(o, list) else [o]))]

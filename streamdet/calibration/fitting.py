@@ -171,7 +171,7 @@ def calibrate(
         features=features,
         levels=levels,
         held_out=held_out,
-        capped_targets=targets,
+        capped_targets=None if targets is held[1] else targets,
         labels=labels,
         k=(fold_size(counts[0], k), fold_size(counts[1], k)),
         confidence=None if confidence is None else float(confidence),

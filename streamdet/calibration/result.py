@@ -79,7 +79,7 @@ class Calibration:
     classes: Classes | None = field(default=None, repr=False)  # Of the rows, if their labels have names...
     normal: str | None = None  # ...and the name of the non-targets.
     ignored: tuple[int, ...] = ()  # Features that were `BLANK` in its rows: dead or retired ones.
-    capped_targets: Floats | None = field(default=None, repr=False)  # See `target_scores`.
+    capped_targets: Floats | None = field(default=None, repr=False)  # Only if `capped` changed them.
 
     def __getstate__(self) -> dict[str, Any]:
         return {f.name: getattr(self, f.name) for f in fields(self)} | {"options": dict(self.options)}
@@ -112,7 +112,7 @@ class Calibration:
     @cached_property
     def target_scores(self) -> Floats:
         """What P_D is counted on: the `capped` held-out scores of the targets that have one, in the order of X."""
-        if self.capped_targets is None:  # Format 1 did not store them.
+        if self.capped_targets is None:
             return self.held_out[self._counted_targets]
         return self.capped_targets
 

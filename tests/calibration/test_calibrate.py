@@ -246,4 +246,4 @@ def test_calibrating_makes_one_copy_of_the_data_and_keeps_none(density, k):
     kept, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < 1.2 * rows.nbytes
-    assert kept < 1.4 * cal.held_out.nbytes + cal.target_scores.nbytes
+    assert kept < 1.4 * cal.held_out.nbytes
