@@ -100,7 +100,7 @@ def _living(by_source: Mapping[str, Rows]) -> Mapping[str, Rows]:
 
 def _is_dead(rows: Rows) -> bool:
     X, ends = rows.X, rows.X[:: max(len(rows) - 1, 1)]
-    return 0 < np.count_nonzero(rows.y) < len(rows) and all(
+    return 0 < int(np.count_nonzero(rows.y)) < len(rows) and all(
         np.array_equal(own[1:], own[:-1], equal_nan=True) for own in (ends, X)
     )
 
