@@ -112,7 +112,9 @@ def capped(held_out: Floats, served: Floats) -> Floats:
     """
     ranked, n = np.sort(held_out), len(held_out)
     excess = np.sort(served).searchsorted(ranked) - np.arange(n)  # How many more of them reach each score.
-    if excess.max(initial=0) <= math.sqrt(n) / 2:  # Within one standard error of a count, at every threshold.
+    # Within one standard error of a count, at every threshold: first as if independent, which is quicker to tell.
+    most = excess.max(initial=0)
+    if most <= math.sqrt(n) / 2 or most <= n / math.sqrt(effective_size(highest(served, 0.5))) / 2:
         return held_out
     return np.where(excess[ranked.searchsorted(held_out)] > 0, np.minimum(held_out, served), held_out)
 
